@@ -1,0 +1,37 @@
+cmake_minimum_required(VERSION 3.22)
+project(cairnn VERSION 0.1.0 LANGUAGES CXX)
+
+option(CAIRNN_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(CAIRNN_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
+option(CAIRNN_WITH_CUDA "Build the CUDA back end if a toolkit is found" ON)
+option(CAIRNN_WITH_MPI "Build support for replicas if MPI is found" ON)
+option(CAIRNN_WERROR "Treat warnings as errors" OFF)
+set(CAIRNN_SANITIZE "" CACHE STRING "Value for -fsanitize=, such as address,undefined or thread")
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+
+list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
+include(Targets)
+
+find_package(Threads REQUIRED)
+find_package(fmt REQUIRED)
+find_package(nlohmann_json REQUIRED)
+
+add_subdirectory(ckpt)
+add_subdirectory(core)
+add_subdirectory(cpu)
+add_subdirectory(cuda)
+add_subdirectory(mpi)
+add_subdirectory(backends)
+add_subdirectory(nn)
+add_subdirectory(tools)
+
+if(CAIRNN_BUILD_EXAMPLES)
+  add_subdirectory(examples)
+endif()
+if(CAIRNN_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

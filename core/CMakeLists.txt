@@ -1,0 +1,1 @@
+cairnn_module(core src/tensor.cpp)

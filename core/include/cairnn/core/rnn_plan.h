@@ -1,0 +1,71 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "cairnn/core/tensor.h"
+
+namespace cairnn {
+
+/// With a = W_ih x + b_ih and b = W_hh h + b_hh, cut into gates in PyTorch's order:
+enum class Cell {
+  rnn,               ///< h' = tanh(a + b)
+  lstm,              ///< gates i, f, g, o: c' = f c + i g, h' = o tanh(c')
+  gru,               ///< gates r, z, n: n = tanh(a_n + r b_n), h' = z h + (1 - z) n
+  gru_reset_before,  ///< as gru, but n = tanh(a_n + W_hn (r h) + b_hn), as in TensorFlow
+};
+
+constexpr std::int64_t gate_count(Cell cell) {
+  return cell == Cell::rnn ? 1 : (cell == Cell::lstm ? 4 : 3);
+}
+
+struct RnnSpec {
+  Cell cell = Cell::lstm;
+  std::int64_t input_size = 0;
+  std::int64_t hidden_size = 0;
+  std::int64_t layers = 1;
+  std::int64_t steps = 0;
+  std::int64_t streams = 0;
+  /// The input is i32 ids [steps, streams], each below input_size and standing for a one-hot row.
+  bool one_hot = false;
+  /// Whether forward keeps what backward needs.
+  bool training = false;
+
+  bool operator==(const RnnSpec&) const = default;
+};
+
+/// One layer's weights, or their gradients.
+struct RnnWeights {
+  Tensor weight_ih;  ///< [gates * hidden, input]
+  Tensor weight_hh;  ///< [gates * hidden, hidden]
+  Tensor bias_ih;    ///< [gates * hidden]
+  Tensor bias_hh;    ///< [gates * hidden]
+};
+
+/// Both are [layers, streams, hidden]; only an LSTM has `c`.
+struct RnnState {
+  Tensor h;
+  Tensor c;
+};
+
+/// A stack of recurrent layers over whole sequences of one shape. It owns its packed weights and
+/// work space. Calls queue on the compute stream, can be captured, and allocate nothing.
+class RnnPlan {
+ public:
+  virtual ~RnnPlan() = default;
+
+  /// Takes one entry a layer. Call it again after the values change. The plan may go on reading
+  /// the tensors, but not the span.
+  virtual void set_weights(std::span<const RnnWeights> weights) = 0;
+
+  /// x is [steps, streams, input] and y [steps, streams, hidden]. `state` holds the initial state
+  /// and is replaced by the final one; the plan keeps the initial one for backward.
+  virtual void forward(const Tensor& x, const RnnState& state, const Tensor& y) = 0;
+
+  /// Follows one forward, whose x and y are unchanged. It overwrites dx, if given, and adds to
+  /// `gradients`. No gradient flows through the initial or the final state.
+  virtual void backward(const Tensor& x, const Tensor& y, const Tensor& dy, const Tensor& dx,
+                        std::span<const RnnWeights> gradients) = 0;
+};
+
+}  // namespace cairnn
