@@ -14,6 +14,7 @@ endif()
 
 list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
 include(Targets)
+include(Plugins)
 
 find_package(Threads REQUIRED)
 find_package(fmt REQUIRED)

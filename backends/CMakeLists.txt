@@ -1,0 +1,28 @@
+cairnn_module(backends
+  src/core_share.cpp
+  src/cuda_loaded.cpp
+  src/join_replicas.cpp
+  src/launcher.cpp
+  src/plugin_loader.cpp)
+target_link_libraries(cairnn_backends
+  PUBLIC cairnn::core
+  PRIVATE $<BUILD_INTERFACE:cairnn_plugin_api> fmt::fmt ${CMAKE_DL_LIBS})
+target_compile_definitions(cairnn_backends PRIVATE
+  CAIRNN_HAS_CUDA=$<TARGET_EXISTS:cairnn_cuda>
+  CAIRNN_HAS_MPI=$<TARGET_EXISTS:cairnn_mpi>)
+
+# A program that links cairnn_linked_cuda, and code that defines cairnn_cuda_plugin(), uses that
+# code in place of libcairnn_cuda.so. Its object comes before every archive, so the linker never
+# takes cuda_loaded.cpp, which must therefore stay an archive member of its own.
+set_source_files_properties(src/cuda_loaded.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+add_library(cairnn_linked_cuda_object OBJECT EXCLUDE_FROM_ALL src/cuda_linked.cpp)
+target_link_libraries(cairnn_linked_cuda_object PRIVATE cairnn_plugin_api)
+add_library(cairnn_linked_cuda INTERFACE)
+target_sources(cairnn_linked_cuda INTERFACE $<TARGET_OBJECTS:cairnn_linked_cuda_object>)
+target_link_libraries(cairnn_linked_cuda INTERFACE cairnn::backends cairnn_plugin_api)
+
+# Plug-ins are found in ../lib from the program, and test programs are in tests/bin.
+if(CAIRNN_BUILD_TESTS)
+  file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+  file(CREATE_LINK ../lib ${PROJECT_BINARY_DIR}/tests/lib SYMBOLIC)
+endif()

@@ -1,0 +1,41 @@
+#include "launcher.h"
+
+#include <charconv>
+#include <cstdlib>
+#include <string_view>
+
+namespace cairnn {
+namespace {
+
+std::optional<long> number_in_environment(const char* name) {
+  const char* value = std::getenv(name);
+  if (value == nullptr) return std::nullopt;
+  const std::string_view text = value;
+  long number = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
+  if (error != std::errc{} || end != text.end() || number < 0) return std::nullopt;
+  return number;
+}
+
+/// SLURM_NTASKS and SLURM_PROCID are set in a batch script too, but only srun makes a step. The
+/// ids at the top of the range are for the shells of sbatch and salloc.
+std::optional<long> slurm_step_size() {
+  constexpr long kFirstSpecialStep = 0xfffffff0;
+  const auto step = number_in_environment("SLURM_STEP_ID");
+  if (!step || *step >= kFirstSpecialStep) return std::nullopt;
+  return number_in_environment("SLURM_STEP_NUM_TASKS");
+}
+
+}  // namespace
+
+std::optional<int> launched_process_count() {
+  // mpirun comes first: inside Slurm it starts its daemons with srun, whose variables count hosts.
+  for (const auto count : {number_in_environment("OMPI_COMM_WORLD_SIZE"),
+                           number_in_environment("PMI_SIZE"), slurm_step_size()}) {
+    if (count) return static_cast<int>(*count);
+  }
+  if (number_in_environment("PMIX_RANK")) return 0;
+  return std::nullopt;
+}
+
+}  // namespace cairnn

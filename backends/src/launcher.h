@@ -1,0 +1,12 @@
+#pragma once
+
+#include <optional>
+
+namespace cairnn {
+
+/// The number of processes that a launcher (Open MPI's, a PMI or PMIx one, srun) started together
+/// with this one, read from the environment; 0 if the launcher leaves that for MPI to say. Nothing
+/// if no launcher started it: a plain command in an sbatch script or an salloc shell is on its own.
+std::optional<int> launched_process_count();
+
+}  // namespace cairnn
