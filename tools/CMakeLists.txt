@@ -1,0 +1,27 @@
+find_package(cxxopts REQUIRED)
+
+# All of the program but main, so that tests and the simulated build can link it.
+add_library(cairnn_cli STATIC
+  cli/command_table.cpp
+  cli/device_flags.cpp
+  cli/flags.cpp
+  cli/help.cpp
+  cli/output.cpp
+  cli/program.cpp
+  cli/values.cpp
+)
+target_include_directories(cairnn_cli
+  PUBLIC ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/backends/include)
+target_compile_definitions(cairnn_cli PRIVATE CAIRNN_VERSION="${PROJECT_VERSION}")
+target_link_libraries(cairnn_cli
+  PUBLIC
+    cairnn::core
+    cairnn_text
+    $<TARGET_NAME_IF_EXISTS:cairnn_ckpt>
+    $<TARGET_NAME_IF_EXISTS:cairnn_nn>
+    fmt::fmt
+    nlohmann_json::nlohmann_json
+  PRIVATE cxxopts::cxxopts)
+
+add_executable(cairnn cli/main.cpp)
+target_link_libraries(cairnn PRIVATE cairnn_cli $<TARGET_NAME_IF_EXISTS:cairnn_backends>)

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstddef>
+#include <limits>
+#include <string>
+#include <vector>
+
+#include "cli/flags.h"
+
+namespace cairnn::cli {
+
+constexpr int kExitDone = 0;
+constexpr int kExitFailed = 1;  ///< also "differs" and "damaged"
+constexpr int kExitBadInput = 2;
+constexpr int kExitSignalBase = 128;
+
+constexpr std::size_t kAnyNumber = std::numeric_limits<std::size_t>::max();
+
+/// What a command takes besides flags.
+struct Operands {
+  std::string usage;  ///< such as "PATH [TENSOR]"
+  std::size_t min = 0;
+  std::size_t max = 0;
+};
+
+/// Everything that is needed to parse, explain and run one command.
+struct Command {
+  std::string name;     ///< such as "train" or "ckpt ls"
+  std::string summary;  ///< one line, in lower case, for the list of commands
+  std::string details;  ///< further paragraphs for --help
+  Operands operands;
+  std::vector<Flag> flags;            ///< --help is added
+  std::vector<std::string> examples;  ///< whole command lines
+  /// Returns the exit code. An exception becomes one message, and code 2 for bad input or else 1.
+  int (*run)(const Arguments&) = nullptr;
+};
+
+/// Every command, in the order of --help.
+std::vector<Command> all_commands();
+
+/// The whole program: finds the command that `argv` names, runs it and returns the exit code.
+int run_program(int argc, const char* const* argv);
+
+}  // namespace cairnn::cli

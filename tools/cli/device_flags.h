@@ -1,0 +1,33 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "cairnn/core/device.h"
+#include "cli/flags.h"
+
+namespace cairnn::cli {
+
+/// What --device, --threads and --precision ask for.
+struct DeviceChoice {
+  std::string name = "auto";
+  DeviceOptions options;
+};
+
+constexpr int kMaxThreads = 1024;
+
+/// `flags`, followed by --device, --threads and --precision.
+std::vector<Flag> with_device_flags(std::vector<Flag> flags);
+
+DeviceChoice device_choice(const Arguments& arguments);
+
+/// These throw InputError with a message that begins with `subject`.
+std::string parse_device_name(std::string_view subject, std::string_view text);
+Precision parse_precision(std::string_view subject, std::string_view text);
+
+/// Opens the device. For "auto", the first replica says on stderr what was chosen.
+std::unique_ptr<Device> open_chosen_device(const DeviceChoice& choice, Control* control = nullptr);
+
+}  // namespace cairnn::cli

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <cstdint>
+#include <limits>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace cairnn::cli {
+
+/// A flag, which users write as --a_b or --a-b, with a space or "=" before its value.
+struct Flag {
+  std::string name;   ///< with underscores and no dashes
+  std::string value;  ///< its placeholder in --help, such as "N"; empty for a switch
+  std::string help;
+  std::string default_value;  ///< shown in --help, and returned when the flag is not given
+  std::string group;          ///< its heading in --help
+};
+
+/// The --json switch.
+Flag json_flag();
+
+/// A parsed command line. The getters throw InputError, naming the flag, for a malformed value and
+/// for a flag that has neither a value nor a default. Of a repeated flag they read the last value.
+class Arguments {
+ public:
+  static constexpr std::int64_t kMax = std::numeric_limits<std::int64_t>::max();
+  static constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+  /// `words` follow the command's name. Throws InputError for an unknown flag or a missing value.
+  Arguments(const std::vector<Flag>& flags, std::vector<std::string> words);
+
+  bool given(std::string_view name) const;
+  /// A switch: --name, --name=true or --name=false.
+  bool on(std::string_view name) const;
+  /// Empty if the flag has neither a value nor a default.
+  std::string text(std::string_view name) const;
+  /// Like text(), but never empty.
+  std::string required(std::string_view name) const;
+  std::string choice(std::string_view name, const std::vector<std::string>& choices) const;
+  std::int64_t integer(std::string_view name, std::int64_t min = 0, std::int64_t max = kMax) const;
+  /// Finite.
+  double number(std::string_view name, double min = 0, double max = kInfinity) const;
+  /// A count of bytes, such as 4096, 64M or 1.5GiB. The suffixes are powers of 1024.
+  std::int64_t size(std::string_view name) const;
+  /// Every value of a repeated flag, in order and unsplit.
+  const std::vector<std::string>& all(std::string_view name) const;
+
+  const std::vector<std::string>& operands() const { return operands_; }
+  /// The words as they were typed, for a command that starts itself again.
+  const std::vector<std::string>& words() const { return words_; }
+
+ private:
+  struct Entry {
+    std::string default_value;
+    std::vector<std::string> values;
+  };
+  const Entry& entry(std::string_view name) const;
+
+  std::map<std::string, Entry, std::less<>> entries_;
+  std::vector<std::string> operands_;
+  std::vector<std::string> words_;
+};
+
+}  // namespace cairnn::cli
