@@ -10,12 +10,11 @@ add_library(cairnn_cli STATIC
   cli/program.cpp
   cli/values.cpp
 )
-target_include_directories(cairnn_cli
-  PUBLIC ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/backends/include)
+target_include_directories(cairnn_cli PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(cairnn_cli PRIVATE CAIRNN_VERSION="${PROJECT_VERSION}")
 target_link_libraries(cairnn_cli
   PUBLIC
-    cairnn::core
+    cairnn::backends
     cairnn_text
     $<TARGET_NAME_IF_EXISTS:cairnn_ckpt>
     $<TARGET_NAME_IF_EXISTS:cairnn_nn>
@@ -24,4 +23,4 @@ target_link_libraries(cairnn_cli
   PRIVATE cxxopts::cxxopts)
 
 add_executable(cairnn cli/main.cpp)
-target_link_libraries(cairnn PRIVATE cairnn_cli $<TARGET_NAME_IF_EXISTS:cairnn_backends>)
+target_link_libraries(cairnn PRIVATE cairnn_cli)
