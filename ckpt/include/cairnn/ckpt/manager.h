@@ -1,0 +1,76 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "cairnn/ckpt/reader.h"
+#include "cairnn/ckpt/restore.h"
+#include "cairnn/ckpt/writer.h"
+
+namespace cairnn::ckpt {
+
+enum class Better { lower, higher };
+
+/// What a run keeps.
+struct Retention {
+  int latest = 5;  ///< 0 keeps all
+  int best = 1;    ///< 0 keeps no best list
+  Better better = Better::lower;
+  /// Only a better score enters the best list.
+  std::optional<double> score_to_beat;
+};
+
+/// The one writer of a run folder's save_model/ and best_model/. Nothing is pruned until its
+/// successor is durable, and foreign checkpoints there are left alone. One thread drives it.
+class Manager {
+ public:
+  /// Makes the folders, takes the lock (or throws LockedError), clears what an interrupted save
+  /// left, and rebuilds the indexes. It prunes nothing.
+  explicit Manager(const Path& run_folder, const Retention& retention = {},
+                   WriterOptions options = {});
+  /// Finishes the pending saves.
+  ~Manager();
+
+  /// As Writer's.
+  void reserve(const Plan& plan);
+  /// As Writer's, into save_model/model-<step>. A second save of a step safely replaces the first,
+  /// inheriting `keep_forever` and, if it has none, the metric. A NaN is never best, and of equal
+  /// scores the earlier is the better.
+  Ticket save(const Plan& plan, SaveOptions options);
+  /// Declares the checkpoints up to `step` good, so that they may rotate older ones away. It does
+  /// not block. A save that is not provisional confirms its own step.
+  void confirm(std::int64_t step);
+  std::vector<SaveResult> poll();
+  void wait();
+
+  // Each of the rest first waits for the pending saves.
+
+  /// Applies from the next save on.
+  void set_retention(const Retention& retention);
+
+  /// The newest whole checkpoint of either folder, verified; nothing if the run has none. Damaged
+  /// ones that are newer, or in the best list, are set aside with a warning. If all are damaged it
+  /// throws DamagedError and moves nothing. Only `strict` minds a bad replica file.
+  std::optional<Reader> open_latest(RestoreMode mode = RestoreMode::backup);
+  /// Likewise the best whole checkpoint; nothing if there is none.
+  std::optional<Reader> open_best();
+
+  std::optional<CheckpointInfo> latest();
+  /// The best first.
+  std::vector<CheckpointInfo> best();
+
+  /// Links or copies another run's checkpoint into the best list, as SaveOptions::adopted says.
+  /// For a foreign one, load it and save it with that flag.
+  void adopt_best(const Reader& checkpoint, double score);
+  /// Sets aside the checkpoints after `step`, and takes the best list and its log back to it.
+  void rewind(std::int64_t step);
+  /// Deletes this library's checkpoints and indexes from the run, and nothing else.
+  void discard_all();
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace cairnn::ckpt

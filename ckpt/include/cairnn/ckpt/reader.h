@@ -1,0 +1,126 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "cairnn/ckpt/error.h"
+#include "cairnn/ckpt/file_system.h"
+#include "cairnn/ckpt/types.h"
+
+namespace cairnn::ckpt {
+
+class Source;
+
+/// Receives consecutive pieces of some bytes. A piece is valid only during the call.
+using Sink = std::function<void(std::span<const std::byte>)>;
+
+/// What a lost or damaged "replica-<k>" file does to its checkpoint.
+enum class ReplicaLoss { damages, tolerated };
+
+struct OpenOptions {
+  /// A run folder means its best checkpoint, or its latest if there is none.
+  bool prefer_best = false;
+  /// Whether choosing among a folder's checkpoints checks every byte, or just the files' sizes.
+  bool verify = true;
+  ReplicaLoss replica_loss = ReplicaLoss::tolerated;
+  Warn warn;
+  FileSystem* files = nullptr;  ///< null for the system's
+};
+
+/// A tensor in host memory.
+struct HostTensor {
+  DType dtype = DType::f32;
+  Shape shape;
+  std::vector<std::byte> bytes;
+
+  /// Throws InputError for complex and non-numeric types, and those narrower than a byte.
+  std::vector<double> to_doubles() const;
+};
+
+/// An open checkpoint, ours or foreign. It needs no lock or write permission, and stays readable
+/// while a writer prunes it. Each read is checked, and throws DamagedError or IoError. Copies share
+/// the open files; use them from one thread at a time.
+class Reader {
+ public:
+  /// `path` is a run folder, a folder of checkpoints, a checkpoint, a foreign file or a TensorFlow
+  /// prefix. In a folder, a damaged checkpoint is passed over with a warning; one that is named
+  /// never is. Throws CheckpointNotFound, or DamagedError if none is whole.
+  static Reader open(const Path& path, const OpenOptions& options = {});
+  explicit Reader(std::shared_ptr<Source> source);
+
+  const Path& path() const;
+  /// "cairnn", "safetensors", "tensorflow" or "torch".
+  const std::string& format() const;
+  std::optional<std::int64_t> step() const;
+  std::optional<double> metric() const;
+
+  /// Sorted by key.
+  const std::vector<TensorInfo>& tensors() const;
+  /// Null if there is none.
+  const TensorInfo* find(std::string_view key) const;
+  /// Throws TensorNotFound.
+  const TensorInfo& tensor(std::string_view key) const;
+  /// The average of the weight `key` if there is one, or else the weight.
+  const TensorInfo& averaged(std::string_view key) const;
+  /// Saved scalars, or a foreign file's metadata.
+  const std::map<std::string, Scalar>& scalars() const;
+  const std::vector<std::string>& side_files() const;
+  /// Nothing if it was never saved.
+  std::optional<std::string> side_file(std::string_view name) const;
+
+  /// The whole tensor, with its partitions joined.
+  HostTensor load(std::string_view key) const;
+  /// The same bytes in pieces, in little memory unless it is partitioned along an inner axis.
+  /// Damage may come to light only after the last piece.
+  void stream(std::string_view key, const Sink& sink) const;
+  /// Fills the part of host memory `out` that the tensor overlaps; type and rank must agree. The
+  /// slices in lost or damaged replica files are left out, and returned.
+  std::vector<SliceInfo> read_overlap(std::string_view key, const TensorRef& out) const;
+
+  /// Checks every byte, once however often it is called.
+  void verify(ReplicaLoss replica_loss = ReplicaLoss::damages) const;
+
+  Source& source() const { return *source_; }
+
+ private:
+  std::shared_ptr<Source> source_;
+};
+
+struct CheckpointInfo {
+  Path path;
+  std::optional<std::int64_t> step;
+  std::optional<double> metric;
+  bool best = false;  ///< in the run's list of the best
+  std::uint64_t bytes = 0;
+  std::string damage;  ///< why its manifest is unreadable; empty if it is not
+};
+
+enum class Listing {
+  distinct,   ///< a checkpoint that is both recent and best appears once
+  every_copy  ///< it appears in each folder
+};
+
+/// The checkpoints of a run or folder, oldest first, or the one that `path` names. Tensor data is
+/// not read. Throws CheckpointNotFound if the path does not exist.
+std::vector<CheckpointInfo> list_checkpoints(const Path& path, Listing listing = Listing::distinct,
+                                             FileSystem& files = system_files());
+
+/// What Reader::open would try first; nothing for an empty or absent folder. A `state_file` of
+/// another name is believed instead of the folder's contents.
+std::optional<Path> latest_checkpoint(const Path& folder,
+                                      std::string_view state_file = "checkpoint");
+
+/// Sorted keys with their shapes.
+std::vector<std::pair<std::string, Shape>> list_variables(const Path& checkpoint);
+
+/// Throws CheckpointNotFound or TensorNotFound.
+HostTensor load_variable(const Path& checkpoint, std::string_view key);
+
+}  // namespace cairnn::ckpt

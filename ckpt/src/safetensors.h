@@ -1,0 +1,39 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "io.h"
+#include "source.h"
+
+namespace cairnn::ckpt {
+
+struct SafetensorsEntry {
+  std::string name;
+  DType dtype = DType::f32;
+  Shape shape;
+  std::uint64_t begin = 0;  ///< from the start of the data
+  std::uint64_t end = 0;
+};
+
+struct SafetensorsHeader {
+  std::vector<SafetensorsEntry> entries;  ///< in the order of their data
+  std::map<std::string, std::string> metadata;
+};
+
+/// Parses the JSON of a file that has `data_bytes` after it. Gaps, overlaps, repeated keys and
+/// trailing bytes are DamagedError.
+SafetensorsHeader parse_safetensors_header(std::string_view json, std::uint64_t data_bytes);
+
+/// The length and the JSON, padded with spaces to a multiple of `alignment`.
+std::string encode_safetensors_header(const SafetensorsHeader& header, std::size_t alignment);
+
+/// Whether a file that starts with these bytes (nine are enough) is meant as safetensors.
+bool looks_like_safetensors(std::string_view start);
+
+std::unique_ptr<Source> open_safetensors(FileSystem& files, const Path& file);
+
+}  // namespace cairnn::ckpt

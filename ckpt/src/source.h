@@ -1,0 +1,58 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "cairnn/ckpt/reader.h"
+
+namespace cairnn::ckpt {
+
+/// Limits that every format's parser holds its input to.
+inline constexpr std::uint64_t kMaxHeaderBytes = 100'000'000;
+inline constexpr std::size_t kMaxTensors = 1'000'000;
+inline constexpr std::size_t kMaxRank = 32;
+inline constexpr std::size_t kMaxSlices = 4096;  ///< of one tensor
+
+/// What a checkpoint holds, known without reading its data.
+struct Contents {
+  Path path;
+  std::string format;
+  std::optional<std::int64_t> step;
+  std::optional<double> metric;
+  std::uint64_t bytes = 0;  ///< of all its files
+  /// Sorted by key, with no repeats. Each has slices that tile it (see slices_tile in slices.h).
+  std::vector<TensorInfo> tensors;
+  std::map<std::string, Scalar> scalars;
+  std::vector<std::string> side_files;
+  /// The paths of the saved graph's objects; empty where there is no graph.
+  std::vector<std::string> objects;
+  /// Each edge that is not on a shortest path, and the shortest path of what it leads to.
+  std::map<std::string, std::string> links;
+};
+
+/// One format's side of a Reader, which joins the slices. A constructor opens every file, so that
+/// pruning cannot take one away. Malformed input is DamagedError; what is well formed but not
+/// supported is InputError.
+class Source {
+ public:
+  virtual ~Source() = default;
+
+  virtual const Contents& contents() const = 0;
+  /// Gives `sink` one slice of contents().tensors[tensor]: exactly byte_size(dtype, slice.shape)
+  /// dense little-endian bytes, in pieces of any size up to a few MiB. It checks what checksums
+  /// there are, by the end at the latest. A string or opaque entry gives its stored bytes.
+  virtual void read(std::size_t tensor, std::size_t slice, const Sink& sink) = 0;
+  /// Checks all that can be checked. By default, it reads every slice.
+  virtual void verify(ReplicaLoss replica_loss);
+  /// Checks one slice. By default, it reads it.
+  virtual void verify_slice(std::size_t tensor, std::size_t slice);
+  /// Called only with a name of contents().side_files.
+  virtual std::string side_file(const std::string& name);
+};
+
+/// An entry that is stored in one piece.
+TensorInfo whole_tensor(std::string key, DType dtype, Shape shape, std::string file);
+
+}  // namespace cairnn::ckpt
