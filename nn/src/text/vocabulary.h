@@ -1,0 +1,68 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+namespace cairnn::text {
+
+/// What an id stands for. A byte is held as the code point of the same value.
+enum class Unit { code_point, byte };
+
+/// Unit::byte for the encoding "bytes". Throws InputError for an unknown encoding.
+Unit unit_of(std::string_view encoding);
+
+/// What to do with a character that the vocabulary lacks.
+enum class Unknown {
+  refuse,  ///< throw InputError, naming it
+  skip,
+};
+
+/// Numbers characters from 0. It never changes, so threads may share it.
+class Vocabulary {
+ public:
+  Vocabulary() = default;
+  /// `symbols` are distinct, and in the order of their ids.
+  explicit Vocabulary(std::u32string symbols, Unit unit = Unit::code_point);
+
+  /// Reads {"a": 0, ...} in any order; also {"0": "a", ...}, ["a", ...] and "abc". Throws
+  /// InputError, naming `origin`.
+  static Vocabulary from_json(std::string_view json, std::string_view origin,
+                              Unit unit = Unit::code_point);
+  /// Reads a vocab.json, which may be in UTF-8 or in the `encoding` of its run.
+  static Vocabulary load(const std::filesystem::path& path, const std::string& encoding = "utf-8");
+  /// The text of vocab.json: ASCII, in the order of the ids.
+  std::string to_json() const;
+
+  std::int32_t size() const { return static_cast<std::int32_t>(symbols_.size()); }
+  Unit unit() const { return unit_; }
+  const std::u32string& symbols() const { return symbols_; }
+  std::optional<std::int32_t> find(char32_t symbol) const;
+
+  /// Known characters keep their ids, and those of `symbols` that are new follow in sorted order.
+  Vocabulary grown(std::u32string symbols) const;
+
+  /// Ids for UTF-8 text that a user gave as `subject`, such as "--start_text". Throws InputError.
+  std::vector<std::int32_t> encode(std::string_view utf8, std::string_view subject,
+                                   Unknown unknown = Unknown::refuse) const;
+  /// UTF-8, or raw bytes for Unit::byte.
+  std::string decode(std::span<const std::int32_t> ids) const;
+  /// For messages: 'é' (U+00E9), or byte 0xe9.
+  std::string describe(char32_t symbol) const;
+
+  bool operator==(const Vocabulary& other) const {
+    return unit_ == other.unit_ && symbols_ == other.symbols_;
+  }
+
+ private:
+  std::u32string symbols_;
+  Unit unit_ = Unit::code_point;
+  std::unordered_map<char32_t, std::int32_t> ids_;
+};
+
+}  // namespace cairnn::text
