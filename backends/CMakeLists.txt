@@ -2,6 +2,7 @@ cairnn_module(backends
   src/core_share.cpp
   src/cuda_loaded.cpp
   src/join_replicas.cpp
+  src/launch_replicas.cpp
   src/launcher.cpp
   src/plugin_loader.cpp)
 target_link_libraries(cairnn_backends

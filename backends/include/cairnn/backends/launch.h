@@ -1,0 +1,15 @@
+#pragma once
+
+#include <optional>
+#include <span>
+
+namespace cairnn {
+
+/// Runs this program, with the same `argv`, as `count` replicas under mpirun on this host, and
+/// returns their exit code. Meanwhile SIGINT, SIGTERM and SIGUSR1 go straight to each replica.
+///
+/// It returns nothing, and the caller goes on, if `count` is 1 or a launcher started this process.
+/// Call it before any thread starts.
+std::optional<int> launch_replicas(int count, std::span<const char* const> argv);
+
+}  // namespace cairnn

@@ -1,0 +1,247 @@
+#include "world.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <exception>
+#include <thread>
+
+#include "cairnn/core/error.h"
+#include "watchdog.h"
+
+namespace cairnn::mpi {
+namespace {
+
+/// MPI counts in an int. Far smaller parts also let a long transfer show that it is moving.
+constexpr std::size_t kPartBytes = std::size_t{4} << 20;
+/// Starting MPI on many hosts is slow, however short the deadline for a step is.
+constexpr double kLeastStartSeconds = 60;
+
+int part_size(std::size_t bytes, std::size_t offset) {
+  return static_cast<int>(std::min(kPartBytes, bytes - offset));
+}
+
+/// Paces a polling loop. It spins at first, then sleeps for a small share of the time waited, so a
+/// short wait loses little and a long one leaves the core free.
+class Patience {
+ public:
+  double waited() const { return waited_; }
+  bool spinning() const { return waited_ < kSpinSeconds; }
+
+  void pause() {
+    if (spinning()) {
+      std::this_thread::yield();
+    } else {
+      std::this_thread::sleep_for(Seconds(std::min(waited_ / 32, kLongestSleep)));
+    }
+    // Time in which this process was itself suspended, as by Ctrl-Z, is no other's silence.
+    const auto now = Clock::now();
+    waited_ += std::min(Seconds(now - last_).count(), kLongestPause);
+    last_ = now;
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  using Seconds = std::chrono::duration<double>;
+  static constexpr double kSpinSeconds = 1e-3;
+  static constexpr double kLongestSleep = 2e-3;
+  static constexpr double kLongestPause = 0.5;
+
+  Clock::time_point last_ = Clock::now();
+  double waited_ = 0;
+};
+
+}  // namespace
+
+World::World(double deadline_seconds) : deadline_seconds_(deadline_seconds) {
+  int started = 0;
+  MPI_Initialized(&started);
+  if (started != 0) throw ReplicaError("MPI has been started before: call join_replicas only once");
+
+  const double limit = std::max(deadline_seconds, kLeastStartSeconds);
+  const Watchdog watchdog(limit, fmt::format("not all replicas joined within {} s", limit));
+  int provided = 0;
+  check(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided), "MPI_Init_thread");
+  if (provided < MPI_THREAD_SERIALIZED) {
+    throw ReplicaError("this MPI was built without thread support. Use one that has it");
+  }
+  MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
+  MPI_Comm_rank(MPI_COMM_WORLD, &rank_);
+  MPI_Comm_size(MPI_COMM_WORLD, &size_);
+  MPI_Comm host = MPI_COMM_NULL;
+  check(MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, rank_, MPI_INFO_NULL, &host),
+        "MPI_Comm_split_type");
+  MPI_Comm_rank(host, &local_rank_);
+  MPI_Comm_size(host, &local_size_);
+  MPI_Comm_free(&host);
+  farewells_.assign(size_, kPresent);
+}
+
+World::~World() {
+  // MPI_Finalize waits for every rank. Without it the launcher ends the others when this one exits.
+  if (!failure_.empty() || !all_leave_together()) return;
+  const Watchdog watchdog(std::max(deadline_seconds_, kLeastStartSeconds),
+                          "the run has ended, but a replica fell silent while MPI shut down");
+  MPI_Finalize();
+}
+
+void World::begin_operation() {
+  require_working();
+  ++operations_;
+}
+
+void World::send(Transfers& transfers, const void* data, std::size_t bytes, int to, Tag tag) {
+  for (std::size_t offset = 0; offset < bytes; offset += kPartBytes) {
+    transfers.peers.push_back(to);
+    check(MPI_Isend(static_cast<const char*>(data) + offset, part_size(bytes, offset), MPI_BYTE, to,
+                    static_cast<int>(tag), MPI_COMM_WORLD, &transfers.requests.emplace_back()),
+          "MPI_Isend");
+  }
+}
+
+void World::receive(Transfers& transfers, void* data, std::size_t bytes, int from, Tag tag) {
+  for (std::size_t offset = 0; offset < bytes; offset += kPartBytes) {
+    transfers.peers.push_back(from);
+    check(MPI_Irecv(static_cast<char*>(data) + offset, part_size(bytes, offset), MPI_BYTE, from,
+                    static_cast<int>(tag), MPI_COMM_WORLD, &transfers.requests.emplace_back()),
+          "MPI_Irecv");
+  }
+}
+
+bool World::poll(Transfers& transfers) {
+  require_working();
+  for (; transfers.done < transfers.requests.size(); ++transfers.done) {
+    int complete = 0;
+    check(MPI_Test(&transfers.requests[transfers.done], &complete, MPI_STATUS_IGNORE), "MPI_Test");
+    if (complete == 0) return false;
+  }
+  transfers.requests.clear();
+  transfers.peers.clear();
+  transfers.done = 0;
+  return true;
+}
+
+void World::wait(Transfers& transfers) {
+  Patience patience;
+  for (std::size_t done = transfers.done; !poll(transfers); patience.pause()) {
+    if (transfers.done != done) {
+      done = transfers.done;
+      patience = {};
+    }
+    if (patience.spinning()) continue;
+    fail_if_any_left();
+    if (patience.waited() > deadline_seconds_) {
+      const int peer = transfers.peers[done];
+      fail(fmt::format("replica {} heard nothing from {} for {} s, which is the deadline", rank_,
+                       peer < 0 ? "another replica" : fmt::format("replica {}", peer),
+                       deadline_seconds_));
+    }
+  }
+}
+
+void World::broadcast(void* data, std::size_t bytes) {
+  begin_operation();
+  Transfers part;
+  for (std::size_t offset = 0; offset < bytes; offset += kPartBytes) {
+    part.peers.push_back(-1);
+    check(MPI_Ibcast(static_cast<char*>(data) + offset, part_size(bytes, offset), MPI_BYTE, 0,
+                     MPI_COMM_WORLD, &part.requests.emplace_back()),
+          "MPI_Ibcast");
+    wait(part);
+  }
+}
+
+std::vector<std::uint64_t> World::all_gather(std::uint64_t mine) {
+  begin_operation();
+  std::vector<std::uint64_t> all(size_, mine);
+  Transfers exchange{.peers = {-1}};
+  check(MPI_Iallgather(&mine, 1, MPI_UINT64_T, all.data(), 1, MPI_UINT64_T, MPI_COMM_WORLD,
+                       &exchange.requests.emplace_back()),
+        "MPI_Iallgather");
+  wait(exchange);
+  return all;
+}
+
+void World::abandon(const std::string& reason) {
+  if (failure_.empty()) failure_ = reason;
+}
+
+void World::check(int result, const char* call) {
+  if (result == MPI_SUCCESS) return;
+  std::array<char, MPI_MAX_ERROR_STRING> text{};
+  int length = 0;
+  MPI_Error_string(result, text.data(), &length);
+  abandon(
+      fmt::format("replica {} lost touch with the others: {} gave {}", rank_, call, text.data()));
+  throw ReplicaError(failure_);
+}
+
+void World::require_working() const {
+  if (!failure_.empty()) throw ReplicaError(failure_);
+}
+
+void World::fail(const std::string& reason) {
+  say_farewell(kFailed);
+  abandon(reason + ". The same command goes on from the last checkpoint");
+  throw ReplicaError(failure_);
+}
+
+void World::say_farewell(std::int64_t operations) {
+  constexpr double kSendSeconds = 0.2;
+  farewells_[rank_] = operations;
+  for (int peer = 0; peer < size_; ++peer) {
+    if (peer == rank_) continue;
+    MPI_Isend(&farewells_[rank_], 1, MPI_INT64_T, peer, static_cast<int>(Tag::farewell),
+              MPI_COMM_WORLD, &farewell_sends_.emplace_back(MPI_REQUEST_NULL));
+  }
+  for (Patience patience; !farewells_sent() && patience.waited() < kSendSeconds;) patience.pause();
+}
+
+bool World::farewells_sent() {
+  int sent = 0;
+  MPI_Testall(static_cast<int>(farewell_sends_.size()), farewell_sends_.data(), &sent,
+              MPI_STATUSES_IGNORE);
+  return sent != 0;
+}
+
+void World::collect_farewells() {
+  constexpr int kTag = static_cast<int>(Tag::farewell);
+  int arrived = 0;
+  MPI_Status status;
+  while (MPI_Iprobe(MPI_ANY_SOURCE, kTag, MPI_COMM_WORLD, &arrived, &status) == MPI_SUCCESS &&
+         arrived != 0) {
+    MPI_Recv(&farewells_[status.MPI_SOURCE], 1, MPI_INT64_T, status.MPI_SOURCE, kTag,
+             MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+  }
+}
+
+void World::fail_if_any_left() {
+  collect_farewells();
+  for (int peer = 0; peer < size_; ++peer) {
+    if (farewells_[peer] == kPresent || farewells_[peer] >= operations_) continue;
+    fail(fmt::format("replica {} stops because replica {} has left the run", rank_, peer));
+  }
+}
+
+bool World::all_leave_together() {
+  // An error should be reported soon, and all that share it arrive within moments.
+  constexpr double kSecondsWithError = 5;
+  const bool with_error = std::uncaught_exceptions() > 0;
+  const double limit =
+      with_error ? std::min(deadline_seconds_, kSecondsWithError) : deadline_seconds_;
+  say_farewell(operations_);
+  double rank_0_left = 0;
+  for (Patience patience;; patience.pause()) {
+    collect_farewells();
+    const auto left = std::count(farewells_.begin(), farewells_.end(), operations_);
+    const auto present = std::count(farewells_.begin(), farewells_.end(), kPresent);
+    if (left + present < size_) return false;
+    if (present == 0 && farewells_sent()) return true;
+    if (farewells_[0] == kPresent && !with_error) rank_0_left = patience.waited();
+    if (patience.waited() - rank_0_left > limit) return false;
+  }
+}
+
+}  // namespace cairnn::mpi

@@ -1,0 +1,87 @@
+#pragma once
+
+#include <mpi.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <mutex>
+#include <string>
+#include <vector>
+
+namespace cairnn::mpi {
+
+/// Messages of one tag between two ranks arrive in the order of sending.
+enum class Tag { gather, share, sum, farewell };
+
+/// Requests in flight. It keeps its storage, so a warm step allocates nothing.
+struct Transfers {
+  std::vector<MPI_Request> requests;
+  std::vector<int> peers;  ///< for each request; -1 where MPI chooses them
+  std::size_t done = 0;    ///< the requests before this one are complete
+};
+
+/// MPI from its start to its end, with every wait under the deadline. After a failure it never
+/// calls MPI again, since requests may then refer to memory that has been freed.
+///
+/// Hold lock() for any call that talks to MPI.
+class World {
+ public:
+  explicit World(double deadline_seconds);
+  /// Tells the others, and ends MPI if all arrive having done the same operations. Rank 0 is
+  /// waited for without a deadline, so that it may finish the run alone.
+  ~World();
+  World(const World&) = delete;
+  World& operator=(const World&) = delete;
+
+  int rank() const { return rank_; }
+  int size() const { return size_; }
+  int local_rank() const { return local_rank_; }
+  int local_size() const { return local_size_; }
+  double deadline_seconds() const { return deadline_seconds_; }
+
+  std::unique_lock<std::mutex> lock() { return std::unique_lock(mutex_); }
+
+  /// Counts an operation that all ranks do, which shows when one has left without doing it.
+  void begin_operation();
+  /// Both start a transfer of any size, which wait or poll completes.
+  void send(Transfers& transfers, const void* data, std::size_t bytes, int to, Tag tag);
+  void receive(Transfers& transfers, void* data, std::size_t bytes, int from, Tag tag);
+  /// Lets MPI work, and says whether all are complete, which empties `transfers`.
+  bool poll(Transfers& transfers);
+  /// Throws ReplicaError if a rank has left, or nothing completes for as long as the deadline.
+  void wait(Transfers& transfers);
+
+  /// Whole operations, which return when complete.
+  void broadcast(void* data, std::size_t bytes);
+  std::vector<std::uint64_t> all_gather(std::uint64_t mine);
+
+  /// For when transfers must be left incomplete. Every later call throws.
+  void abandon(const std::string& reason);
+
+ private:
+  static constexpr std::int64_t kPresent = -1;
+  static constexpr std::int64_t kFailed = -2;
+
+  void check(int result, const char* call);
+  void require_working() const;
+  [[noreturn]] void fail(const std::string& reason);
+  void say_farewell(std::int64_t operations);
+  bool farewells_sent();
+  void collect_farewells();
+  void fail_if_any_left();
+  bool all_leave_together();
+
+  double deadline_seconds_;
+  int rank_ = 0;
+  int size_ = 1;
+  int local_rank_ = 0;
+  int local_size_ = 1;
+  std::mutex mutex_;
+  std::string failure_;
+  std::int64_t operations_ = 0;
+  /// For each rank, the operations that it had done on leaving, or kPresent or kFailed.
+  std::vector<std::int64_t> farewells_;
+  std::vector<MPI_Request> farewell_sends_;
+};
+
+}  // namespace cairnn::mpi
