@@ -7,6 +7,9 @@ target_link_libraries(cairnn_test_support PUBLIC GTest::gmock GTest::gtest)
 
 include(GoogleTest)
 
+# The tests labelled "threads", which are all that a ThreadSanitizer build needs.
+add_custom_target(cairnn_thread_tests)
+
 # cairnn_test(<name> SOURCES <file>... [LIBRARIES <target>...] [PRIVATE_HEADERS <module>...]
 #             [LABELS <label>...]) makes build/tests/bin/<name> and registers its cases with CTest.
 function(cairnn_test name)
@@ -19,6 +22,9 @@ function(cairnn_test name)
   # Optimising GoogleTest's macros costs far more time than it saves.
   target_compile_options(${name} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O0>)
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
+  if(threads IN_LIST ARG_LABELS)
+    add_dependencies(cairnn_thread_tests ${name})
+  endif()
   list(JOIN ARG_LABELS "," labels)
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 120 NO_PRETTY_VALUES
     PROPERTIES TIMEOUT 600 LABELS "${name},${labels}")

@@ -1,0 +1,52 @@
+#!/usr/bin/env bash
+# Installs the Debian packages that are missing for the given jobs. On other systems it lists them.
+#
+# usage: tools/packages.sh [build] [test] [lint]     (default: build)
+set -euo pipefail
+
+declare -A packages=(
+  [build]="
+    g++ cmake ninja-build lld
+    libcxxopts-dev libdnnl-dev libfmt-dev libhwy-dev libisal-dev libprotozero-dev librandom123-dev
+    libxxhash-dev libzip-dev nlohmann-json3-dev
+    libopenmpi-dev openmpi-bin"
+  [test]="libboost-context-dev libgmock-dev libgtest-dev librapidcheck-dev"
+  [lint]="clang-format clang-tidy git python3 python3-venv shellcheck"
+)
+
+wanted=()
+for job in "${@:-build}"; do
+  if [[ ! -v "packages[$job]" ]]; then
+    echo "usage: $0 [build] [test] [lint]" >&2
+    exit 2
+  fi
+  read -ra names <<<"${packages[$job]//$'\n'/ }"
+  wanted+=("${names[@]}")
+done
+
+if ! command -v apt-get >/dev/null || ! command -v dpkg-query >/dev/null; then
+  echo "This system has no apt. If the build fails, install its equivalents of: ${wanted[*]}" >&2
+  exit 0
+fi
+
+missing=()
+for name in "${wanted[@]}"; do
+  status=$(dpkg-query --show --showformat='${db:Status-Status}\n' "$name" 2>/dev/null || true)
+  grep -qx installed <<<"$status" || missing+=("$name")
+done
+((${#missing[@]} > 0)) || exit 0
+
+as_root=()
+if ((EUID != 0)); then
+  if ! command -v sudo >/dev/null; then
+    echo "Packages are missing and there is no sudo. As root, run: apt-get install ${missing[*]}" >&2
+    exit 1
+  fi
+  as_root=(sudo)
+fi
+
+echo "Installing ${missing[*]}" >&2
+# One unreachable source fails the update, though the others may have all that is needed.
+"${as_root[@]}" apt-get update -qq || echo "Going on with the package lists at hand" >&2
+"${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+  apt-get install -y -qq --no-install-recommends "${missing[@]}"
