@@ -55,20 +55,17 @@ std::vector<std::string> join_values_to_flags(std::span<const char* const> argum
 }
 
 std::vector<std::string> mpirun_command(int count, std::span<const char* const> argv) {
+  std::vector<std::string> command = {find_mpirun(), "--quiet", "--allow-run-as-root"};
+  const auto add = [&](std::initializer_list<std::string> words) {
+    command.insert(command.end(), words);
+  };
+  add({"-n", std::to_string(count), "--host", fmt::format("localhost:{}", count),
+       "--oversubscribe"});
   // Unbound replicas share out all the cores; bound ones would get one core each.
-  std::vector<std::string> command = {find_mpirun(),
-                                      "--quiet",
-                                      "--allow-run-as-root",
-                                      "--oversubscribe",
-                                      "--bind-to",
-                                      "none",
-                                      "--host",
-                                      fmt::format("localhost:{}", count),
-                                      "-n",
-                                      std::to_string(count),
-                                      "-x",
-                                      fmt::format("{}=1", kSelfLaunched),
-                                      std::filesystem::read_symlink("/proc/self/exe")};
+  add({"--bind-to", "none"});
+  // A job on one host has no reason to be reached from the network.
+  add({"--mca", "oob_tcp_if_include", "lo", "--mca", "btl", "self,vader"});
+  add({"-x", fmt::format("{}=1", kSelfLaunched), std::filesystem::read_symlink("/proc/self/exe")});
   for (auto& argument : join_values_to_flags(argv.subspan(1)))
     command.push_back(std::move(argument));
   return command;
