@@ -1,1 +1,2 @@
 add_subdirectory(src/text)
+add_subdirectory(src/logs)

@@ -10,11 +10,12 @@ add_library(cairnn_cli STATIC
   cli/program.cpp
   cli/values.cpp
 )
-target_include_directories(cairnn_cli PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_include_directories(cairnn_cli PUBLIC ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/ckpt/include)
 target_compile_definitions(cairnn_cli PRIVATE CAIRNN_VERSION="${PROJECT_VERSION}")
 target_link_libraries(cairnn_cli
   PUBLIC
     cairnn::backends
+    cairnn_logs
     cairnn_text
     $<TARGET_NAME_IF_EXISTS:cairnn_ckpt>
     $<TARGET_NAME_IF_EXISTS:cairnn_nn>

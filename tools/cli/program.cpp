@@ -5,6 +5,7 @@
 #include <new>
 #include <system_error>
 
+#include "cairnn/ckpt/error.h"
 #include "cairnn/core/error.h"
 #include "cli/command.h"
 #include "cli/help.h"
@@ -101,6 +102,8 @@ int run_program(int argc, const char* const* argv) {
     print("");  // reports a failure of any write that is still buffered
     return code;
   } catch (const InputError& error) {
+    return report_failure(error.what(), kExitBadInput);
+  } catch (const ckpt::InputError& error) {
     return report_failure(error.what(), kExitBadInput);
   } catch (const std::bad_alloc&) {
     return report_failure("out of memory; use a smaller model, batch or input", kExitFailed);

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <string>
+#include <string_view>
+
+namespace cairnn::logs {
+
+using Warn = std::function<void(const std::string&)>;
+
+/// A log that gains whole records or nothing. A log is not worth a run, so no failure throws: the
+/// record is dropped, the first failure in a row gives a warning, and the next record tries again.
+class AppendFile {
+ public:
+  /// The file and its folders are made with the first record. An empty file first gets `header`.
+  AppendFile(std::filesystem::path path, Warn warn, std::string header = {});
+  ~AppendFile();
+  AppendFile(const AppendFile&) = delete;
+  AppendFile& operator=(const AppendFile&) = delete;
+
+  /// Unbuffered, so that a kill loses nothing. Returns whether the record was written.
+  bool append(std::string_view record);
+
+ private:
+  /// Returns 0 or an errno.
+  int try_append(std::string_view record);
+
+  std::filesystem::path path_;
+  Warn warn_;
+  std::string header_;
+  int descriptor_ = -1;
+  bool failing_ = false;
+};
+
+/// Shortens a log to `size` bytes, or warns.
+void cut_log(const std::filesystem::path& path, std::uintmax_t size, const Warn& warn);
+
+}  // namespace cairnn::logs

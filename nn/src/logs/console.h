@@ -1,0 +1,59 @@
+#pragma once
+
+#include <unistd.h>
+
+#include <chrono>
+#include <filesystem>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "logs/append_file.h"
+#include "logs/progress.h"
+
+namespace cairnn::logs {
+
+/// What a run tells people. Control characters are escaped, and a failure to write never throws.
+/// Any thread may call it.
+class Console {
+ public:
+  using Clock = std::chrono::steady_clock;
+
+  /// It does not own `descriptor`. With -1 it says nothing, as suits all replicas but the first.
+  explicit Console(int descriptor = STDERR_FILENO);
+  ~Console();
+  Console(const Console&) = delete;
+  Console& operator=(const Console&) = delete;
+
+  /// From now on lines are appended to `path`, with the time. Warnings and the bar are still shown.
+  void log_to(const std::filesystem::path& path);
+
+  void info(std::string_view text);
+  void warn(std::string_view text);
+  /// Generated text, in quotes and on one line.
+  void sample(std::string_view label, std::string_view text);
+
+  /// Call it at every step: unless it is time to redraw the bar (on a terminal) or to write a plain
+  /// line (elsewhere), it only reads the clock.
+  void progress(const Progress& progress, Clock::time_point now = Clock::now());
+  /// Takes the bar away, as is needed before writing to the terminal in any other way.
+  void end_progress();
+
+ private:
+  void write_line(const std::string& line, bool always_show);
+  void show(std::string_view line) const;
+  void write_all(std::string_view bytes) const;
+
+  int descriptor_;
+  bool terminal_;
+  std::mutex mutex_;
+  std::optional<AppendFile> file_;
+  std::string bar_;  // as it is on the screen
+
+  std::optional<Clock::time_point> first_time_;
+  std::int64_t first_step_ = 0;
+  Clock::time_point next_report_;
+};
+
+}  // namespace cairnn::logs

@@ -1,0 +1,127 @@
+#include "logs/event_log.h"
+
+#include <fmt/core.h>
+#include <isa-l/crc.h>
+
+#include <algorithm>
+#include <bit>
+#include <charconv>
+#include <chrono>
+#include <cstring>
+#include <fstream>
+#include <protozero/pbf_reader.hpp>
+#include <protozero/pbf_writer.hpp>
+
+namespace cairnn::logs {
+namespace {
+
+static_assert(std::endian::native == std::endian::little, "records are little-endian");
+
+// Field numbers of TensorFlow's Event, Summary and Summary.Value messages.
+constexpr int kEventWallTime = 1;
+constexpr int kEventStep = 2;
+constexpr int kEventFileVersion = 3;
+constexpr int kEventSummary = 5;
+constexpr int kSummaryValue = 1;
+constexpr int kValueTag = 1;
+constexpr int kValueSimple = 2;
+
+constexpr std::string_view kEventFilePrefix = "events.out.tfevents.";
+constexpr std::string_view kEventFileSuffix = ".cairnn";
+
+double wall_time() {
+  return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
+}
+
+std::string with_checksum(std::string bytes) {
+  const std::uint32_t crc = ~crc32_iscsi(reinterpret_cast<unsigned char*>(bytes.data()),
+                                         static_cast<int>(bytes.size()), ~0U);
+  const std::uint32_t masked = std::rotr(crc, 15) + 0xa282ead8U;
+  return bytes.append(reinterpret_cast<const char*>(&masked), sizeof masked);
+}
+
+/// A TFRecord: the length and the data, each followed by its checksum.
+std::string framed(const std::string& event) {
+  const std::uint64_t length = event.size();
+  return with_checksum({reinterpret_cast<const char*>(&length), sizeof length}) +
+         with_checksum(event);
+}
+
+/// The next event, or nothing at the end of the file or at a torn record.
+std::optional<std::string> read_event(std::istream& file) {
+  constexpr std::size_t kHeadBytes = 12;
+  constexpr std::size_t kTailBytes = 4;
+  constexpr std::uint64_t kLongestEvent = 1 << 20;
+  std::string record(kHeadBytes, '\0');
+  if (!file.read(record.data(), kHeadBytes)) return std::nullopt;
+  std::uint64_t length = 0;
+  std::memcpy(&length, record.data(), sizeof length);
+  if (length > kLongestEvent) return std::nullopt;
+  record.resize(kHeadBytes + length + kTailBytes);
+  file.read(record.data() + kHeadBytes, static_cast<std::streamsize>(length + kTailBytes));
+  std::string event = record.substr(kHeadBytes, length);
+  if (!file || framed(event) != record) return std::nullopt;
+  return event;
+}
+
+/// Returns the last step that is left, or -1.
+std::int64_t cut_events_after(const std::filesystem::path& path, std::int64_t step,
+                              const Warn& warn) {
+  std::ifstream file(path, std::ios::binary);
+  std::int64_t last_step = -1;
+  std::streamoff kept = 0;
+  while (const std::optional<std::string> event = read_event(file)) {
+    protozero::pbf_reader fields(*event);
+    if (fields.next(kEventStep, protozero::pbf_wire_type::varint)) {
+      const std::int64_t event_step = fields.get_int64();
+      if (event_step > step) break;
+      last_step = event_step;
+    }
+    kept = file.tellg();
+  }
+  if (file.is_open() && !file.bad()) cut_log(path, kept, warn);
+  return last_step;
+}
+
+}  // namespace
+
+EventLog::EventLog(const std::filesystem::path& folder, std::int64_t step, const Warn& warn) {
+  auto stamp = static_cast<std::int64_t>(wall_time());
+  std::error_code no_folder;
+  for (const auto& entry : std::filesystem::directory_iterator(folder, no_folder)) {
+    const std::string name = entry.path().filename().string();
+    if (!name.starts_with(kEventFilePrefix) || !name.ends_with(kEventFileSuffix)) continue;
+    last_step_ = std::max(last_step_, cut_events_after(entry.path(), step, warn));
+    // TensorBoard reads files in the order of their names, whatever this host's clock says.
+    std::uint32_t earlier = 0;
+    std::from_chars(name.data() + kEventFilePrefix.size(), name.data() + name.size(), earlier);
+    stamp = std::max(stamp, std::int64_t{earlier} + 1);
+  }
+
+  std::string version;
+  protozero::pbf_writer event(version);
+  event.add_double(kEventWallTime, wall_time());
+  event.add_string(kEventFileVersion, "brain.Event:2");
+  file_.emplace(folder / fmt::format("{}{:010}{}", kEventFilePrefix, stamp, kEventFileSuffix), warn,
+                framed(version));
+}
+
+void EventLog::record(std::int64_t step, std::span<const Metric> metrics) {
+  if (step <= last_step_) return;
+  last_step_ = step;
+  std::string bytes;
+  {
+    protozero::pbf_writer event(bytes);
+    event.add_double(kEventWallTime, wall_time());
+    event.add_int64(kEventStep, step);
+    protozero::pbf_writer summary(event, kEventSummary);
+    for (const Metric& metric : metrics) {
+      protozero::pbf_writer value(summary, kSummaryValue);
+      value.add_string(kValueTag, metric.name.data(), metric.name.size());
+      value.add_float(kValueSimple, static_cast<float>(metric.value));
+    }
+  }
+  file_->append(framed(bytes));
+}
+
+}  // namespace cairnn::logs

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <span>
+
+#include "logs/append_file.h"
+#include "logs/metric.h"
+
+namespace cairnn::logs {
+
+/// Scalars in a folder of TensorBoard event files. Failures warn, as in AppendFile.
+class EventLog {
+ public:
+  /// The run goes on from `step`, so later and torn records are dropped from the files that cairnn
+  /// wrote. New records go to a new file, since a live TensorBoard keeps its place in the old ones.
+  EventLog(const std::filesystem::path& folder, std::int64_t step, const Warn& warn);
+
+  /// Ignores a step that the folder already has.
+  void record(std::int64_t step, std::span<const Metric> metrics);
+
+ private:
+  std::int64_t last_step_ = -1;
+  std::optional<AppendFile> file_;
+};
+
+}  // namespace cairnn::logs

@@ -1,0 +1,85 @@
+#include "logs/metric_log.h"
+
+#include <fmt/core.h>
+
+#include <charconv>
+#include <cmath>
+#include <ctime>
+#include <fstream>
+#include <optional>
+
+namespace cairnn::logs {
+namespace {
+
+constexpr std::string_view kMetricsFile = "metrics.jsonl";
+constexpr std::string_view kStepKey = R"({"step":)";
+constexpr std::string_view kSplitKey = R"(,"split":")";
+
+struct LineHead {
+  std::int64_t step = 0;
+  std::string split;
+};
+
+/// Nothing, unless the line begins as record() writes it.
+std::optional<LineHead> parse_line_head(std::string_view line) {
+  if (!line.starts_with(kStepKey)) return std::nullopt;
+  LineHead head;
+  const char* end = line.data() + line.size();
+  line = {std::from_chars(line.data() + kStepKey.size(), end, head.step).ptr, end};
+  if (!line.starts_with(kSplitKey)) return std::nullopt;
+  line.remove_prefix(kSplitKey.size());
+  head.split = line.substr(0, line.find('"'));
+  return head;
+}
+
+}  // namespace
+
+MetricLog::MetricLog(const std::filesystem::path& run_folder, std::int64_t step, const Warn& warn)
+    : lines_(run_folder / kMetricsFile, warn),
+      train_events_(run_folder / "tensorboard_log/train", step, warn),
+      valid_events_(run_folder / "tensorboard_log/valid", step, warn) {
+  cut_lines_after(run_folder / kMetricsFile, step, warn);
+}
+
+void MetricLog::cut_lines_after(const std::filesystem::path& path, std::int64_t step,
+                                const Warn& warn) {
+  std::error_code absent;
+  if (!std::filesystem::is_regular_file(path, absent)) return;
+  std::ifstream file(path, std::ios::binary);
+  std::uintmax_t size = 0;
+  std::uintmax_t kept = 0;
+  bool ends_open = false;
+  for (std::string line; std::getline(file, line);) {
+    const bool open = file.eof();
+    size += line.size() + (open ? 0 : 1);
+    // A power failure can leave zeros in place of data. Lines of other programs are never dropped.
+    const bool torn = line.find('\0') != std::string::npos ||
+                      (open && kStepKey.starts_with(line.substr(0, kStepKey.size())));
+    const std::optional<LineHead> head = parse_line_head(line);
+    if (torn || (head && head->step > step)) continue;
+    if (head) last_steps_[head->split] = head->step;
+    kept = size;
+    ends_open = open;
+  }
+  if (file.is_open() && !file.bad()) cut_log(path, kept, warn);
+  if (ends_open) lines_.append("\n");
+}
+
+void MetricLog::record(std::string_view split, std::int64_t step,
+                       const std::vector<Metric>& metrics) {
+  if (split == "train") train_events_.record(step, metrics);
+  if (split == "valid") valid_events_.record(step, metrics);
+
+  std::int64_t& last_step = last_steps_.try_emplace(std::string(split), -1).first->second;
+  if (step <= last_step) return;
+  last_step = step;
+  std::string line =
+      fmt::format(R"({}{}{}{}","time":{})", kStepKey, step, kSplitKey, split, std::time(nullptr));
+  for (const Metric& metric : metrics) {
+    line += fmt::format(R"(,"{}":{})", metric.name,
+                        std::isfinite(metric.value) ? fmt::format("{}", metric.value) : "null");
+  }
+  lines_.append(line + "}\n");
+}
+
+}  // namespace cairnn::logs
