@@ -8,6 +8,9 @@ add_library(cairnn_cli STATIC
   cli/help.cpp
   cli/output.cpp
   cli/program.cpp
+  cli/setting_rules.cpp
+  cli/setting_table.cpp
+  cli/train_settings.cpp
   cli/values.cpp
 )
 target_include_directories(cairnn_cli PUBLIC ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/ckpt/include)

@@ -10,11 +10,9 @@
 namespace cairnn::cli {
 
 std::vector<Flag> with_device_flags(std::vector<Flag> flags) {
-  flags.push_back({"device", "NAME", "auto, cpu, cuda or cuda:N", "auto", "Device"});
-  flags.push_back({"threads", "N", "CPU threads; 0 takes all allowed cores", "0", "Device"});
-  flags.push_back({"precision", "NAME",
-                   "the inputs of matrix products: fp32, tf32 or bf16; weights stay fp32", "fp32",
-                   "Device"});
+  flags.push_back({"device", "NAME", kDeviceHelp, "auto", "Device"});
+  flags.push_back({"threads", "N", kThreadsHelp, "0", "Device"});
+  flags.push_back({"precision", "NAME", kPrecisionHelp, "fp32", "Device"});
   return flags;
 }
 
@@ -37,8 +35,12 @@ std::string parse_device_name(std::string_view subject, std::string_view text) {
   throw InputError(fmt::format("{} must be auto, cpu, cuda or cuda:N, not \"{}\"", subject, text));
 }
 
+std::string parse_precision_name(std::string_view subject, std::string_view text) {
+  return parse_choice(subject, text, {"fp32", "tf32", "bf16"});
+}
+
 Precision parse_precision(std::string_view subject, std::string_view text) {
-  const std::string name = parse_choice(subject, text, {"fp32", "tf32", "bf16"});
+  const std::string name = parse_precision_name(subject, text);
   if (name == "fp32") return Precision::fp32;
   return name == "tf32" ? Precision::tf32 : Precision::bf16;
 }

@@ -17,6 +17,9 @@ struct DeviceChoice {
 };
 
 constexpr int kMaxThreads = 1024;
+constexpr char kDeviceHelp[] = "auto, cpu, cuda or cuda:N";
+constexpr char kThreadsHelp[] = "CPU threads; 0 takes all allowed cores";
+constexpr char kPrecisionHelp[] = "of matrix products: fp32, tf32 or bf16; weights stay fp32";
 
 /// `flags`, followed by --device, --threads and --precision.
 std::vector<Flag> with_device_flags(std::vector<Flag> flags);
@@ -25,6 +28,7 @@ DeviceChoice device_choice(const Arguments& arguments);
 
 /// These throw InputError with a message that begins with `subject`.
 std::string parse_device_name(std::string_view subject, std::string_view text);
+std::string parse_precision_name(std::string_view subject, std::string_view text);
 Precision parse_precision(std::string_view subject, std::string_view text);
 
 /// Opens the device. For "auto", the first replica says on stderr what was chosen.

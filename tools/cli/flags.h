@@ -31,6 +31,7 @@ class Arguments {
   /// `words` follow the command's name. Throws InputError for an unknown flag or a missing value.
   Arguments(const std::vector<Flag>& flags, std::vector<std::string> words);
 
+  bool declares(std::string_view name) const { return entries_.contains(name); }
   bool given(std::string_view name) const;
   /// A switch: --name, --name=true or --name=false.
   bool on(std::string_view name) const;
