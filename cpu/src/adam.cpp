@@ -1,0 +1,59 @@
+// CpuKernels' optimizer step: one pass for the norm, and one for everything else.
+
+#include <cmath>
+
+#include "kernels.h"
+
+namespace cairnn::cpu {
+namespace {
+
+/// `state` already counts this update.
+AdamFactors factors_of(const AdamUpdate& update, const StepState& state) {
+  const auto updates = static_cast<double>(state.updates);
+  const double rate = state.learning_rate;
+  const double clip =
+      update.max_norm > 0 ? std::min(1.0, update.max_norm / (state.gradient_norm + 1e-6)) : 1.0;
+  const double average_decay =
+      std::min<double>(update.average_decay, (1 + updates) / (10 + updates));
+  return {
+      .gradient_scale = static_cast<float>(clip / state.last.loss_count),
+      .beta1 = update.beta1,
+      .beta2 = update.beta2,
+      .epsilon = update.epsilon,
+      .decay = static_cast<float>(1 - rate * update.weight_decay),
+      .step_size = static_cast<float>(rate / (1 - std::pow(update.beta1, updates))),
+      .root_scale = static_cast<float>(1 / std::sqrt(1 - std::pow(update.beta2, updates))),
+      .average_weight = static_cast<float>(1 - average_decay),
+  };
+}
+
+}  // namespace
+
+void CpuKernels::adam_update(const AdamUpdate& update) {
+  StepState& state = *update.state;
+  const StepTally tally = *update.tally;
+  const Index count = update.values.elements();
+  float* gradients = update.gradients.as();
+  const double squares = sum_shares(count, kLeastElements, kLine, [&](Range part) {
+    return simd_.sum_squares(1 / tally.loss_count, gradients + part.begin, part.size());
+  });
+  state.gradient_norm = static_cast<float>(std::sqrt(squares));
+  state.last = tally;
+  *update.tally = {};
+
+  if (!std::isfinite(state.gradient_norm) || !std::isfinite(tally.loss_sum)) {
+    ++state.skipped;
+    ++state.skipped_in_a_row;
+    std::fill_n(gradients, count, 0.0F);
+    return;
+  }
+  ++state.updates;
+  state.skipped_in_a_row = 0;
+  state.loss_sum += tally.loss_sum;
+  state.loss_count += tally.loss_count;
+  const AdamFactors factors = factors_of(update, state);
+  team_.for_shares(count, kLeastElements, kLine,
+                   [&](Range part) { simd_.adam(update, factors, part); });
+}
+
+}  // namespace cairnn::cpu

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "cairnn/core/tensor.h"
+
+namespace cairnn::cpu {
+
+using Index = std::int64_t;
+
+/// The floats in a cache line.
+constexpr Index kLine = 16;
+
+constexpr Index divide_up(Index count, Index step) { return (count + step - 1) / step; }
+constexpr Index round_up(Index count, Index step) { return divide_up(count, step) * step; }
+
+/// A row stride of an odd number of cache lines, so that a column spreads over all cache sets.
+constexpr Index padded_stride(Index columns) { return (divide_up(columns, kLine) | 1) * kLine; }
+
+/// A view of rows that are `stride` floats apart. A null one stands for an absent argument.
+struct Matrix {
+  float* data = nullptr;
+  Index stride = 0;
+
+  explicit operator bool() const { return data != nullptr; }
+  float* row(Index index) const { return data + index * stride; }
+  Matrix from(Index first_row, Index first_column = 0) const {
+    return data == nullptr ? Matrix{} : Matrix{row(first_row) + first_column, stride};
+  }
+};
+
+inline Matrix matrix_of(const Tensor& tensor) {
+  return tensor ? Matrix{tensor.as(), tensor.columns()} : Matrix{};
+}
+
+struct Range {
+  Index begin = 0;
+  Index end = 0;
+
+  Index size() const { return end - begin; }
+};
+
+/// One of `parts` nearly equal shares of [0, count), cut at multiples of `step`. It may be empty.
+constexpr Range share(Index count, Index parts, Index part, Index step = 1) {
+  const Index steps = divide_up(count, step);
+  return {std::min(count, steps * part / parts * step),
+          std::min(count, steps * (part + 1) / parts * step)};
+}
+
+/// Visits `range` in nearly equal blocks of at most `limit`, which is a multiple of `step`.
+template <class Visit>
+void for_blocks(Range range, Index limit, Index step, const Visit& visit) {
+  Index size = range.size();
+  if (size > limit) size = round_up(divide_up(size, divide_up(size, limit)), step);
+  for (Index begin = range.begin; begin < range.end; begin += size) {
+    visit(Range{begin, std::min(begin + size, range.end)});
+  }
+}
+
+}  // namespace cairnn::cpu

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <memory>
+
+#include "products.h"
+
+namespace cairnn::cpu {
+
+/// `products` must outlive the plan.
+std::unique_ptr<RnnPlan> make_rnn_plan(const Products& products, const RnnSpec& spec);
+
+}  // namespace cairnn::cpu

@@ -1,0 +1,181 @@
+// The micro-kernel behind every matrix product.
+// Highway includes this once for each instruction set, so the guard toggles.
+#if defined(CAIRNN_SIMD_MULTIPLY_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef CAIRNN_SIMD_MULTIPLY_INL_H
+#undef CAIRNN_SIMD_MULTIPLY_INL_H
+#else
+#define CAIRNN_SIMD_MULTIPLY_INL_H
+#endif
+
+#include <utility>
+
+#include "simd/vector-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace cairnn::cpu::HWY_NAMESPACE {
+
+/// A tile's sums stay in registers: 24 of 32, or 12 of x86's 16 before AVX-512.
+constexpr int kTileSums = HWY_ARCH_X86 && HWY_TARGET > HWY_AVX3 ? 12 : 24;
+constexpr int tallest_tile(int vectors) { return std::min(kTileSums / vectors, 8); }
+
+struct FloatDot {
+  static HWY_INLINE Vec add(Vec a, Vec b, Vec sum) { return hn::MulAdd(a, b, sum); }
+};
+
+#if HWY_TARGET == HWY_AVX3
+struct PairDot {
+  static HWY_INLINE Vec add(Vec a, Vec b, Vec sum) {
+    // Highway 1.0 has no target with this instruction.
+    asm("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+    return sum;
+  }
+};
+#endif
+
+/// A few rows of a PanelProduct, in whole vectors. Each step along the depth fetches one address.
+struct Tile {
+  Left left;
+  Matrix panel, start, result;
+  Index depth;
+  std::uintptr_t fetch;
+  Index fetch_step;
+};
+
+template <class Dot, int kRows, int kVectors>
+HWY_INLINE void add_outer_product(const float* left, Index row_stride, const float* panel,
+                                  Vec (&sums)[kRows][kVectors]) {
+  // The shorter side is held in registers while the longer passes by.
+  if constexpr (kRows < kVectors) {
+    Vec held[kRows];
+#pragma GCC unroll 8
+    for (int i = 0; i < kRows; ++i) held[i] = splat(left[i * row_stride]);
+#pragma GCC unroll 4
+    for (int j = 0; j < kVectors; ++j) {
+      const Vec passing = Whole{j * kLanes}.load(panel);
+#pragma GCC unroll 8
+      for (int i = 0; i < kRows; ++i) sums[i][j] = Dot::add(held[i], passing, sums[i][j]);
+    }
+  } else {
+    Vec held[kVectors];
+#pragma GCC unroll 4
+    for (int j = 0; j < kVectors; ++j) held[j] = Whole{j * kLanes}.load(panel);
+#pragma GCC unroll 8
+    for (int i = 0; i < kRows; ++i) {
+      const Vec passing = splat(left[i * row_stride]);
+#pragma GCC unroll 4
+      for (int j = 0; j < kVectors; ++j) sums[i][j] = Dot::add(passing, held[j], sums[i][j]);
+    }
+  }
+}
+
+template <class Dot, int kRows, int kVectors>
+void multiply_tile(const Tile& tile) {
+  const Matrix result = tile.result;
+  Vec sums[kRows][kVectors];
+#pragma GCC unroll 8
+  for (int i = 0; i < kRows; ++i) {
+#pragma GCC unroll 4
+    for (int j = 0; j < kVectors; ++j) {
+      sums[i][j] = hn::Zero(kFloats);
+      if (j * kLanes % kLine == 0) __builtin_prefetch(result.row(i) + j * kLanes, 1, 2);
+    }
+  }
+  const float* left = tile.left.data;
+  const float* panel = tile.panel.data;
+  std::uintptr_t fetch = tile.fetch;
+  Index steps = tile.depth;
+  do {
+    __builtin_prefetch(reinterpret_cast<const void*>(fetch), 0, 2);
+    add_outer_product<Dot>(left, tile.left.row_stride, panel, sums);
+    left += tile.left.depth_stride;
+    panel += tile.panel.stride;
+    fetch += tile.fetch_step;
+  } while (--steps > 0);
+
+  const Matrix start = tile.start;
+#pragma GCC unroll 8
+  for (int i = 0; i < kRows; ++i) {
+#pragma GCC unroll 4
+    for (int j = 0; j < kVectors; ++j) {
+      const Whole at{j * kLanes};
+      at.store(start ? sums[i][j] + at.load(start.row(i)) : sums[i][j], result.row(i));
+    }
+  }
+}
+
+using TileKernel = void (*)(const Tile&);
+
+template <class Dot, int kVectors, int... kShorter>
+constexpr std::array<TileKernel, 8> tile_kernels(std::integer_sequence<int, kShorter...>) {
+  return {multiply_tile<Dot, kShorter + 1, kVectors>...};
+}
+
+template <class Dot, int kVectors>
+constexpr auto kTileKernels =
+    tile_kernels<Dot, kVectors>(std::make_integer_sequence<int, tallest_tile(kVectors)>());
+
+/// Spreads a Prefetch over a product's tiles: along its rows if it has one, and else down its
+/// columns, a line's width for each tile.
+inline void aim_prefetch(const Prefetch& ahead, Index index, Index tiles, Tile& tile) {
+  constexpr Index kFloat = sizeof(float);
+  tile.fetch = reinterpret_cast<std::uintptr_t>(ahead.from.data);
+  if (ahead.rows == 1) {
+    tile.fetch += index * tile.depth * tile.fetch_step;
+  } else if (ahead.rows > 1) {
+    tile.fetch += index * ahead.columns / tiles * kFloat;
+  } else {
+    tile.fetch = reinterpret_cast<std::uintptr_t>(tile.panel.data);
+  }
+}
+
+template <class Dot>
+void multiply(const PanelProduct& product) {
+  static constexpr std::array kKernels{kTileKernels<Dot, 1>, kTileKernels<Dot, 2>,
+                                       kTileKernels<Dot, 3>, kTileKernels<Dot, 4>};
+  const int vectors = static_cast<int>(divide_up(product.columns, kLanes));
+  const bool ragged = product.columns % kLanes != 0;
+  const Index tiles = divide_up(product.rows, tallest_tile(vectors));
+  if (tiles == 0) return;
+  const Index shortest = product.rows / tiles;
+  const Index taller = product.rows % tiles;
+  HWY_ALIGN float spill[8 * kPanelVectors * kLanes];
+
+  Tile tile{.panel = product.panel, .depth = product.depth};
+  const Prefetch& ahead = product.ahead;
+  tile.fetch_step = sizeof(float) *
+                    (ahead.rows == 1 ? std::min(kLine, divide_up(ahead.columns, tiles * tile.depth))
+                                     : ahead.from.stride);
+  for (Index index = 0, row = 0; index < tiles; ++index) {
+    const Index rows = shortest + (index < taller ? 1 : 0);
+    const Matrix start = product.start.from(row);
+    const Matrix result = product.result.from(row);
+    tile.left = product.left.from(row, 0);
+    tile.start = ragged ? Matrix{} : start;
+    tile.result = ragged ? Matrix{spill, kPanelVectors * kLanes} : result;
+    aim_prefetch(ahead, index, tiles, tile);
+    kKernels[vectors - 1][rows - 1](tile);
+    for (Index i = 0; ragged && i < rows; ++i) {
+      for_vectors(product.columns, [&](auto at) HWY_ATTR {
+        const Vec sum = Whole{at.offset}.load(tile.result.row(i));
+        at.store(start ? sum + at.load(start.row(i)) : sum, result.row(i));
+      });
+    }
+    row += rows;
+  }
+}
+
+inline void multiply_vector(Matrix weight, Index rows, Index columns, const float* x,
+                            const float* bias, float* y) {
+  for (Index row = 0; row < rows; ++row) {
+    Vec sum = hn::Zero(kFloats);
+    for_vectors(columns, [&](auto at) HWY_ATTR {
+      sum = hn::MulAdd(at.load(weight.row(row)), at.load(x), sum);
+    });
+    y[row] = sum_of(sum) + (bias != nullptr ? bias[row] : 0);
+  }
+}
+
+}  // namespace cairnn::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
