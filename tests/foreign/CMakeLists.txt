@@ -1,0 +1,9 @@
+cairnn_test(foreign_tests
+  SOURCES
+    bad_files_test.cpp
+    folders_test.cpp
+    fuzz/targets.cpp
+    pickle_test.cpp
+    readers_test.cpp
+  LIBRARIES cairnn::ckpt nlohmann_json::nlohmann_json
+  PRIVATE_HEADERS ckpt)

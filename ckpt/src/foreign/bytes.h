@@ -1,0 +1,94 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+
+#include "io.h"
+
+namespace cairnn::ckpt {
+
+/// What a parser throws, since it does not know its file's name. See naming_file.
+class Malformed : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+inline void require(bool condition, const char* problem) {
+  if (!condition) throw Malformed(problem);
+}
+
+/// Throws Malformed, naming the limit, if `count` is over it.
+void require_at_most(std::uint64_t count, std::uint64_t limit, const char* what);
+
+[[noreturn]] void throw_damaged(const Path& file, std::string_view problem);
+
+/// Runs `parse`, and turns Malformed into a DamagedError that names `file`.
+template <typename Parse>
+auto naming_file(const Path& file, const Parse& parse) {
+  try {
+    return parse();
+  } catch (const Malformed& error) {
+    throw_damaged(file, error.what());
+  }
+}
+
+/// Throws Malformed for a negative extent, too many axes or an overflow.
+std::uint64_t checked_bytes(std::uint64_t element_bytes, const Shape& shape);
+
+/// A name from a file, with what is not UTF-8 written as \xNN.
+std::string valid_utf8(std::string_view name);
+
+/// Random access to some bytes, wherever they are. Going past the end is Malformed.
+class Bytes {
+ public:
+  using Read = std::function<void(std::uint64_t offset, std::span<std::byte> out)>;
+
+  Bytes() = default;
+  Bytes(std::uint64_t size, Read read) : size_(size), read_(std::move(read)) {}
+  explicit Bytes(std::string contents);
+  explicit Bytes(const std::shared_ptr<InputFile>& file);
+
+  std::uint64_t size() const { return size_; }
+  Bytes part(std::uint64_t offset, std::uint64_t count) const;
+  void read(std::uint64_t offset, std::span<std::byte> out) const;
+  std::string text(std::uint64_t offset, std::uint64_t count) const;
+  /// In pieces of 1 MiB, but for the last.
+  void stream(const Sink& sink) const;
+
+ private:
+  void check(std::uint64_t offset, std::uint64_t count) const;
+
+  std::uint64_t size_ = 0;
+  Read read_;
+};
+
+/// Reads Bytes from front to back, through a buffer.
+class Cursor {
+ public:
+  explicit Cursor(Bytes bytes) : bytes_(std::move(bytes)) {}
+
+  std::uint64_t position() const { return position_; }
+  bool at_end() const { return position_ == bytes_.size(); }
+
+  std::uint8_t byte();
+  /// An unsigned little-endian number of up to eight bytes.
+  std::uint64_t little(int width);
+  std::uint64_t varint();
+  std::string text(std::uint64_t count);
+  /// Passes over bytes without reading them, and returns them.
+  Bytes take(std::uint64_t count);
+
+ private:
+  std::string_view buffered();
+
+  Bytes bytes_;
+  std::uint64_t position_ = 0;
+  std::uint64_t buffer_start_ = 0;
+  std::string buffer_;
+};
+
+}  // namespace cairnn::ckpt

@@ -1,0 +1,105 @@
+#include "targets.h"
+
+#include <algorithm>
+#include <stdexcept>
+
+#include "../read_only_files.h"
+#include "foreign/formats.h"
+#include "safetensors.h"
+#include "slices.h"
+#include "state_file.h"
+
+namespace cairnn::testing {
+namespace {
+
+void promise(bool kept, const char* what) {
+  if (!kept) throw std::logic_error(what);
+}
+
+void read_everything(ckpt::Source& source) {
+  const std::vector<ckpt::TensorInfo>& tensors = source.contents().tensors;
+  promise(std::ranges::adjacent_find(tensors, std::greater_equal{}, &ckpt::TensorInfo::key) ==
+              tensors.end(),
+          "keys are sorted and distinct");
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    promise(ckpt::slices_tile(tensors[i]), "slices tile their tensor");
+    const bool numeric = ckpt::dtype_bits(tensors[i].dtype) > 0;
+    for (std::size_t slice = 0; slice < tensors[i].slices.size(); ++slice) {
+      const ckpt::Shape& shape = tensors[i].slices[slice].shape;
+      const std::uint64_t expected =
+          ckpt::byte_size(numeric ? tensors[i].dtype : ckpt::DType::u8, shape);
+      if (expected > 1 << 16) continue;  // lawful, but slow
+      std::uint64_t received = 0;
+      source.read(i, slice, [&](auto piece) { received += piece.size(); });
+      promise(!numeric || received == expected, "a read gives exactly the slice's bytes");
+    }
+  }
+}
+
+template <typename Open>
+bool accepts(const Open& open) {
+  try {
+    read_everything(*open());
+    return true;
+  } catch (const ckpt::DamagedError&) {
+    return false;
+  } catch (const ckpt::InputError&) {
+    return false;
+  }
+}
+
+bool fuzz_safetensors(std::string_view input) {
+  ReadOnlyFiles files;
+  files.contents["f"] = input;
+  return accepts([&] { return ckpt::open_safetensors(files, "f"); });
+}
+
+bool fuzz_shard_index(std::string_view input) {
+  ReadOnlyFiles files;
+  files.contents["d/m.index.json"] = input;
+  const std::string header = R"({"a":{"dtype":"U8","shape":[],"data_offsets":[0,1]}})";
+  files.contents["d/s"] = static_cast<char>(header.size()) + std::string(7, '\0') + header + "x";
+  return accepts([&] { return ckpt::open_shards(files, "d/m.index.json"); });
+}
+
+bool fuzz_state_file(std::string_view input) {
+  const ckpt::StateFile state = ckpt::parse_state_file(input);
+  if (state.latest.empty()) return false;
+  promise(ckpt::parse_state_file(ckpt::encode_state_file(state)).latest == state.latest,
+          "what was read can be written and read again");
+  return true;
+}
+
+/// The input is a two-byte length, that much data, and an index. Each shard has the same data.
+bool fuzz_tensorflow(std::string_view input) {
+  if (input.size() < 2) return false;
+  const std::size_t length = std::uint8_t(input[0]) | std::uint8_t(input[1]) << 8;
+  const std::string_view data = input.substr(2, length);
+  ReadOnlyFiles files;
+  files.contents["p.index"] = input.substr(2 + data.size());
+  for (const char* shard : {"00000-of-00001", "00000-of-00002", "00001-of-00002"}) {
+    files.contents[std::string("p.data-") + shard] = data;
+  }
+  return accepts([&] { return ckpt::open_tensorflow_bundle(files, "p"); });
+}
+
+/// The legacy form has no checksum to stand between the fuzzer and the pickle.
+bool fuzz_pickle(std::string_view input) {
+  return accepts([&] { return ckpt::open_torch_legacy(ckpt::Bytes(std::string(input)), "f"); });
+}
+
+bool fuzz_torch_zip(std::string_view input) {
+  return accepts([&] { return ckpt::open_torch_zip(ckpt::Bytes(std::string(input)), "f"); });
+}
+
+}  // namespace
+
+const std::map<std::string, FuzzTarget>& fuzz_targets() {
+  static const std::map<std::string, FuzzTarget> kTargets = {
+      {"pickle", fuzz_pickle},           {"safetensors", fuzz_safetensors},
+      {"shard_index", fuzz_shard_index}, {"state_file", fuzz_state_file},
+      {"tensorflow", fuzz_tensorflow},   {"torch_zip", fuzz_torch_zip}};
+  return kTargets;
+}
+
+}  // namespace cairnn::testing
