@@ -1,0 +1,57 @@
+#include <gmock/gmock.h>
+#include <hwy/targets.h>
+
+#include "cairnn/core/error.h"
+#include "cairnn/cpu/device.h"
+#include "device/device_suite.h"
+
+// Lets the suite see a refused allocation, at which sanitizers would otherwise stop.
+// NOLINTBEGIN(bugprone-reserved-identifier)
+extern "C" const char* __asan_default_options() { return "allocator_may_return_null=1"; }
+extern "C" const char* __tsan_default_options() { return "allocator_may_return_null=1"; }
+// NOLINTEND(bugprone-reserved-identifier)
+
+namespace cairnn::testing {
+namespace {
+
+constexpr std::int64_t kPortableTargets = HWY_EMU128 | HWY_SCALAR;
+
+/// A device that may use only the given Highway targets, or null if the processor has none.
+std::unique_ptr<Device> open_cpu(std::int64_t targets, const DeviceOptions& options) {
+  const std::int64_t usable = hwy::SupportedTargets() & targets;
+  if (usable == 0) return nullptr;
+  hwy::SetSupportedTargetsForTest(usable);
+  std::unique_ptr<Device> device = make_cpu_device(options);
+  hwy::SetSupportedTargetsForTest(0);
+  return device;
+}
+
+DeviceCase cpu_case(const char* name, std::int64_t targets, int threads) {
+  return {name, [=](Precision precision) { return open_cpu(targets, {threads, precision}); }};
+}
+
+TEST(CpuDevice, DescribesItsThreadsAndInstructionSet) {
+  EXPECT_THAT(make_cpu_device({})->description(),
+              ::testing::StartsWith(std::to_string(allowed_cores()) + " thread"));
+  if (const auto device = open_cpu(HWY_AVX2, {.threads = 3})) {
+    EXPECT_EQ(device->description(), "3 threads, AVX2");
+    EXPECT_EQ(open_cpu(kPortableTargets, {1, Precision::bf16})->description(),
+              "1 thread, portable, emulated bf16");
+  }
+}
+
+TEST(CpuDevice, RefusesTf32AndAbsurdThreadCounts) {
+  EXPECT_THROW(make_cpu_device({.precision = Precision::tf32}), InputError);
+  EXPECT_THROW(make_cpu_device({.threads = -1}), InputError);
+  EXPECT_THROW(make_cpu_device({.threads = 1'000'000}), InputError);
+}
+
+}  // namespace
+
+std::vector<DeviceCase> devices_under_test() {
+  constexpr std::int64_t kAny = -1;
+  return {cpu_case("best_1", kAny, 1), cpu_case("best_16", kAny, 16),
+          cpu_case("avx2_3", HWY_AVX2, 3), cpu_case("portable_2", kPortableTargets, 2)};
+}
+
+}  // namespace cairnn::testing

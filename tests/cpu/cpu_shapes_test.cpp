@@ -1,0 +1,110 @@
+// Shapes large enough to be cut into blocks and divided among threads, which a simulated device
+// would take too long over.
+
+#include <cmath>
+#include <limits>
+
+#include "cairnn/core/error.h"
+#include "device/device_suite.h"
+
+namespace cairnn::testing {
+namespace {
+
+TEST_P(DeviceTest, EveryTileShapeMatchesTheReference) {
+  for (std::int64_t rows = 1; rows <= 9; ++rows) {
+    for (const std::int64_t outputs : {3, 16, 22, 48, 61, 64}) {
+      expect_linear_matches_reference(rows, 5, outputs);
+    }
+  }
+}
+
+TEST_P(DeviceTest, LinearLayersOfSeveralBlocksMatchTheReference) {
+  for (const Precision precision : {Precision::fp32, Precision::bf16}) {
+    ASSERT_TRUE(reopen(precision));
+    const double tolerance = precision == Precision::fp32 ? 1e-5 : 1e-2;
+    expect_linear_matches_reference(531, 67, 35, tolerance);
+    expect_linear_matches_reference(5, 1101, 70, tolerance);
+    expect_linear_matches_reference(9, 40, 1101, tolerance);
+    expect_linear_matches_reference(1, 300, 200, tolerance);
+  }
+}
+
+TEST_P(DeviceTest, CellsDividedByUnitsMatchTheReference) {
+  for (const Cell cell : kAllCells) {
+    const std::int64_t hidden = cell == Cell::rnn ? 531 : 277;
+    expect_rnn_matches_reference({cell, 9, hidden, 1, 2, 2, cell == Cell::gru, true});
+  }
+}
+
+TEST_P(DeviceTest, CellsDividedByStreamsMatchTheReference) {
+  for (const Cell cell : kAllCells) {
+    expect_rnn_matches_reference({cell, 3, 17, 2, 2, 203, false, true});
+  }
+}
+
+TEST_P(DeviceTest, LongSequencesMatchTheReferenceAcrossChunks) {
+  expect_rnn_matches_reference({Cell::lstm, 3, 5, 2, 1601, 1, false, false});
+  expect_rnn_matches_reference({Cell::gru, 3, 5, 2, 401, 4, true, true});
+}
+
+TEST_P(DeviceTest, WideCellsInBf16StayNearTheReference) {
+  ASSERT_TRUE(reopen(Precision::bf16));
+  expect_rnn_matches_reference({Cell::gru, 9, 277, 1, 2, 3, false, true}, 3e-2);
+}
+
+TEST_P(DeviceTest, FlatKernelsCoverLongRanges) {
+  constexpr std::int64_t kRows = 203, kWidth = 257;
+  const Shape shape{kRows, 1, kWidth};
+  const DropoutMask mask{0.5F, 9, 0, upload_struct(std::uint32_t{0})};
+  const Tensor ids = upload(std::vector<std::int32_t>(kRows, 1), {kRows});
+  const Tensor table = upload(Doubles(2 * kWidth, 0.5), {2, kWidth});
+  const Tensor a = blank(shape), b = blank(shape), totals = blank({2});
+  kernels().embedding(table, ids, a);
+  kernels().softmax_loss(a, ids, totals, {});
+  EXPECT_TRUE(all_close(download(totals), {kRows * std::log(kWidth), kRows}));
+
+  kernels().dropout(mask, a, a);
+  kernels().copy_columns(a, 0, b, 0, kWidth);
+  kernels().unary(Unary::relu, b, b);
+  kernels().scale(3, b, b);
+  kernels().unary_backward(Unary::relu, a, b, b);
+  kernels().binary(Binary::add, a, b, b);
+  kernels().embedding_backward(ids, b, table);
+  Doubles sums(2 * kWidth, 0.5), moved(kRows * kWidth);
+  double kept = 0;
+  for (std::uint32_t i = 0; i < kRows * kWidth; ++i) {
+    if (!is_kept(mask, 0, i / kWidth, 0, i % kWidth)) continue;
+    sums[kWidth + i % kWidth] += 4;
+    moved[i] = 0.75;
+    ++kept;
+  }
+  EXPECT_TRUE(all_close(download(table), sums, 0));
+
+  const AdamUpdate update{.values = a,
+                          .gradients = b,
+                          .first_moment = upload(Doubles(moved.size()), shape),
+                          .second_moment = upload(Doubles(moved.size()), shape),
+                          .tally = upload_struct(StepTally{.loss_count = 4}),
+                          .state = upload_struct(StepState{.learning_rate = 0.25F})};
+  kernels().adam_update(update);
+  EXPECT_TRUE(all_close(download(a), moved));
+  EXPECT_NEAR(download_struct(update.state).gradient_norm, std::sqrt(kept), 1e-4);
+}
+
+TEST_P(DeviceTest, KernelsFlushDenormalsButTheCallerKeepsThem) {
+  const Tensor x = upload(Doubles{std::numeric_limits<float>::min()}, {1});
+  kernels().scale(0.25F, x, x);
+  EXPECT_EQ(download<std::uint32_t>(x)[0], 0U);
+  const volatile float smallest = std::numeric_limits<float>::min();
+  EXPECT_GT(smallest / 4, 0);
+}
+
+TEST_P(DeviceTest, ImpossiblePlansAreRefused) {
+  EXPECT_THROW(kernels().make_rnn({Cell::lstm, 3, 0, 1, 1, 1}), InputError);
+  EXPECT_THROW(kernels().make_rnn({Cell::lstm, 3, 1'000'000, 1, 1, 1}), InputError);
+  EXPECT_THROW(kernels().make_rnn({Cell::lstm, 3, 8, 1, 1 << 30, 1 << 30, false, true}),
+               DeviceError);
+}
+
+}  // namespace
+}  // namespace cairnn::testing

@@ -1,0 +1,110 @@
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <functional>
+#include <memory>
+#include <ostream>
+#include <string>
+#include <vector>
+
+#include "cairnn/core/device.h"
+#include "device/reference.h"
+
+namespace cairnn::testing {
+
+struct DeviceCase {
+  std::string name;  ///< letters, digits and underscores
+  /// Returns null if this machine lacks the device or the precision, which skips the test.
+  std::function<std::unique_ptr<Device>(Precision)> open;
+
+  friend void PrintTo(const DeviceCase& each, std::ostream* out) { *out << each.name; }
+};
+
+/// Each executable that links the suite defines this.
+std::vector<DeviceCase> devices_under_test();
+
+/// Whether all |actual - expected| <= tolerance * max(1, the largest |expected|).
+::testing::AssertionResult all_close(const std::vector<float>& actual, const Doubles& expected,
+                                     double tolerance = 1e-5);
+
+/// Write a test for all devices as TEST_P(DeviceTest, ...), in any file of the executable. It must
+/// reach the device's memory only through these functions or a stream.
+class DeviceTest : public ::testing::TestWithParam<DeviceCase> {
+ protected:
+  void SetUp() override;
+  /// Also fails the test if a guard beside any of its tensors was overwritten.
+  void TearDown() override;
+
+  /// Replaces the device, before any tensor is made. Returns false if there is none.
+  bool reopen(Precision precision);
+
+  Device& device() { return *device_; }
+  Kernels& kernels() { return device_->kernels(); }
+
+  /// A tensor that lasts for the test. It is aligned only to its element, and lies between guards.
+  /// Until it is written, its floats are NaN.
+  Tensor blank(const Shape& shape, DType dtype = DType::f32);
+
+  template <class T>
+  Tensor upload(const std::vector<T>& values, const Shape& shape, DType dtype) {
+    const Tensor tensor = blank(shape, dtype);
+    write(tensor, values.data(), values.size() * sizeof(T));
+    return tensor;
+  }
+  Tensor upload(const Doubles& values, const Shape& shape);
+  Tensor upload(const std::vector<std::int32_t>& ids, const Shape& shape) {
+    return upload(ids, shape, DType::i32);
+  }
+  /// A copy of a struct on the device.
+  template <class T>
+  T* upload_struct(const T& value) {
+    const Shape words{(sizeof(T) + 7) / 8};
+    const Tensor tensor = blank(words, DType::i64);
+    device().compute_stream().upload(tensor.data, &value, sizeof(T));
+    return tensor.as<T>();
+  }
+
+  template <class T = float>
+  std::vector<T> download(const Tensor& tensor) {
+    std::vector<T> values(tensor.bytes() / sizeof(T));
+    read(values.data(), tensor.data, tensor.bytes());
+    return values;
+  }
+  template <class T>
+  T download_struct(const T* on_device) {
+    T value;
+    read(&value, on_device, sizeof(T));
+    return value;
+  }
+
+  void write(const Tensor& tensor, const void* values, std::size_t bytes);
+  void write(const Tensor& tensor, const Doubles& values);
+
+  /// Uniform in [-scale, scale], and exact as floats. Every test gets the same sequence.
+  Doubles random(std::int64_t count, double scale = 1);
+  std::vector<std::int32_t> random_ids(std::int64_t count, std::int64_t limit);
+
+  std::vector<RnnWeights> upload(const RnnSpec& spec, const std::vector<LayerValues>& layers);
+  RnnProblem random_problem(const RnnSpec& spec);
+  /// Checks a plan's outputs, final state and gradients against the reference's.
+  void expect_rnn_matches_reference(const RnnSpec& spec, double tolerance = 2e-5);
+  /// The same for a linear layer.
+  void expect_linear_matches_reference(std::int64_t rows, std::int64_t inputs, std::int64_t outputs,
+                                       double tolerance = 1e-5);
+
+ private:
+  void read(void* host, const void* on_device, std::size_t bytes);
+  std::uint32_t next_random();
+
+  struct Guarded {
+    Memory memory;
+    Tensor tensor;
+  };
+
+  std::unique_ptr<Device> device_;
+  std::vector<Guarded> tensors_;
+  std::uint64_t random_state_ = 1;
+};
+
+}  // namespace cairnn::testing

@@ -1,0 +1,65 @@
+#pragma once
+
+// Plain loops in double precision, which devices are checked against.
+
+#include <array>
+#include <cstdint>
+#include <vector>
+
+#include "cairnn/core/kernels.h"
+
+namespace cairnn::testing {
+
+using Doubles = std::vector<double>;
+
+std::vector<float> to_floats(const Doubles& values);
+
+/// The first index that all_close would object to, or the size.
+std::size_t first_mismatch(const std::vector<float>& actual, const Doubles& expected,
+                           double tolerance);
+
+/// x weight^T + bias.
+Doubles affine(const Doubles& x, const Doubles& weight, const Doubles& bias);
+/// Adds to dweight and dbias, and returns dx.
+Doubles affine_backward(const Doubles& x, const Doubles& weight, const Doubles& dy,
+                        Doubles& dweight, Doubles& dbias);
+
+struct LayerValues {
+  Doubles weight_ih, weight_hh, bias_ih, bias_hh;
+};
+
+struct WeightField {
+  const char* name;
+  Tensor RnnWeights::*tensor;
+  Doubles LayerValues::*values;
+};
+constexpr std::array<WeightField, 4> kWeightFields{{
+    {"weight_ih", &RnnWeights::weight_ih, &LayerValues::weight_ih},
+    {"weight_hh", &RnnWeights::weight_hh, &LayerValues::weight_hh},
+    {"bias_ih", &RnnWeights::bias_ih, &LayerValues::bias_ih},
+    {"bias_hh", &RnnWeights::bias_hh, &LayerValues::bias_hh},
+}};
+
+constexpr std::array<Cell, 4> kAllCells{Cell::rnn, Cell::lstm, Cell::gru, Cell::gru_reset_before};
+
+struct RnnProblem {
+  RnnSpec spec;
+  std::vector<LayerValues> weights;
+  std::vector<std::int32_t> ids;  ///< one-hot input
+  Doubles x;                      ///< dense input
+  Doubles h, c, dy;
+};
+
+struct RnnSolution {
+  Doubles y, h, c;
+  Doubles dx;                          ///< only if spec.training
+  std::vector<LayerValues> gradients;  ///< likewise
+};
+
+RnnSolution solve(const RnnProblem& problem);
+
+/// Whether DropoutMask's contract keeps an element, by Random123's Philox.
+bool is_kept(const DropoutMask& mask, std::uint32_t batch_count, std::uint32_t step,
+             std::uint32_t stream, std::uint32_t feature);
+
+}  // namespace cairnn::testing
