@@ -3,10 +3,10 @@
 #include <fmt/core.h>
 #include <iconv.h>
 
-#include <algorithm>
 #include <array>
 #include <bit>
 #include <cstdint>
+#include <unordered_map>
 
 #include "cairnn/core/error.h"
 #include "text/unicode.h"
@@ -71,20 +71,25 @@ class Iconv {
 
 class MultiByteDecoder : public Decoder {
  public:
-  explicit MultiByteDecoder(const Encoding& encoding)
-      : iconv_(encoding), corrections_(encoding.corrections) {}
+  explicit MultiByteDecoder(const Encoding& encoding) : iconv_(encoding) {
+    for (std::size_t i = 0; i < encoding.corrections.size(); i += 2) {
+      corrections_.emplace(encoding.corrections[i], encoding.corrections[i + 1]);
+    }
+  }
 
   void decode(std::string_view& bytes, std::u32string& text) override {
-    const auto start = static_cast<std::ptrdiff_t>(text.size());
+    const std::size_t start = text.size();
     iconv_.convert(bytes, text, false);
-    for (std::size_t i = 0; i < corrections_.size(); i += 2) {
-      std::replace(text.begin() + start, text.end(), corrections_[i], corrections_[i + 1]);
+    if (corrections_.empty()) return;
+    for (std::size_t i = start; i < text.size(); ++i) {
+      const auto correction = corrections_.find(text[i]);
+      if (correction != corrections_.end()) text[i] = correction->second;
     }
   }
 
  private:
   Iconv iconv_;
-  std::u32string_view corrections_;
+  std::unordered_map<char32_t, char32_t> corrections_;
 };
 
 /// Asks iconv once for each byte, which is fast, and stops it from joining accents to letters.

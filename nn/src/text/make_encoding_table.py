@@ -5,6 +5,7 @@ import codecs
 import ctypes
 import encodings
 import encodings.aliases
+import functools
 import importlib
 import pkgutil
 import textwrap
@@ -71,25 +72,47 @@ libc.iconv_open.restype = ctypes.c_void_p
 libc.iconv.restype = ctypes.c_ssize_t
 
 
-def iconv_decode(name: str, data: bytes) -> str:
+@functools.cache
+def iconv_handle(name: str) -> ctypes.c_void_p:
     handle = ctypes.c_void_p(libc.iconv_open(b"UTF-32LE", name.encode()))
     if handle.value == ctypes.c_void_p(-1).value:
         raise LookupError(name)
+    return handle
+
+
+def iconv_decode(name: str, data: bytes) -> str:
+    handle = iconv_handle(name)
     buffer = ctypes.create_string_buffer(64)
     room = ctypes.c_size_t(len(buffer))
     source = ctypes.byref(ctypes.c_char_p(data)), ctypes.byref(ctypes.c_size_t(len(data)))
     target = ctypes.byref(ctypes.c_void_p(ctypes.addressof(buffer))), ctypes.byref(room)
     failed = libc.iconv(handle, *source, *target) < 0
     libc.iconv(handle, None, None, *target)
-    libc.iconv_close(handle)
     return UNDEFINED if failed else buffer.raw[: len(buffer) - room.value].decode("utf-32-le")
 
 
-def differences(module: str, iconv_name: str, count: int) -> list[tuple[int, str, str]]:
-    """Each byte that the two decode differently, with iconv's character and Python's."""
-    singles = [bytes([value]) for value in range(count)]
-    rows = [(b[0], iconv_decode(iconv_name, b), b.decode(module, "replace")) for b in singles]
-    return [row for row in rows if row[1] != row[2]]
+def byte_corrections(module: str, iconv_name: str) -> str:
+    pairs = ""
+    for value in range(256):
+        right = bytes([value]).decode(module, "replace")
+        if iconv_decode(iconv_name, bytes([value])) != right:
+            pairs += chr(value) + right
+    return pairs
+
+
+def character_corrections(module: str, iconv_name: str) -> str:
+    """iconv's characters that always stand for one other in Python, each followed by that one."""
+    singles = [bytes([value]) for value in range(256)]
+    meanings: dict[str, set[str]] = {}
+    for data in singles + [lead + trail for lead in singles[128:] for trail in singles]:
+        right = data.decode(module, "replace")
+        if len(right) == 1 and right != UNDEFINED:
+            meanings.setdefault(iconv_decode(iconv_name, data), set()).add(right)
+    return "".join(
+        found + min(rights)
+        for found, rights in sorted(meanings.items())
+        if len(found) == 1 and found != UNDEFINED and len(rights) == 1 and found not in rights
+    )
 
 
 def literal(text: str, prefix: str) -> str:
@@ -103,12 +126,12 @@ def row(module: str) -> str | None:
         kind = "utf8"
     elif module in MULTI_BYTE:
         kind, iconv_name = "multi_byte", MULTI_BYTE[module]
-        if module in ("shift_jis", "johab"):
-            pairs = "".join(a + b for _, a, b in differences(module, iconv_name, 128))
+        if not module.startswith(("utf", "iso2022")):
+            pairs = character_corrections(module, iconv_name)
     elif module in ("ascii", "latin_1") or is_table_codec(module):
         kind = "single_byte"
         iconv_name = (RENAMED | RELATIVES).get(module, module.upper().replace("_", "-"))
-        pairs = "".join(chr(byte) + b for byte, _, b in differences(module, iconv_name, 256))
+        pairs = byte_corrections(module, iconv_name)
     else:
         return None
 
