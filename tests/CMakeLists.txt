@@ -1,8 +1,10 @@
 find_package(GTest REQUIRED)
 
-add_library(cairnn_test_support STATIC support/files.cpp)
+add_library(cairnn_test_support STATIC support/files.cpp support/process.cpp)
 target_include_directories(cairnn_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
-target_compile_definitions(cairnn_test_support PRIVATE CAIRNN_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+target_compile_definitions(cairnn_test_support PRIVATE
+  CAIRNN_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
+  CAIRNN_PROGRAM_DIR="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}")
 target_link_libraries(cairnn_test_support PUBLIC GTest::gmock GTest::gtest)
 
 include(GoogleTest)
