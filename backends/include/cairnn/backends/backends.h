@@ -18,4 +18,11 @@ std::unique_ptr<Control> join_replicas(double deadline_seconds = 300);
 std::unique_ptr<Device> open_device(std::string_view name = "auto",
                                     const DeviceOptions& options = {}, Control* control = nullptr);
 
+/// Both of the above: all that a program needs to train alone or under a launcher.
+inline Runtime start_runtime(std::string_view device = "auto", const DeviceOptions& options = {}) {
+  Runtime runtime{.control = join_replicas()};
+  runtime.device = open_device(device, options, runtime.control.get());
+  return runtime;
+}
+
 }  // namespace cairnn

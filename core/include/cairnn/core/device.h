@@ -59,6 +59,12 @@ class Device {
   virtual std::unique_ptr<Collective> make_collective(Control& control) = 0;
 };
 
+/// Where a process computes: its device and, unless null, its place among the replicas.
+struct Runtime {
+  std::unique_ptr<Control> control;
+  std::unique_ptr<Device> device;
+};
+
 /// A tensor that owns its device memory, which starts as zeros.
 class Array {
  public:

@@ -1,0 +1,86 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
+
+#include "cairnn/ckpt/restore.h"
+#include "cairnn/core/device.h"
+#include "cairnn/nn/model.h"
+
+// An option at 0 is off, unless it says otherwise. Any but the seed may change when a run resumes.
+namespace cairnn {
+
+enum class Schedule {
+  constant,
+  epoch,    ///< times decay_rate after each epoch
+  plateau,  ///< times decay_rate after each validation that is not the best so far
+  cosine,   ///< down to 0 at the end of the last epoch
+};
+
+/// Gradients are averaged over a step, clipped by their global norm, and given to Adam.
+struct OptimizerOptions {
+  double learning_rate = 0.002;
+  double max_grad_norm = 5;
+  double weight_decay = 0;  ///< decoupled, as in AdamW
+  double ema_decay = 0;     ///< averaged weights, which validation then uses
+  Schedule schedule = Schedule::constant;
+  double decay_rate = 0.95;
+  std::int64_t warmup_steps = 0;
+  std::int64_t update_cycle = 1;  ///< batches in a step
+};
+
+/// Each validation and each stop is saved, in the background.
+struct CheckpointOptions {
+  /// The run folder, which is resumed if it has checkpoints. Empty writes no file at all.
+  std::filesystem::path folder;
+  int max_to_keep = 5;  ///< 0 keeps all
+  int best_checkpoints = 1;
+  std::int64_t keep_every = 0;  ///< the end of every Nth epoch is never pruned
+  std::int64_t save_every = 0;  ///< steps
+  double save_interval = 600;   ///< seconds
+  ckpt::RestoreMode restore = ckpt::RestoreMode::backup;
+};
+
+struct TrainerOptions {
+  std::int64_t epochs = 1;
+  std::uint64_t seed = 0;
+  std::int64_t validations_per_epoch = 1;
+  std::int64_t patience = 0;  ///< ends the run after this many validations without a new best
+  std::optional<std::int64_t> max_steps;  ///< stops after this global step
+  double max_time = 0;                    ///< stops after this many seconds
+  std::int64_t progress_freq = 100;       ///< steps between the points of the training curves
+  OptimizerOptions optimizer;
+  CheckpointOptions checkpoints;
+};
+
+struct TrainResult {
+  bool finished = false;  ///< false after a stop, from which the run can go on
+  int signal = 0;         ///< SIGINT or SIGTERM, if one stopped it
+  std::int64_t step = 0;
+  std::optional<double> best_valid_ppl;
+
+  int exit_code() const { return signal == 0 ? 0 : 128 + signal; }
+};
+
+/// Trains any model on any source, alone or as one of several replicas, with checkpoints, exact
+/// resume, logs in the run folder and progress on stderr.
+class Trainer {
+ public:
+  /// The arguments must outlive the trainer. `validation` may be null. It takes the folder's lock
+  /// and restores the newest whole checkpoint.
+  Trainer(Runtime& runtime, const Model& model, BatchSource& training, BatchSource* validation,
+          const TrainerOptions& options);
+  ~Trainer();
+
+  /// Returns once the last checkpoint is durable. Meanwhile SIGINT and SIGTERM save and stop, and
+  /// SIGUSR1 saves. Throws Error if the loss stays non-finite or the last save fails.
+  TrainResult run();
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace cairnn

@@ -1,0 +1,33 @@
+#include "graph/program.h"
+
+namespace cairnn {
+
+void Program::append(std::function<void()> work, bool capturable) {
+  if (stretches_.empty() || stretches_.back().capturable != capturable) {
+    stretches_.push_back({.capturable = capturable});
+  }
+  stretches_.back().work.push_back(std::move(work));
+}
+
+void Program::run() {
+  if (warm_ && !capture_tried_ && device_.can_capture()) {
+    capture_tried_ = true;
+    for (Stretch& stretch : stretches_) {
+      if (stretch.capturable) stretch.graph = device_.capture([&] { stretch.run_directly(); });
+    }
+  }
+  for (const Stretch& stretch : stretches_) {
+    if (stretch.graph) {
+      stretch.graph->launch();
+    } else {
+      stretch.run_directly();
+    }
+  }
+  warm_ = true;
+}
+
+void Program::Stretch::run_directly() const {
+  for (const auto& each : work) each();
+}
+
+}  // namespace cairnn

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "cairnn/core/device.h"
+
+namespace cairnn {
+
+/// A fixed list of device work. The first run is direct, which lets kernels size their work space.
+/// After it, each stretch that can be captured replays as a graph, or directly if capture fails.
+class Program {
+ public:
+  explicit Program(Device& device) : device_(device) {}
+
+  void append(std::function<void()> work, bool capturable = true);
+  void run();
+
+ private:
+  struct Stretch {
+    std::vector<std::function<void()>> work;
+    bool capturable;
+    std::unique_ptr<Graph> graph;
+
+    void run_directly() const;
+  };
+
+  Device& device_;
+  std::vector<Stretch> stretches_;
+  bool warm_ = false;
+  bool capture_tried_ = false;
+};
+
+}  // namespace cairnn

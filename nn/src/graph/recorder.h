@@ -1,0 +1,117 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <set>
+#include <utility>
+#include <vector>
+
+#include "cairnn/nn/tape.h"
+#include "graph/layout.h"
+#include "graph/program.h"
+
+namespace cairnn {
+
+/// A flat buffer of values. Whoever changes them raises the version, so that plans repack.
+struct Weights {
+  Array values;
+  std::uint64_t version = 1;
+};
+
+struct RecorderOptions {
+  std::int64_t streams = 1;
+  /// Laid out as the weights. Given, the tape trains, and its backward pass adds to them.
+  Tensor gradients;
+  std::uint64_t seed = 0;
+  std::int64_t first_stream = 0;  ///< this replica's place in the global batch
+  /// Given, it is called during the backward pass with each finished range of `gradients`, until
+  /// they are all covered. Recurrent layers then run one by one, so that ranges finish early.
+  std::function<void(const Tensor&)> on_gradients;
+};
+
+/// The machinery behind a Tape: it owns the activations, plans and carried state, derives the
+/// backward pass once, and replays both. The device, layout and weights must outlive it.
+class Recorder {
+ public:
+  /// Adds an operation's backward work, given its output's gradient.
+  using Derivative = std::function<void(const Tensor& output_gradient)>;
+
+  Recorder(Device& device, const Layout& layout, const Weights& weights, RecorderOptions options);
+
+  // For whoever runs the tape.
+
+  /// A tensor that the caller fills before each run.
+  Var input(const Shape& shape, DType dtype);
+  /// Ends a recording, deriving the backward pass if it trains. Each run then adds the loss's sum
+  /// and count to `totals` [2].
+  void finish(const Loss& loss, const Tensor& totals);
+  /// `batch_count` keys the dropout masks.
+  void run(std::uint32_t batch_count = 0);
+  const Tensor& value(const Var& var) const;
+  const Tensor& carried() const { return carried_.tensor(); }
+  void zero_carried();
+
+  // For the operations.
+
+  Device& device() { return device_; }
+  Kernels& kernels() { return device_.kernels(); }
+  const RecorderOptions& options() const { return options_; }
+  bool training() const { return static_cast<bool>(options_.gradients); }
+  Var parameter(const Parameter& parameter);
+  bool is_parameter(const Var& var) const { return slot(var).parameter != nullptr; }
+  /// One layer's part of a carried state, or several layers'. Each is handed out once.
+  Tensor claim_state(const CarriedState& state, std::int64_t first_layer, std::int64_t layers);
+  DropoutMask next_mask(double rate, std::int64_t first_stream);
+  Tensor scratch(const Shape& shape, DType dtype = DType::f32);
+  /// Makes an operation's output. `derivative` is called once, if a gradient reaches it.
+  Var output(const Shape& shape, std::vector<Var> inputs);
+  void set_derivative(const Var& output, Derivative derivative);
+  void emit(std::function<void()> work, bool capturable = true);
+  /// Work to repeat only after the weights have changed.
+  void emit_packing(std::function<void()> work) { packing_.append(std::move(work)); }
+
+  // For derivatives. Each returns an absent tensor if `var` needs no gradient.
+
+  /// A tensor for the operation to overwrite with its share of var's gradient.
+  Tensor gradient_to_overwrite(const Var& var);
+  /// A tensor for the operation to add its share to.
+  Tensor gradient_to_add_to(const Var& var);
+  /// Makes `share`, which no one else will change, part of var's gradient without a copy.
+  void adopt_gradient(const Var& var, const Tensor& share);
+
+ private:
+  struct Slot {
+    Tensor value;
+    Tensor gradient;
+    bool needs_gradient = false;
+    const Parameter* parameter = nullptr;
+    std::vector<Var> inputs;
+    Derivative derivative;
+  };
+
+  Var add_slot(Slot added);
+  const Slot& slot(const Var& var) const;
+  void derive_backward(const Var& loss);
+  /// For each entry of the layout, the first operation that reads it: its backward work is the last
+  /// to add to that gradient.
+  std::vector<int> first_readers() const;
+  void announce(std::vector<int>& first_readers, int derived_down_to, bool last);
+
+  Device& device_;
+  const Layout& layout_;
+  const Weights& weights_;
+  RecorderOptions options_;
+  std::vector<Array> arrays_;
+  Array carried_;
+  Array batch_count_;
+  std::uint64_t masks_ = 0;
+  std::vector<Slot> slots_;
+  std::set<std::pair<const CarriedState*, std::int64_t>> claimed_states_;
+  std::vector<std::pair<Tensor, Tensor>> pending_sums_;
+  Program packing_;
+  Program program_;
+  std::uint64_t packed_version_ = 0;
+};
+
+}  // namespace cairnn

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "cairnn/ckpt/reader.h"
+#include "lm/char_model.h"
+#include "text/vocabulary.h"
+
+// Saved character models of any origin, brought to one form in host memory.
+namespace cairnn::lm {
+
+struct SavedParameter {
+  std::vector<float> values;
+  std::vector<float> first_moment;  ///< Adam's; both are empty if it was not saved or not wanted
+  std::vector<float> second_moment;
+};
+
+struct SavedModel {
+  std::filesystem::path checkpoint;
+  ModelShape shape;
+  text::Vocabulary vocabulary;
+  /// A JSON object of train's flags, as far as they are known. A foreign run's also has its
+  /// "encoding", "newlines" and, as "model", the name of our cell.
+  std::string settings = "{}";
+  /// By CharModel's paths, such as "rnn/weight_ih_l0", in the shapes that `shape` gives them. One
+  /// that a name map leaves out is absent.
+  std::map<std::string, SavedParameter> parameters;
+  std::int64_t step = 0;
+  std::int64_t adam_updates = 0;  ///< 0 without Adam's state
+};
+
+enum class Use {
+  scoring,       ///< a run's best checkpoint, and its averaged weights
+  weights_only,  ///< a run's latest checkpoint, and its trained weights
+  training       ///< the same, with Adam's state and the step
+};
+
+struct ModelRequest {
+  /// One of these may be empty. `run` supplies the vocabulary and settings that `checkpoint` lacks.
+  std::filesystem::path run;
+  std::filesystem::path checkpoint;
+  Use use = Use::scoring;
+  /// Source and target names or scopes, as in --init_map.
+  std::vector<std::pair<std::string, std::string>> name_map;
+  std::filesystem::path vocab_file;
+  ckpt::Warn warn;
+};
+
+/// Throws InputError or ckpt::Error, naming the path and the way out.
+SavedModel open_model(const ModelRequest& request);
+
+/// The two cases of open_model: a checkpoint of our own `train`, with no name map, and all else.
+SavedModel read_native_model(const ckpt::Reader& checkpoint, const ModelRequest& request);
+SavedModel read_foreign_model(const ckpt::Reader& checkpoint, const ModelRequest& request);
+
+}  // namespace cairnn::lm

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "lm/load_model.h"
+#include "lm/text_batches.h"
+#include "train/batch_runner.h"
+
+namespace cairnn::lm {
+
+/// Scores the n - 1 predictions of `ids` as one stream. Returns nothing only if `interrupted` says
+/// so. Throws InputError for fewer than 2 ids.
+inline std::optional<train::Score> score(const BoundModel& bound, Ids ids,
+                                         const std::function<bool()>& interrupted = {}) {
+  ScoringBatches batches(std::move(ids), 1);
+  train::Evaluator evaluator(bound.device, bound.model, bound.layout, bound.weights, batches,
+                             {0, 1});
+  while (evaluator.advance(1) > 0) {
+    if (interrupted && interrupted()) return std::nullopt;
+  }
+  return evaluator.score();
+}
+
+}  // namespace cairnn::lm

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <optional>
+
+#include "cairnn/core/device.h"
+
+namespace cairnn::train {
+
+struct StepReport {
+  std::int64_t step = 0;
+  StepState state;
+};
+
+/// Brings each step's state to the host a fixed number of steps late, so that a GPU always has
+/// work queued and all replicas learn of a vote at the same step.
+class LateReader {
+ public:
+  explicit LateReader(Device& device);
+
+  /// Queues a download of the device's `state`. Take what is due before the next call.
+  void request(std::int64_t step, const StepState* state);
+  /// The oldest report, if it is due or `catch_up` is set.
+  std::optional<StepReport> take(bool catch_up);
+
+ private:
+  static constexpr std::int64_t kDeviceLag = 2;
+  static constexpr std::int64_t kCapacity = kDeviceLag + 1;
+
+  StepState& host_state(std::int64_t index);
+
+  Stream& stream_;
+  std::int64_t lag_;
+  Memory host_;
+  std::array<std::unique_ptr<Event>, kCapacity> arrived_;
+  std::array<std::int64_t, kCapacity> steps_{};
+  std::int64_t requested_ = 0;
+  std::int64_t taken_ = 0;
+};
+
+}  // namespace cairnn::train

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <array>
+#include <filesystem>
+#include <memory>
+#include <span>
+
+#include "cairnn/ckpt/manager.h"
+#include "cairnn/core/device.h"
+
+namespace cairnn::train {
+
+/// A locked run folder, with snapshots that go through a device's copy stream. Rank 0 alone has
+/// one. It is made before the device, since a run's saved settings say how to open that.
+class RunStore {
+ public:
+  RunStore(const std::filesystem::path& folder, ckpt::Warn warn);
+  RunStore(const RunStore&) = delete;
+  RunStore& operator=(const RunStore&) = delete;
+
+  ckpt::Manager& manager() { return manager_; }
+  /// Comes before any save. The device must outlive the store.
+  void attach(Device& device);
+  /// Holds the compute stream back until the last snapshot is copied. Call it before anything that
+  /// a snapshot reads is written.
+  void wait_for_copies();
+
+ private:
+  std::function<void()> start_copies(std::span<const ckpt::Copy> copies);
+
+  Device* device_ = nullptr;
+  std::unique_ptr<Event> updated_;
+  /// One more than the writer has slots, so that none is recorded again while it is waited for.
+  std::array<std::unique_ptr<Event>, 3> copied_;
+  std::size_t snapshots_ = 0;
+  Event* unawaited_ = nullptr;
+  ckpt::Manager manager_;
+};
+
+}  // namespace cairnn::train

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "train/run_store.h"
+#include "train/state_graph.h"
+
+namespace cairnn::train {
+
+/// What a client adds to each checkpoint.
+struct Annotations {
+  std::map<std::string, std::string> side_files;
+  std::string record = "{}";  ///< a JSON object, merged into record.json
+};
+
+/// Saves a run. All replicas call it alike; only rank 0, which has the store, writes.
+class Saver {
+ public:
+  /// `store` is null on the other ranks.
+  Saver(Learner& learner, Progress& progress, RunStore* store, Annotations annotations);
+
+  /// `options` needs no step or side files. Returns the milliseconds that training stood still.
+  double save(ckpt::SaveOptions options);
+  void before_update();
+  /// The state after `step` has given a finite loss, so its checkpoint may replace older ones.
+  void confirm(std::int64_t step);
+  /// Sets aside the checkpoints that were never confirmed.
+  void drop_unconfirmed();
+  /// Whether a save has become durable since the last call.
+  bool poll();
+  /// Waits for the writer. Throws if the last save failed.
+  void wait();
+
+ private:
+  std::string record() const;
+
+  Learner& learner_;
+  Progress& progress_;
+  RunStore* store_;
+  Annotations annotations_;
+  std::vector<std::size_t> carried_bytes_;
+  /// Carried state changes during the forward pass, so snapshots read this copy of all replicas'.
+  Array staged_;
+  std::optional<StateGraph> graph_;
+  std::optional<ckpt::Plan> plan_;
+  std::int64_t confirmed_step_;
+  std::int64_t saved_step_;
+};
+
+}  // namespace cairnn::train

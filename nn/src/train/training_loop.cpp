@@ -1,0 +1,258 @@
+#include "train/training_loop.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "cairnn/core/error.h"
+#include "train/health.h"
+#include "train/options.h"
+#include "train/replica_state.h"
+#include "train/schedule.h"
+#include "train/signals.h"
+
+namespace cairnn::train {
+namespace {
+
+enum Vote { kInterrupt, kTerminate, kOutOfTime, kSave };
+
+constexpr std::int64_t kMostUnsoundSteps = 25;
+
+}  // namespace
+
+TrainingLoop::TrainingLoop(Device& device, const ReplicaGroup& replicas, const Model& model,
+                           BatchSource& training, BatchSource* validation,
+                           const TrainerOptions& options, logs::Console& console)
+    : options_(checked(options)),
+      model_(model),
+      console_(console),
+      learner_(device, replicas, model, training, options),
+      reports_(device) {
+  if (validation != nullptr) validator_.emplace(learner_, model, *validation);
+}
+
+void TrainingLoop::restore(const ckpt::Reader& checkpoint) {
+  restored_carried_ = restore_on_root(checkpoint, options_.checkpoints.restore, learner_, progress_,
+                                      [this](const std::string& text) { console_.warn(text); });
+  console_.info(
+      fmt::format("resuming from {} at step {}", checkpoint.path().string(), progress_.step));
+}
+
+void TrainingLoop::begin(RunStore* store, Extras extras) {
+  extras_ = std::move(extras);
+  const ReplicaGroup& replicas = learner_.replicas();
+  const CheckpointOptions& checkpoints = options_.checkpoints;
+  share_from_root(learner_, progress_, std::exchange(restored_carried_, {}));
+  replicas.together([&] {
+    if (store != nullptr) {
+      store->manager().set_retention({.latest = checkpoints.max_to_keep,
+                                      .best = checkpoints.best_checkpoints,
+                                      .score_to_beat = extras_.score_to_beat});
+      const std::optional<ckpt::CheckpointInfo> latest = store->manager().latest();
+      if (latest && latest->step == progress_.step) saved_step_ = progress_.step;
+    }
+    if (!checkpoints.folder.empty())
+      saver_.emplace(learner_, progress_, store, extras_.annotations);
+    reporter_.emplace(console_, store != nullptr ? checkpoints.folder : "", progress_.step,
+                      extras_.verbose);
+  });
+  saved_step_ = std::stoll(replicas.from_root([&] { return std::to_string(saved_step_); }));
+}
+
+TrainResult TrainingLoop::run() {
+  const SignalScope signals;
+  started_ = last_save_vote_ = Clock::now();
+  stop_wanted_ = false;
+  stop_signal_ = 0;
+  const std::int64_t save_every = options_.checkpoints.save_every;
+  while (!complete() && !stop_wanted_ && stop_signal_ == 0) {
+    if (progress_.validation_due == 0) {
+      if (options_.max_steps && progress_.step >= *options_.max_steps) break;
+      take_step();
+      if (save_every > 0 && progress_.step % save_every == 0) save_wanted_ = true;
+    }
+    read_reports(progress_.validation_due != 0);
+    if (progress_.validation_due != 0) {
+      validate();
+    } else if (save_wanted_ && unsound_steps_ == 0) {
+      save({.provisional = true});
+    }
+    if (saver_ && saver_->poll() && extras_.on_durable) extras_.on_durable();
+  }
+  close();
+  const double best = progress_.best_valid_ppl;
+  return {.finished = complete(),
+          .signal = stop_signal_,
+          .step = progress_.step,
+          .best_valid_ppl = std::isfinite(best) ? std::optional(best) : std::nullopt};
+}
+
+double TrainingLoop::epochs_done() const {
+  const auto done = static_cast<double>(progress_.batch_in_epoch);
+  const auto left = static_cast<double>(learner_.source().batches_left());
+  return static_cast<double>(progress_.epoch) + (done == 0 ? 0 : done / (done + left));
+}
+
+logs::Progress TrainingLoop::position() const {
+  const std::int64_t cycle = options_.optimizer.update_cycle;
+  const auto steps_in = [&](std::int64_t batches) { return (batches + cycle - 1) / cycle; };
+  const std::int64_t left = progress_.batch_in_epoch == 0 ? 0 : learner_.source().batches_left();
+  const std::int64_t epoch = progress_.epoch + (left > 0 ? 1 : 0);
+  const std::int64_t last =
+      progress_.step + steps_in(left) + (options_.epochs - epoch) * steps_in(epoch_batches_);
+  return {.step = progress_.step,
+          .last_step = std::min(last, options_.max_steps.value_or(last)),
+          .epoch = epoch,
+          .epochs = options_.epochs};
+}
+
+Votes TrainingLoop::cast_votes() {
+  Votes votes{};
+  const Clock::time_point now = Clock::now();
+  const auto has_passed = [&](double seconds, Clock::time_point since) {
+    return seconds > 0 && std::chrono::duration<double>(now - since).count() >= seconds;
+  };
+  if (const int signal = SignalScope::stop_signal()) {
+    votes[signal == SIGINT ? kInterrupt : kTerminate] = 1;
+  }
+  if (has_passed(options_.max_time, started_)) votes[kOutOfTime] = 1;
+  if (SignalScope::take_save_request() ||
+      (learner_.replicas().is_root() &&
+       has_passed(options_.checkpoints.save_interval, last_save_vote_))) {
+    votes[kSave] = 1;
+    last_save_vote_ = now;
+  }
+  return votes;
+}
+
+void TrainingLoop::count_votes(const StepTally& tally) {
+  if (tally.votes[kInterrupt] > 0) stop_signal_ = SIGINT;
+  if (tally.votes[kTerminate] > 0) stop_signal_ = SIGTERM;
+  if (tally.votes[kOutOfTime] > 0) stop_wanted_ = true;
+  if (tally.votes[kSave] > 0) save_wanted_ = true;
+}
+
+void TrainingLoop::take_step() {
+  if (progress_.batch_in_epoch == 0) learner_.start_epoch();
+  const std::int64_t before = progress_.batch_in_epoch;
+  const std::int64_t left = learner_.source().batches_left();
+  if (left == 0 && before == 0) throw InputError("the training source has no batch");
+  // A smaller batch can drop the only streams that had text left.
+  if (left == 0) return end_epoch();
+  epoch_batches_ = before + left;
+  const std::int64_t batches = std::min(options_.optimizer.update_cycle, left);
+  const double factor = schedule_factor(options_.optimizer, progress_.step - progress_.first_step,
+                                        epochs_done(), options_.epochs);
+
+  learner_.accumulate(progress_.batches, batches, cast_votes());
+  if (saver_) saver_->before_update();
+  learner_.adam().update(factor);
+  reports_.request(++progress_.step, learner_.adam().state());
+
+  proven_sound_ = false;
+  progress_.batches += batches;
+  progress_.batch_in_epoch += batches;
+  const std::int64_t parts = options_.validations_per_epoch;
+  if (batches == left) {
+    end_epoch();
+  } else if (progress_.batch_in_epoch * parts / epoch_batches_ > before * parts / epoch_batches_) {
+    progress_.validation_due = 1;
+  }
+}
+
+void TrainingLoop::end_epoch() {
+  ++progress_.epoch;
+  progress_.batch_in_epoch = 0;
+  progress_.validation_due = 1;
+}
+
+void TrainingLoop::read_reports(bool catch_up) {
+  while (const std::optional<StepReport> report = reports_.take(catch_up)) {
+    count_votes(report->state.last);
+    reporter_->step_done(*report, position());
+    if (report->step % options_.progress_freq == 0) reporter_->write_point(epochs_done());
+    if (extras_.on_step) extras_.on_step(*report);
+    if (is_sound(*report)) {
+      unsound_steps_ = 0;
+      if (saver_) saver_->confirm(report->step - 1);
+      continue;
+    }
+    if (report->state.skipped_in_a_row > 0 && unsound_steps_ == 0) {
+      console_.warn(
+          fmt::format("step {}: the loss or its gradient is non-finite; skipping updates "
+                      "until it is finite again",
+                      report->step));
+    }
+    if (++unsound_steps_ >= kMostUnsoundSteps) give_up();
+  }
+}
+
+void TrainingLoop::validate() {
+  reporter_->write_point(epochs_done());
+  require_equal_weights(learner_, progress_.step);
+  std::optional<double> perplexity;
+  if (validator_) {
+    const std::optional<Score> score = validator_->run(stop_signal_);
+    // The validation stays due, so the run that resumes does it and decides the same.
+    if (!score) return;
+    perplexity = score->perplexity();
+    const bool best = *perplexity < progress_.best_valid_ppl;
+    reporter_->validated(progress_.step, epochs_done(), *score, best);
+    if (best) progress_.best_valid_ppl = *perplexity;
+    progress_.stale_validations = best ? 0 : progress_.stale_validations + 1;
+    if (!best && options_.optimizer.schedule == Schedule::plateau) {
+      learner_.adam().scale_rate(options_.optimizer.decay_rate);
+      console_.info(fmt::format("learning rate now {:.4g}", learner_.adam().rate()));
+    }
+    proven_sound_ = is_sound(*score);
+  } else {
+    proven_sound_ = probe_weights();
+  }
+  progress_.validation_due = 0;
+  if (!proven_sound_) {
+    console_.warn(
+        fmt::format("step {}: the model's loss is non-finite, so it is not saved", progress_.step));
+    return;
+  }
+  const std::int64_t keep_every = options_.checkpoints.keep_every;
+  save({.metric = perplexity,
+        .keep_forever =
+            keep_every > 0 && progress_.batch_in_epoch == 0 && progress_.epoch % keep_every == 0,
+        .provisional = unsound_steps_ > 0});
+  if (extras_.on_validated && learner_.replicas().is_root()) extras_.on_validated();
+}
+
+bool TrainingLoop::probe_weights() {
+  const auto probe = [&] { return has_sound_weights(learner_, model_) ? "sound" : ""; };
+  return !learner_.replicas().from_root(probe).empty();
+}
+
+void TrainingLoop::save(ckpt::SaveOptions how) {
+  save_wanted_ = false;
+  last_save_vote_ = Clock::now();
+  saved_step_ = progress_.step;
+  if (!saver_) return;
+  reporter_->stalled(saver_->save(std::move(how)));
+  if (extras_.blocking_saves) saver_->wait();
+}
+
+void TrainingLoop::close() {
+  read_reports(true);
+  console_.end_progress();
+  if (!proven_sound_ && !probe_weights()) give_up();
+  if (saved_step_ != progress_.step) save({.provisional = unsound_steps_ > 0});
+  if (!saver_) return;
+  if (unsound_steps_ == 0) saver_->confirm(progress_.step);
+  learner_.replicas().together([&] { saver_->wait(); });
+}
+
+void TrainingLoop::give_up() {
+  console_.end_progress();
+  if (saver_) learner_.replicas().together([&] { saver_->drop_unconfirmed(); });
+  throw Error(fmt::format(
+      "training diverged: the loss or its gradient is still non-finite at step {}. The good "
+      "checkpoints are kept; run again with a lower learning rate to go on from the last one",
+      progress_.step));
+}
+
+}  // namespace cairnn::train

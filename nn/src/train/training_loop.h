@@ -1,0 +1,86 @@
+#pragma once
+
+#include <chrono>
+#include <functional>
+#include <optional>
+
+#include "cairnn/nn/trainer.h"
+#include "train/reporter.h"
+#include "train/saver.h"
+#include "train/validator.h"
+
+namespace cairnn::train {
+
+/// What `cairnn train` and the benchmark add to the public trainer.
+struct Extras {
+  Annotations annotations;
+  std::optional<double> score_to_beat;
+  bool verbose = false;
+  /// These two are called on rank 0 alone.
+  std::function<void()> on_validated;
+  std::function<void()> on_durable;
+  std::function<void(const StepReport&)> on_step;
+  /// Waits for each save, to show what background saves gain.
+  bool blocking_saves = false;
+};
+
+/// A run from its start or a checkpoint to its end or a stop. All replicas make the same calls, and
+/// take every decision from what they share: the progress, and the votes in a step's report.
+class TrainingLoop {
+ public:
+  /// The arguments but `options` must outlive it. It touches no file.
+  TrainingLoop(Device& device, const ReplicaGroup& replicas, const Model& model,
+               BatchSource& training, BatchSource* validation, const TrainerOptions& options,
+               logs::Console& console);
+
+  /// On rank 0, before begin(): these set the state to start from.
+  Learner& learner() { return learner_; }
+  Progress& progress() { return progress_; }
+  void restore(const ckpt::Reader& checkpoint);
+
+  /// Hands rank 0's state to the others. `store` is rank 0's, if the options name a folder, and
+  /// must outlive the loop.
+  void begin(RunStore* store, Extras extras = {});
+  TrainResult run();
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  bool complete() const { return progress_.reached(options_.epochs, options_.patience); }
+  double epochs_done() const;
+  logs::Progress position() const;
+  Votes cast_votes();
+  void take_step();
+  void end_epoch();
+  void read_reports(bool catch_up);
+  void count_votes(const StepTally& tally);
+  void validate();
+  bool probe_weights();
+  void save(ckpt::SaveOptions how);
+  void close();
+  [[noreturn]] void give_up();
+
+  TrainerOptions options_;
+  const Model& model_;
+  logs::Console& console_;
+  Learner learner_;
+  std::optional<Validator> validator_;
+  LateReader reports_;
+  Progress progress_;
+  std::vector<float> restored_carried_;
+  Extras extras_;
+  std::optional<Saver> saver_;
+  std::optional<Reporter> reporter_;
+
+  Clock::time_point started_;
+  Clock::time_point last_save_vote_;
+  std::int64_t epoch_batches_ = 0;
+  std::int64_t saved_step_ = -1;
+  std::int64_t unsound_steps_ = 0;  // in a row
+  bool proven_sound_ = true;        // the present weights, by validation or as they were given
+  bool save_wanted_ = false;
+  bool stop_wanted_ = false;
+  int stop_signal_ = 0;
+};
+
+}  // namespace cairnn::train
