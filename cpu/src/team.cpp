@@ -101,7 +101,7 @@ struct alignas(128) Team::Mailbox {
   }
 };
 
-Team::Team(int size) : size_(size), mailboxes_(std::make_unique<Mailbox[]>(size)) {
+Team::Team(int size) : size_(size), mailboxes_(std::make_unique<Mailbox[]>(size)), seats_(size) {
   threads_.reserve(size);
   const BlockSignals blocked;
   try {
@@ -125,6 +125,7 @@ void Team::stop() {
 
 void Team::dispatch(int tasks, Job job) {
   const FlushDenormals flushed;
+  if (tasks > 1) seats_.note(0);
   for (int k = 1; k < tasks; ++k) {
     mailboxes_[k].job = job;
     mailboxes_[k].state.store(kOffered, std::memory_order_release);
@@ -150,6 +151,7 @@ void Team::serve(int k) {
   const FlushDenormals flushed;
   Mailbox& box = mailboxes_[k];
   while (box.state != kClosed) {
+    seats_.spread(k);
     if (!spin_until([&] { return box.state != kEmpty; })) {
       box.asleep = 1;
       if (box.state == kEmpty) sleep_while(box.asleep, 1);

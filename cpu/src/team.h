@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "matrix.h"
+#include "seats.h"
 
 namespace cairnn::cpu {
 
@@ -57,6 +58,7 @@ class Team {
 
   int size_;
   std::unique_ptr<Mailbox[]> mailboxes_;
+  Seats seats_;
   std::vector<std::thread> threads_;
 };
 
