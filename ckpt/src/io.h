@@ -59,12 +59,25 @@ class InputFile {
 /// Nothing if it is absent. A file over kMaxHeaderBytes is DamagedError.
 std::optional<std::string> read_small_file(FileSystem& files, const Path& path);
 
-/// Replaces a file atomically, but not durably: for what can be derived again.
-void replace_file(FileSystem& files, const Path& path, std::string_view contents);
+/// Creates and finishes a file, which the caller may then sync.
+std::unique_ptr<WriteFile> write_small_file(FileSystem& files, const Path& path,
+                                            std::string_view contents);
+
+/// Whether a power cut may leave the file empty, which is fine for what can be derived again.
+enum class Worth { derived, precious };
+/// Replaces a file atomically.
+void replace_file(FileSystem& files, const Path& path, std::string_view contents, Worth worth);
+
+void rename_path(FileSystem& files, const Path& from, const Path& to);
+void sync_folder(FileSystem& files, const Path& folder);
+/// Removes a file, if it is there.
+void remove_file(FileSystem& files, const Path& file);
 /// Makes the folder and its parents, durably.
 void make_dirs(FileSystem& files, const Path& folder);
-/// Removes a folder of plain files, if it is there.
+/// Removes a folder of plain files, if it is there. Of a symbolic link, only the link goes.
 void remove_folder(FileSystem& files, const Path& folder);
+/// ".<name><suffix>" beside `path`.
+Path hidden_sibling(const Path& path, std::string_view suffix);
 /// `path` with no trailing slash.
 Path trimmed(const Path& path);
 /// The folder that holds `path`, which is "." for a bare name.

@@ -126,6 +126,7 @@ class Plan {
 
   explicit Plan(const GraphView& graph, Purpose purpose = Purpose::resume,
                 const Substitutes& substitutes = {});
+  explicit Plan(std::shared_ptr<const Layout> layout) : layout_(std::move(layout)) {}
 
   /// The memory that one snapshot takes.
   std::size_t slot_bytes() const;

@@ -84,7 +84,7 @@ class Reader {
   /// slices in lost or damaged replica files are left out, and returned.
   std::vector<SliceInfo> read_overlap(std::string_view key, const TensorRef& out) const;
 
-  /// Checks every byte, once however often it is called.
+  /// Checks every byte. Ours are read only once, however often it is called.
   void verify(ReplicaLoss replica_loss = ReplicaLoss::damages) const;
 
   Source& source() const { return *source_; }

@@ -1,0 +1,111 @@
+#include "catalog.h"
+
+#include <algorithm>
+#include <cmath>
+#include <tuple>
+
+#include "names.h"
+#include "native.h"
+
+namespace cairnn::ckpt {
+namespace {
+
+bool was_set_aside(std::string_view name) {
+  const std::size_t dot = name.find('.');
+  if (dot == std::string_view::npos || !step_of(name.substr(0, dot))) return false;
+  return name.substr(dot).starts_with(".damaged") || name.substr(dot).starts_with(".abandoned");
+}
+
+/// Nothing if it is not ours, or has gone.
+std::optional<Stored> describe_stored(FileSystem& files, const Path& path,
+                                      std::optional<std::int64_t> named_step) {
+  if (kind_of(files, path) != FileSystem::Kind::folder) return std::nullopt;
+  if (!named_step && !is_native_if_readable(files, path)) return std::nullopt;
+  Stored stored{path};
+  try {
+    const LoadedManifest loaded = load_manifest(files, path);
+    stored.standing = loaded.manifest.record.standing;
+    stored.bytes = loaded.bytes;
+  } catch (const DamagedError& error) {
+    if (!may_be_native(files, path)) return std::nullopt;
+    stored.damage = error.what();
+    stored.standing.step = named_step.value_or(0);
+  } catch (const CheckpointNotFound&) {
+    return std::nullopt;
+  }
+  return stored;
+}
+
+}  // namespace
+
+bool Stored::competes() const { return standing.metric && !std::isnan(*standing.metric); }
+
+CheckpointInfo Stored::info() const {
+  return {path, standing.step, standing.metric, in_best, bytes, damage};
+}
+
+std::optional<std::string> owner_of_sibling(std::string_view name, std::string_view suffix) {
+  if (name.size() <= suffix.size() + 1 || !name.starts_with('.') || !name.ends_with(suffix)) {
+    return std::nullopt;
+  }
+  return std::string(name.substr(1, name.size() - 1 - suffix.size()));
+}
+
+bool is_native_if_readable(FileSystem& files, const Path& folder) {
+  try {
+    return is_native(files, folder);
+  } catch (const IoError& error) {
+    if (error.code() != EACCES) throw;
+    return false;
+  }
+}
+
+bool may_be_native(FileSystem& files, const Path& folder) {
+  if (is_native(files, folder)) return true;
+  const auto names = names_in(files, folder);
+  if (names.empty()) return kind_of(files, folder) == FileSystem::Kind::folder;
+  return std::binary_search(names.begin(), names.end(), kManifestName) &&
+         std::binary_search(names.begin(), names.end(), "model.safetensors");
+}
+
+std::vector<Stored> scan_folder(FileSystem& files, const Path& folder, Names names) {
+  std::vector<Stored> found;
+  const std::vector<std::string> entries = names_in(files, folder);
+  for (const std::string& entry : entries) {
+    const auto replaced = owner_of_sibling(entry, kReplacedSuffix);
+    if (replaced && std::binary_search(entries.begin(), entries.end(), *replaced)) continue;
+    const std::string& name = replaced ? *replaced : entry;
+    const auto step = step_of(name);
+    if (!step && (names == Names::managed || name.starts_with('.') || was_set_aside(name)))
+      continue;
+    if (auto stored = describe_stored(files, folder / entry, step))
+      found.push_back(std::move(*stored));
+  }
+  std::stable_sort(found.begin(), found.end(), [](const Stored& a, const Stored& b) {
+    return a.standing.step < b.standing.step;
+  });
+  return found;
+}
+
+bool outranks(const Stored& a, const Stored& b, Better better) {
+  const auto rank = [&](const Stored& stored) {
+    const double score = stored.competes() ? *stored.standing.metric : 0;
+    return std::tuple(!stored.competes(), better == Better::lower ? score : -score,
+                      !stored.standing.adopted, stored.standing.step);
+  };
+  return rank(a) < rank(b);
+}
+
+std::vector<Stored> resume_order(const std::vector<Stored>& recent,
+                                 const std::vector<Stored>& best) {
+  std::vector<Stored> order(recent.rbegin(), recent.rend());
+  for (const Stored& stored : best) {
+    if (!stored.standing.adopted) order.push_back(stored);
+  }
+  std::stable_sort(order.begin(), order.end(), [](const Stored& a, const Stored& b) {
+    return a.standing.step > b.standing.step;
+  });
+  return order;
+}
+
+}  // namespace cairnn::ckpt

@@ -1,0 +1,181 @@
+#include "commit.h"
+
+#include <cstring>
+#include <future>
+
+#include "catalog.h"
+#include "names.h"
+#include "native.h"
+
+namespace cairnn::ckpt {
+namespace {
+
+/// Below this, the page cache costs less than a wait for the disk.
+constexpr std::size_t kDirectFromBytes = 256 << 10;
+/// From this size on, checksums are worth a thread, so that the disk never waits for them.
+constexpr std::size_t kOverlapFromBytes = 16 << 20;
+
+using OpenFiles = std::vector<std::unique_ptr<WriteFile>>;
+
+/// `pages` is the file, and whatever fills its last page.
+std::unique_ptr<WriteFile> write_tensor_file(FileSystem& files, const Path& path,
+                                             std::span<const std::byte> pages, std::size_t size) {
+  const auto write = [&](bool direct) {
+    auto file = files.create(path, direct);
+    file->append(direct ? pages : pages.first(size));
+    file->finish(size);
+    return file;
+  };
+  if (size < kDirectFromBytes) return write(false);
+  try {
+    return write(true);
+  } catch (const IoError& error) {
+    // EFAULT is the answer to memory that a GPU's driver has mapped in some way of its own.
+    if (error.code() != EINVAL && error.code() != ENOTSUP && error.code() != EFAULT) throw;
+  }
+  remove_file(files, path);
+  return write(false);
+}
+
+std::vector<std::uint32_t> checksum_pieces(const Snapshot& snapshot) {
+  const Plan::Layout& layout = *snapshot.layout;
+  std::vector<std::uint32_t> crcs;
+  crcs.reserve(layout.inventory.pieces.size());
+  for (const Piece& piece : layout.inventory.pieces) {
+    const std::byte* file = snapshot.slot + layout.files[piece.file].slot_offset;
+    crcs.push_back(crc32_of({file + piece.offset, piece.bytes}));
+  }
+  return crcs;
+}
+
+std::unique_ptr<WriteFile> copy_one_file(FileSystem& files, const Path& from, const Path& to) {
+  const InputFile source(files, from);
+  auto copy = files.create(to, false);
+  source.stream(0, source.size(), [&](std::span<const std::byte> piece) { copy->append(piece); });
+  copy->finish(source.size());
+  return copy;
+}
+
+/// `fill` writes into the folder that it is given, and returns the files that need a sync.
+void stage_with(FileSystem& files, const Path& target,
+                const std::function<OpenFiles(const Path&)>& fill) {
+  const Path staging = hidden_sibling(target, kStagingSuffix);
+  try {
+    // A failed sync cannot be repeated, since the system may have dropped the data: start again.
+    retry_stale([&] {
+      remove_folder(files, staging);
+      files.make_dir(staging);
+      for (const auto& file : fill(staging)) file->sync();
+      files.sync_dir(staging);
+    });
+  } catch (const std::exception&) {
+    try {
+      remove_folder(files, staging);
+    } catch (const IoError&) {
+      // The first failure is the one to report, and a later save or start clears the rest.
+    }
+    throw;
+  }
+}
+
+}  // namespace
+
+std::uint64_t stage_snapshot(FileSystem& files, const Snapshot& snapshot, const Standing& standing,
+                             const Path& target) {
+  const Plan::Layout& layout = *snapshot.layout;
+  std::uint64_t total = 0;
+  stage_with(files, target, [&](const Path& folder) {
+    auto crcs = std::async(layout.slot_bytes < kOverlapFromBytes
+                               ? std::launch::deferred
+                               : std::launch::async | std::launch::deferred,
+                           [&] { return checksum_pieces(snapshot); });
+    Record record{.standing = standing, .scalars = snapshot.scalars};
+    OpenFiles written;
+    for (const Plan::Layout::File& file : layout.files) {
+      const std::span pages(snapshot.slot + file.slot_offset, whole_pages(file.stored.bytes));
+      std::memcpy(pages.data(), file.header.data(), file.header.size());
+      std::fill(pages.begin() + file.stored.bytes, pages.end(), std::byte{0});
+      written.push_back(
+          write_tensor_file(files, folder / file.stored.name, pages, file.stored.bytes));
+      record.files.push_back(file.stored);
+    }
+    for (const auto& [name, text] : snapshot.side_files) {
+      written.push_back(write_small_file(files, folder / name, text));
+      record.files.push_back({name, text.size(), text.size(), crc32_of(bytes_of(text))});
+    }
+    record.piece_crcs = crcs.get();
+    const std::string manifest = encode_manifest(layout.inventory, record);
+    written.push_back(write_small_file(files, folder / kManifestName, manifest));
+    total = record.file_bytes() + manifest.size();
+    return written;
+  });
+  return total;
+}
+
+void stage_copy(FileSystem& files, const Path& source, const Path& target,
+                const std::optional<Standing>& standing) {
+  Manifest manifest = load_manifest(files, source).manifest;
+  stage_with(files, target, [&](const Path& folder) {
+    OpenFiles written;
+    const auto bring = [&](std::string_view name) {
+      try {
+        files.link(source / name, folder / name);
+      } catch (const IoError& error) {
+        if (error.code() == ENOENT && replica_of(name)) return;
+        written.push_back(copy_one_file(files, source / name, folder / name));
+      }
+    };
+    for (const StoredFile& file : manifest.record.files) bring(file.name);
+    if (standing) {
+      manifest.record.standing = *standing;
+      written.push_back(write_small_file(files, folder / kManifestName,
+                                         encode_manifest(manifest.inventory, manifest.record)));
+    } else {
+      bring(kManifestName);
+    }
+    return written;
+  });
+}
+
+void settle_replaced(FileSystem& files, const Path& target) {
+  const Path replaced = hidden_sibling(target, kReplacedSuffix);
+  if (kind_of(files, replaced) != FileSystem::Kind::folder) return;
+  if (kind_of(files, target) == FileSystem::Kind::absent) {
+    rename_path(files, replaced, target);
+  } else {
+    sync_folder(files, parent_of(target));
+    remove_folder(files, replaced);
+  }
+}
+
+void publish(FileSystem& files, const Path& target) {
+  const Path staging = hidden_sibling(target, kStagingSuffix);
+  const Path replaced = hidden_sibling(target, kReplacedSuffix);
+  settle_replaced(files, target);
+  const FileSystem::Kind kind = kind_of(files, target);
+  if (kind != FileSystem::Kind::absent) {
+    if (kind == FileSystem::Kind::file ||
+        !(is_native(files, target) || names_in(files, target).empty())) {
+      remove_folder(files, staging);
+      throw InputError(target.string() + " exists and is not a checkpoint; move it away");
+    }
+    // Swapping two folders in one step is not portable, to network file systems least of all.
+    rename_path(files, target, replaced);
+  }
+  rename_path(files, staging, target);
+  sync_folder(files, parent_of(target));
+  if (kind != FileSystem::Kind::absent) remove_folder(files, replaced);
+}
+
+void delete_checkpoints(FileSystem& files, const std::vector<Path>& victims) {
+  if (victims.empty()) return;
+  for (const Path& victim : victims) {
+    const Path trash = hidden_sibling(victim, kTrashSuffix);
+    remove_folder(files, trash);
+    if (kind_of(files, victim) != FileSystem::Kind::absent) rename_path(files, victim, trash);
+  }
+  sync_folder(files, parent_of(victims.front()));
+  for (const Path& victim : victims) remove_folder(files, hidden_sibling(victim, kTrashSuffix));
+}
+
+}  // namespace cairnn::ckpt

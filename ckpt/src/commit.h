@@ -1,0 +1,40 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+
+#include "io.h"
+#include "layout.h"
+
+namespace cairnn::ckpt {
+
+/// A program's state at one moment.
+struct Snapshot {
+  std::shared_ptr<const Plan::Layout> layout;
+  std::byte* slot = nullptr;
+  std::map<std::string, Scalar> scalars;
+  std::map<std::string, std::string> side_files;
+};
+
+// A checkpoint reaches `target` in two steps: it is staged in a hidden sibling, durably, and then
+// published by a rename. Staging that fails leaves nothing behind.
+
+/// Returns the checkpoint's size.
+std::uint64_t stage_snapshot(FileSystem& files, const Snapshot& snapshot, const Standing& standing,
+                             const Path& target);
+/// Stages the checkpoint at `source` by hard links, or by copies where there are none, with another
+/// `standing` if one is given.
+void stage_copy(FileSystem& files, const Path& source, const Path& target,
+                const std::optional<Standing>& standing = {});
+/// Once it returns, a power cut cannot lose the checkpoint. At every moment before, one that was
+/// already at `target` can be found.
+void publish(FileSystem& files, const Path& target);
+
+/// Undoes or completes what an interrupted `publish` left of the checkpoint that it replaced.
+void settle_replaced(FileSystem& files, const Path& target);
+
+/// Deletes checkpoints of one folder. Each is whole until it has durably lost its name.
+void delete_checkpoints(FileSystem& files, const std::vector<Path>& victims);
+
+}  // namespace cairnn::ckpt

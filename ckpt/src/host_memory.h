@@ -1,0 +1,15 @@
+#pragma once
+
+#include <span>
+
+#include "cairnn/ckpt/writer.h"
+
+namespace cairnn::ckpt {
+
+/// Page-aligned, and backed by memory at once, so that no snapshot stalls on page faults.
+SlotMemory allocate_pages(std::size_t bytes);
+
+/// Shares a large job among a few threads, since one core cannot fill the memory bus.
+void copy_on_host(std::span<const Copy> copies);
+
+}  // namespace cairnn::ckpt

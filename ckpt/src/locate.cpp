@@ -1,0 +1,245 @@
+// What a path means: a run, a folder of checkpoints, or one checkpoint of some format.
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "cairnn/ckpt/reader.h"
+#include "catalog.h"
+#include "foreign/foreign.h"
+#include "names.h"
+#include "native.h"
+#include "safetensors.h"
+#include "state_file.h"
+
+namespace cairnn::ckpt {
+namespace {
+
+bool is_folder(FileSystem& files, const Path& path) {
+  return kind_of(files, path) == FileSystem::Kind::folder;
+}
+
+bool is_run_folder(FileSystem& files, const Path& path) {
+  return is_folder(files, path / kRecentFolder) || is_folder(files, path / kBestFolder);
+}
+
+bool is_best_folder(FileSystem& files, const Path& path) {
+  return path.filename() == kBestFolder ||
+         kind_of(files, path / kTopName) == FileSystem::Kind::file;
+}
+
+/// The folder of ours that `path` names, if it does.
+std::optional<Path> native_folder(FileSystem& files, const Path& path) {
+  if (path.filename() == kManifestName && is_native(files, parent_of(path))) return parent_of(path);
+  if (step_of(path.filename().string()) ? may_be_native(files, path) : is_native(files, path)) {
+    return path;
+  }
+  const Path stand_in = hidden_sibling(path, kReplacedSuffix);
+  if (kind_of(files, path) == FileSystem::Kind::absent && is_native(files, stand_in))
+    return stand_in;
+  return std::nullopt;
+}
+
+/// Whether `folder` is a run, or holds checkpoints of ours.
+bool is_collection(FileSystem& files, const Path& folder) {
+  if (is_run_folder(files, folder)) return true;
+  const auto names = names_in(files, folder);
+  return std::any_of(names.begin(), names.end(), [&](const std::string& name) {
+    return is_native_if_readable(files, folder / name);
+  });
+}
+
+/// Null if `path` is a folder that is not itself a checkpoint.
+std::unique_ptr<Source> open_one(FileSystem& files, const Path& path) {
+  if (const auto folder = native_folder(files, path)) return open_native(files, *folder);
+  const FileSystem::Kind kind = kind_of(files, path);
+  if (kind == FileSystem::Kind::folder && is_collection(files, path)) return nullptr;
+  if (auto source = open_foreign(files, path)) return source;
+  if (kind == FileSystem::Kind::folder) return nullptr;
+  if (kind == FileSystem::Kind::absent) {
+    throw CheckpointNotFound(
+        fmt::format("there is no checkpoint at {}: no such file or folder", path.string()));
+  }
+  const InputFile file(files, path);
+  if (looks_like_safetensors(file.read_string(0, std::min<std::uint64_t>(file.size(), 9))) ||
+      path.extension() == kTensorSuffix) {
+    return open_safetensors(files, path);
+  }
+  throw InputError(fmt::format(
+      "{} is not a checkpoint; give a run folder, a checkpoint's folder, a safetensors or PyTorch "
+      "file, or a TensorFlow prefix",
+      path.string()));
+}
+
+std::vector<Stored> best_first(std::vector<Stored> stored) {
+  Better better = Better::lower;
+  for (const Stored& one : stored) {
+    if (one.damage.empty()) better = one.standing.better;
+  }
+  // One that has lost its score may have been the best, so it is tried, and warned of.
+  std::stable_sort(stored.begin(), stored.end(), [&](const Stored& a, const Stored& b) {
+    return a.damage.empty() != b.damage.empty() ? b.damage.empty() : outranks(a, b, better);
+  });
+  return stored;
+}
+
+/// The checkpoints that a folder may mean, in the order to try them. Ours hide foreign ones.
+std::vector<CheckpointInfo> candidates_in(FileSystem& files, const Path& folder, bool prefer_best) {
+  std::vector<CheckpointInfo> found;
+  const auto add = [&](const std::vector<Stored>& stored) {
+    for (const Stored& one : stored) found.push_back(one.info());
+  };
+  const auto add_foreign = [&](const Path& where) {
+    const auto listed = list_foreign(files, where);
+    found.insert(found.end(), listed.rbegin(), listed.rend());
+  };
+  if (!is_run_folder(files, folder)) {
+    const auto stored = scan_folder(files, folder, Names::any);
+    add(is_best_folder(files, folder) ? best_first(stored) : resume_order(stored, {}));
+    if (found.empty()) add_foreign(folder);
+    return found;
+  }
+  const auto recent = scan_folder(files, folder / kRecentFolder, Names::managed);
+  const auto best = scan_folder(files, folder / kBestFolder, Names::managed);
+  if (prefer_best) {
+    add(best_first(best));
+    add(resume_order(recent, {}));
+  } else {
+    add(resume_order(recent, best));
+  }
+  if (found.empty()) {
+    for (const auto name :
+         {prefer_best ? kBestFolder : kRecentFolder, prefer_best ? kRecentFolder : kBestFolder}) {
+      if (is_folder(files, folder / name)) add_foreign(folder / name);
+    }
+  }
+  if (found.empty()) add(best_first(best));
+  return found;
+}
+
+/// Nothing if the folder has changed since `candidates` were listed.
+std::optional<Reader> first_whole(FileSystem& files, const Path& folder,
+                                  const std::vector<CheckpointInfo>& candidates,
+                                  const OpenOptions& options) {
+  std::vector<std::string> faults;
+  std::exception_ptr unsupported;
+  for (const CheckpointInfo& candidate : candidates) {
+    try {
+      std::unique_ptr<Source> source = open_one(files, candidate.path);
+      if (!source) return std::nullopt;
+      if (options.verify) source->verify(options.replica_loss);
+      for (std::size_t i = 0; i < faults.size(); ++i) {
+        emit(options.warn, fmt::format("passing over the damaged checkpoint {}: {}",
+                                       candidates[i].path.string(), faults[i]));
+      }
+      return Reader(std::move(source));
+    } catch (const DamagedError& error) {
+      faults.emplace_back(error.what());
+    } catch (const CheckpointNotFound&) {
+      return std::nullopt;
+    } catch (const InputError& error) {
+      if (faults.empty()) unsupported = std::current_exception();
+      faults.emplace_back(error.what());
+    }
+  }
+  if (faults.empty()) return std::nullopt;
+  if (unsupported) std::rethrow_exception(unsupported);
+  throw DamagedError(
+      fmt::format("every checkpoint in {} is damaged: {}", folder.string(), faults[0]));
+}
+
+/// Spares a watcher from reading every manifest at each look.
+std::optional<Path> newest_by_name(FileSystem& files, const Path& folder) {
+  std::optional<std::int64_t> newest;
+  for (const std::string& name : names_in(files, folder)) newest = std::max(newest, step_of(name));
+  if (!newest || !is_native(files, folder / checkpoint_name(*newest))) return std::nullopt;
+  return folder / checkpoint_name(*newest);
+}
+
+std::optional<Path> latest_in(FileSystem& files, const Path& folder) {
+  if (!is_best_folder(files, folder)) {
+    auto newest =
+        newest_by_name(files, is_run_folder(files, folder) ? folder / kRecentFolder : folder);
+    if (newest) return newest;
+  }
+  // A foreign file that looks damaged may still be being written.
+  for (const CheckpointInfo& candidate : candidates_in(files, folder, false)) {
+    if (candidate.damage.empty()) return candidate.path;
+  }
+  return std::nullopt;
+}
+
+std::vector<CheckpointInfo> list_folder(FileSystem& files, const Path& folder, Names names) {
+  if (!is_folder(files, folder)) return {};
+  std::vector<CheckpointInfo> listed = list_foreign(files, folder);
+  for (const Stored& stored : scan_folder(files, folder, names)) listed.push_back(stored.info());
+  const bool best = is_best_folder(files, folder);
+  for (CheckpointInfo& info : listed) info.best = best;
+  return listed;
+}
+
+std::vector<CheckpointInfo> list_run(FileSystem& files, const Path& run, Listing listing) {
+  std::vector<CheckpointInfo> listed = list_folder(files, run / kRecentFolder, Names::managed);
+  for (CheckpointInfo& best : list_folder(files, run / kBestFolder, Names::managed)) {
+    const auto twin = std::find_if(listed.begin(), listed.end(), [&](const CheckpointInfo& recent) {
+      return recent.path.filename() == best.path.filename() &&
+             (recent.metric == best.metric || !recent.damage.empty() || !best.damage.empty());
+    });
+    if (twin != listed.end()) twin->best = true;
+    if (twin == listed.end() || listing == Listing::every_copy) listed.push_back(std::move(best));
+  }
+  std::stable_sort(listed.begin(), listed.end(),
+                   [](const auto& a, const auto& b) { return a.step < b.step; });
+  return listed;
+}
+
+}  // namespace
+
+Reader Reader::open(const Path& path, const OpenOptions& options) {
+  FileSystem& files = or_system(options.files);
+  const Path where = trimmed(path);
+  if (auto source = open_one(files, where)) return Reader(std::move(source));
+  // A fast writer can prune what we have just listed, but it has then saved something newer.
+  constexpr int kAttempts = 100;
+  for (int attempt = 0; attempt < kAttempts; ++attempt) {
+    const auto candidates = candidates_in(files, where, options.prefer_best);
+    if (auto reader = first_whole(files, where, candidates, options)) return *reader;
+    if (candidates.empty() && !latest_in(files, where)) break;
+  }
+  throw CheckpointNotFound(fmt::format("there is no checkpoint in {}", where.string()));
+}
+
+std::vector<CheckpointInfo> list_checkpoints(const Path& path, Listing listing, FileSystem& files) {
+  const Path where = trimmed(path);
+  if (is_run_folder(files, where)) return list_run(files, where, listing);
+  CheckpointInfo info{.path = where, .best = is_best_folder(files, parent_of(where))};
+  try {
+    const std::unique_ptr<Source> source = open_one(files, where);
+    if (!source) return list_folder(files, where, Names::any);
+    info.step = source->contents().step;
+    info.metric = source->contents().metric;
+    info.bytes = source->contents().bytes;
+  } catch (const DamagedError& error) {
+    info.damage = error.what();
+  }
+  return {info};
+}
+
+std::optional<Path> latest_checkpoint(const Path& folder, std::string_view state_file) {
+  FileSystem& files = system_files();
+  const Path where = trimmed(folder);
+  if (!is_folder(files, where)) return std::nullopt;
+  if (state_file == kStateName) return is_native(files, where) ? where : latest_in(files, where);
+  const auto state = read_state_file(files, where / state_file);
+  if (!state) return std::nullopt;
+  // A stored path is often stale, so the name is first sought beside the state file.
+  for (const Path& path : {where / trimmed(state->latest).filename(), where / state->latest}) {
+    if (kind_of(files, path) != FileSystem::Kind::absent ||
+        kind_of(files, path.string() + ".index") == FileSystem::Kind::file) {
+      return path;
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace cairnn::ckpt

@@ -1,0 +1,146 @@
+#include "matching.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <set>
+#include <unordered_set>
+
+#include "names.h"
+#include "source.h"
+
+namespace cairnn::ckpt {
+namespace {
+
+std::string follow_edge(const Links& links, std::string_view from, std::string_view name) {
+  std::string path = child_path(from, name);
+  const auto link = links.find(path);
+  return link == links.end() ? path : link->second;
+}
+
+std::string with_dots(std::string path) {
+  std::replace(path.begin(), path.end(), '/', '.');
+  return path;
+}
+
+/// A foreign checkpoint has no graph, but its keys imply a tree.
+std::unordered_set<std::string_view> saved_objects(const Contents& saved) {
+  std::unordered_set<std::string_view> objects(saved.objects.begin(), saved.objects.end());
+  if (!objects.empty()) return objects;
+  for (const TensorInfo& tensor : saved.tensors) {
+    std::size_t slash = 0;
+    for (std::size_t depth = 0; depth < kMaxGraphDepth; ++depth) {
+      slash = tensor.key.find('/', slash + 1);
+      if (slash == std::string::npos) break;
+      objects.insert(std::string_view(tensor.key).substr(0, slash));
+    }
+  }
+  return objects;
+}
+
+}  // namespace
+
+std::vector<std::optional<std::string>> match_nodes(const ObjectGraph& graph,
+                                                    const Reader& checkpoint) {
+  const Contents& saved = checkpoint.source().contents();
+  const auto objects = saved_objects(saved);
+  std::vector<std::optional<std::string>> keys(graph.nodes.size());
+  keys[0] = "";
+  std::deque<std::pair<std::size_t, std::string>> pending{{0, ""}};
+  std::set<std::pair<std::size_t, std::string>> seen(pending.begin(), pending.end());
+  for (; !pending.empty(); pending.pop_front()) {
+    const auto& [parent, parent_path] = pending.front();
+    for (const Edge& edge : graph.nodes[parent].edges) {
+      const std::string path = follow_edge(saved.links, parent_path, escape_name(edge.name));
+      const Node::Kind kind = graph.nodes[edge.target].kind;
+      const bool exists = kind == Node::Kind::object   ? objects.contains(path)
+                          : kind == Node::Kind::tensor ? checkpoint.find(path) != nullptr
+                                                       : saved.scalars.contains(path);
+      if (!exists) continue;
+      if (!keys[edge.target]) keys[edge.target] = path;
+      if (kind == Node::Kind::object && seen.emplace(edge.target, path).second) {
+        pending.emplace_back(edge.target, path);
+      }
+    }
+  }
+  for (const std::size_t index : graph.order) {
+    const Node& node = graph.nodes[index];
+    if (node.kind != Node::Kind::tensor || keys[index]) continue;
+    std::string key = node.path;
+    if (node.role == Role::average && keys[node.variable]) {
+      key = average_key(*keys[node.variable]);
+    } else if (node.role == Role::slot && keys[node.variable]) {
+      key = slot_key(*keys[node.variable], keys[node.owner].value_or(graph.nodes[node.owner].path),
+                     node.slot_name);
+    } else if (saved.objects.empty()) {
+      key = with_dots(key);
+    }
+    if (checkpoint.find(key)) keys[index] = key;
+  }
+  return keys;
+}
+
+const TensorInfo* find_saved(const Reader& checkpoint, const std::string& path) {
+  if (const TensorInfo* exact = checkpoint.find(path)) return exact;
+  const Contents& saved = checkpoint.source().contents();
+  if (saved.objects.empty()) return checkpoint.find(with_dots(path));
+  return checkpoint.find(resolve_links(saved.links, path));
+}
+
+std::string resolve_links(const Links& links, std::string_view path) {
+  std::string at;
+  for (std::size_t begin = 0; begin <= path.size();) {
+    const std::size_t end = std::min(path.find('/', begin), path.size());
+    at = follow_edge(links, at, path.substr(begin, end - begin));
+    begin = end + 1;
+  }
+  return at;
+}
+
+std::string suggest_mapping(const ObjectGraph& graph, const Reader& checkpoint) {
+  // A few names are enough to show a pattern, and keep the search linear.
+  int tries = 8;
+  for (const std::size_t index : graph.order) {
+    const Node& node = graph.nodes[index];
+    if (node.kind != Node::Kind::tensor) continue;
+    if (tries-- == 0) break;
+    const std::string ours = with_dots(node.path);
+    for (const TensorInfo& tensor : checkpoint.tensors()) {
+      const std::string theirs = with_dots(tensor.key);
+      if (theirs.size() > ours.size() && theirs.ends_with("." + ours)) {
+        const std::string prefix = tensor.key.substr(0, theirs.size() - ours.size());
+        return fmt::format("; its names start with {}, so try the mapping {}", json_quoted(prefix),
+                           json_quoted(prefix + "=/"));
+      }
+      if (ours.size() > theirs.size() && ours.ends_with("." + theirs)) {
+        const std::string prefix = node.path.substr(0, ours.size() - theirs.size());
+        return fmt::format("; its names lack {}, so try the mapping {}", json_quoted(prefix),
+                           json_quoted("/=" + prefix));
+      }
+    }
+  }
+  return {};
+}
+
+void check_fit(const Reader& checkpoint, const TensorInfo& source, const Node& target) {
+  const bool shape_fits = target.how.resizable ? source.shape.size() == target.shape.size()
+                                               : source.shape == target.shape;
+  if (shape_fits && source.dtype == target.dtype) return;
+  throw MismatchError(fmt::format("{} mismatch: {} is {} {} in {}, but {} is {} {}",
+                                  shape_fits ? "type" : "shape", json_quoted(source.key),
+                                  dtype_name(source.dtype), shape_text(source.shape),
+                                  checkpoint.path().string(), json_quoted(target.path),
+                                  dtype_name(target.dtype), shape_text(target.shape)));
+}
+
+std::string some_keys(const std::vector<std::string>& keys) {
+  constexpr std::size_t kShown = 4;
+  std::string text;
+  for (std::size_t i = 0; i < std::min(keys.size(), kShown); ++i) {
+    text += (i > 0 ? ", " : "") + json_quoted(keys[i]);
+  }
+  if (keys.size() > kShown) text += fmt::format(" and {} more", keys.size() - kShown);
+  return text;
+}
+
+}  // namespace cairnn::ckpt

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <memory>
+
+#include "io.h"
+#include "manifest.h"
+
+namespace cairnn::ckpt {
+
+/// The metadata at the start of each of a checkpoint's tensor files.
+inline constexpr std::string_view kMarkKey = "checkpoint";
+inline constexpr std::string_view kMarkValue = "cairnn";
+
+/// Whether a folder, whole or damaged, bears the marks of one of our checkpoints. Nothing else is
+/// ever deleted.
+bool is_native(FileSystem& files, const Path& folder);
+
+struct LoadedManifest {
+  Manifest manifest;
+  std::string seal;
+  std::uint64_t bytes = 0;  ///< of the whole checkpoint
+};
+
+/// Throws CheckpointNotFound if the folder itself is gone.
+LoadedManifest load_manifest(FileSystem& files, const Path& folder);
+
+/// Opens every file and checks its size. A replica's file that is bad fails only when it is used.
+std::unique_ptr<Source> open_native(FileSystem& files, const Path& folder);
+
+}  // namespace cairnn::ckpt

@@ -1,0 +1,277 @@
+// Saving into a run folder, and what it keeps. Recovery is in run_recovery.cpp.
+
+#include "run_folder.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "names.h"
+#include "native.h"
+
+namespace cairnn::ckpt {
+namespace {
+
+template <typename List>
+auto find_by_name(List& list, const Path& path) {
+  const Path name = path.filename();
+  return std::find_if(list.begin(), list.end(),
+                      [&](const Stored& one) { return one.path.filename() == name; });
+}
+
+/// Takes out of `list`, which has the most wanted first, all past the first `keep` that `count`.
+template <typename Counts>
+std::vector<Path> take_surplus(std::vector<Stored>& list, int keep, const Counts& counts) {
+  std::vector<Path> victims;
+  std::vector<Stored> kept;
+  int counted = 0;
+  for (Stored& one : list) {
+    const bool surplus = one.damage.empty() && counts(one) && ++counted > keep;
+    if (surplus && (one.in_best || !one.standing.keep_forever)) {
+      victims.push_back(one.path);
+    } else {
+      kept.push_back(std::move(one));
+    }
+  }
+  list = std::move(kept);
+  return victims;
+}
+
+}  // namespace
+
+RunFolder::RunFolder(FileSystem& files, const Path& run, const Retention& retention, Warn warn)
+    : files_(files), run_(run), warn_(std::move(warn)), indexes_(files, run) {
+  set_retention(retention);
+  make_dirs(files_, run_);
+  take_lock();
+  refresh();
+  try_to("update the best checkpoints", [&] { fill_best(); });
+  update_indexes();
+}
+
+void RunFolder::take_lock() {
+  try {
+    lock_ = retry_stale([&] { return files_.lock(run_ / ".lock"); });
+  } catch (const IoError& error) {
+    const int code = error.code();
+    if (code == EWOULDBLOCK) {
+      throw LockedError(fmt::format(
+          "{} is locked: another process is writing to it; stop that one, or use another folder",
+          run_.string()));
+    }
+    if (code != ENOLCK && code != ENOSYS && code != ENOTSUP && code != EINVAL) throw;
+    emit(warn_,
+         fmt::format("{}; nothing keeps a second writer out of {}", error.what(), run_.string()));
+  }
+}
+
+void RunFolder::set_retention(const Retention& retention) {
+  if (retention.latest < 0 || retention.best < 0) {
+    throw InputError("the number of checkpoints to keep cannot be negative");
+  }
+  retention_ = retention;
+  in_doubt_ = true;
+}
+
+void RunFolder::change(const std::function<void()>& action) {
+  try {
+    refresh();
+    action();
+  } catch (...) {
+    in_doubt_ = true;
+    throw;
+  }
+}
+
+void RunFolder::try_to(const char* what, const std::function<void()>& action) {
+  try {
+    change(action);
+  } catch (const std::exception& error) {
+    emit(warn_, fmt::format("could not {} of {}: {}", what, run_.string(), error.what()));
+  }
+}
+
+Path RunFolder::target_of(const SaveOptions& options) const {
+  return run_ / (options.adopted ? kBestFolder : kRecentFolder) / checkpoint_name(options.step);
+}
+
+std::uint64_t RunFolder::stage(const Snapshot& snapshot, const SaveOptions& options) {
+  change([&] {
+    staged_ = {.path = target_of(options),
+               .standing = {options.step, options.metric, retention_.better, false,
+                            options.keep_forever, options.adopted},
+               .in_best = options.adopted};
+    Standing& standing = staged_.standing;
+    standing.ranked = staged_.competes() && (options.adopted || beats_given_score(staged_));
+    const auto earlier = find_by_name(recent_, staged_.path);
+    if (!options.adopted && earlier != recent_.end()) {
+      standing.keep_forever = standing.keep_forever || earlier->standing.keep_forever;
+      if (!standing.metric) {
+        standing.metric = earlier->standing.metric;
+        standing.ranked = earlier->standing.ranked;
+      }
+    }
+    if (options.adopted && !deserves_best(staged_)) {
+      staged_.path.clear();
+      return;
+    }
+    staged_.bytes = stage_snapshot(files_, snapshot, standing, staged_.path);
+  });
+  return staged_.bytes;
+}
+
+void RunFolder::publish_staged() {
+  if (staged_.path.empty()) return;
+  change([&] {
+    publish(files_, staged_.path);
+    enlist(staged_);
+  });
+}
+
+void RunFolder::tidy_after(const SaveOptions& options) {
+  if (!options.adopted) {
+    if (options.metric) best_is_filled_ = false;
+    // Should this fail, the save does, and nothing is pruned: the best may exist only here.
+    change([&] { fill_best(options.metric ? std::optional(options.step) : std::nullopt); });
+    if (!options.provisional) confirmed_ = std::max(confirmed_, options.step);
+  }
+  prune();
+}
+
+void RunFolder::confirm(std::int64_t step) {
+  if (step <= confirmed_) return;
+  confirmed_ = step;
+  prune();
+}
+
+bool RunFolder::beats_given_score(const Stored& stored) const {
+  if (!retention_.score_to_beat) return true;
+  const double score = *stored.standing.metric;
+  return retention_.better == Better::lower ? !(score >= *retention_.score_to_beat)
+                                            : !(score <= *retention_.score_to_beat);
+}
+
+bool RunFolder::deserves_best(const Stored& stored) const {
+  if (!stored.standing.ranked || !stored.competes()) return false;
+  const auto namesake = find_by_name(best_, stored.path);
+  if (namesake != best_.end()) {
+    const bool same_run = !namesake->standing.adopted && !stored.standing.adopted;
+    if (namesake->standing.metric == stored.standing.metric) return false;
+    if (same_run && namesake->damage.empty()) return true;
+    if (!outranks(stored, *namesake, retention_.better)) return false;
+  }
+  const auto above = std::count_if(best_.begin(), best_.end(), [&](const Stored& other) {
+    return outranks(other, stored, retention_.better);
+  });
+  return above < retention_.best;
+}
+
+void RunFolder::enlist(Stored stored) {
+  std::vector<Stored>& list = stored.in_best ? best_ : recent_;
+  if (const auto earlier = find_by_name(list, stored.path); earlier != list.end())
+    list.erase(earlier);
+  const auto before = [&](const Stored& a, const Stored& b) {
+    return stored.in_best ? outranks(a, b, retention_.better) : a.standing.step < b.standing.step;
+  };
+  const auto place = std::upper_bound(list.begin(), list.end(), stored, before);
+  list.insert(place, std::move(stored));
+}
+
+void RunFolder::fill_best(std::optional<std::int64_t> just_saved) {
+  if (best_is_filled_) return;
+  const auto listed_already = [&](const Stored& one) {
+    const auto namesake = find_by_name(best_, one.path);
+    return namesake != best_.end() && !namesake->standing.adopted;
+  };
+  std::vector<const Stored*> ranked;
+  for (const Stored& one : recent_) {
+    if (one.standing.ranked && one.competes() && beats_given_score(one)) ranked.push_back(&one);
+  }
+  std::sort(ranked.begin(), ranked.end(),
+            [&](auto* a, auto* b) { return outranks(*a, *b, retention_.better); });
+  for (const Stored* one : ranked) {
+    const bool fresh = one->standing.step == just_saved;
+    // A step that is saved again with its score is linked again, for its newer side files.
+    if (!deserves_best(*one) && !(fresh && listed_already(*one))) continue;
+    std::string damage;
+    if (!fresh && !open_whole(*one, ReplicaLoss::tolerated, damage)) continue;
+    Stored copy = *one;
+    copy.path = run_ / kBestFolder / one->path.filename();
+    copy.in_best = true;
+    stage_copy(files_, one->path, copy.path);
+    publish(files_, copy.path);
+    enlist(std::move(copy));
+  }
+  best_is_filled_ = true;
+}
+
+void RunFolder::prune() {
+  try_to("prune the checkpoints", [&] {
+    fill_best();
+    const auto settled = [&](const Stored& one) {
+      return one.standing.adopted || one.standing.step <= confirmed_;
+    };
+    std::vector<Path> old;
+    std::vector<Path> beaten;
+    if (retention_.latest > 0) {
+      std::reverse(recent_.begin(), recent_.end());
+      old = take_surplus(recent_, retention_.latest, settled);
+      std::reverse(recent_.begin(), recent_.end());
+    }
+    if (retention_.best > 0) beaten = take_surplus(best_, retention_.best, settled);
+    // The indexes never name what is gone.
+    update_indexes();
+    delete_checkpoints(files_, old);
+    delete_checkpoints(files_, beaten);
+  });
+}
+
+void RunFolder::update_indexes() {
+  try {
+    indexes_.update(recent_, best_);
+  } catch (const Error& error) {
+    emit(warn_, fmt::format("could not update the indexes of {}: {}", run_.string(), error.what()));
+  }
+}
+
+std::optional<CheckpointInfo> RunFolder::latest() {
+  refresh();
+  for (const Stored& stored : resume_order(recent_, best_)) {
+    if (!stored.damage.empty()) continue;
+    CheckpointInfo info = stored.info();
+    const auto namesake = find_by_name(best_, stored.path);
+    info.best = namesake != best_.end() && !namesake->standing.adopted;
+    return info;
+  }
+  return std::nullopt;
+}
+
+std::vector<CheckpointInfo> RunFolder::best() {
+  refresh();
+  std::vector<CheckpointInfo> infos;
+  for (const Stored& stored : best_) {
+    if (stored.competes() && std::ssize(infos) < retention_.best) infos.push_back(stored.info());
+  }
+  return infos;
+}
+
+void RunFolder::adopt_best(const Reader& checkpoint, double score) {
+  if (checkpoint.format() != "cairnn") {
+    throw InputError(checkpoint.path().string() + " is foreign; load it, and save it as adopted");
+  }
+  checkpoint.verify(ReplicaLoss::tolerated);
+  change([&] {
+    const std::int64_t step = checkpoint.step().value_or(0);
+    const Stored stored{.path = target_of({.step = step, .adopted = true}),
+                        .standing = {step, score, retention_.better, true, false, true},
+                        .bytes = checkpoint.source().contents().bytes,
+                        .in_best = true};
+    if (!deserves_best(stored)) return;
+    stage_copy(files_, checkpoint.path(), stored.path, stored.standing);
+    publish(files_, stored.path);
+    enlist(stored);
+  });
+  prune();
+}
+
+}  // namespace cairnn::ckpt

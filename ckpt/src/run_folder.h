@@ -1,0 +1,77 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "catalog.h"
+#include "commit.h"
+#include "indexes.h"
+
+namespace cairnn::ckpt {
+
+/// The locked folders of a run, and the lists of what is in them. One thread at a time uses it.
+class RunFolder {
+ public:
+  RunFolder(FileSystem& files, const Path& run, const Retention& retention, Warn warn);
+
+  /// It reads nothing that changes, so any thread may call it.
+  Path target_of(const SaveOptions& options) const;
+
+  // The steps of a save, in order.
+  std::uint64_t stage(const Snapshot& snapshot, const SaveOptions& options);
+  void publish_staged();
+  void tidy_after(const SaveOptions& options);
+
+  /// Failures only get a warning, and the next save tries again.
+  void confirm(std::int64_t step);
+
+  // As Manager's.
+  void set_retention(const Retention& retention);
+  std::optional<Reader> open_latest(ReplicaLoss replica_loss);
+  std::optional<Reader> open_best();
+  std::optional<CheckpointInfo> latest();
+  std::vector<CheckpointInfo> best();
+  void adopt_best(const Reader& checkpoint, double score);
+  void rewind(std::int64_t step);
+  void discard_all();
+
+ private:
+  void take_lock();
+  /// Reads the lists from the disk if a failure or a start has left them in doubt.
+  void refresh();
+  void clear_leftovers(const Path& folder);
+  /// Runs a change, and leaves the lists in doubt if it fails.
+  void change(const std::function<void()>& action);
+  /// For upkeep, whose failure loses nothing.
+  void try_to(const char* what, const std::function<void()>& action);
+
+  bool beats_given_score(const Stored& stored) const;
+  bool deserves_best(const Stored& stored) const;
+  void enlist(Stored stored);
+  /// Links into the best list the recent checkpoints that belong there.
+  void fill_best(std::optional<std::int64_t> just_saved = {});
+  void prune();
+  void update_indexes();
+
+  /// Nothing if it is damaged, with the cause in `damage`.
+  std::optional<Reader> open_whole(const Stored& stored, ReplicaLoss replica_loss,
+                                   std::string& damage) const;
+  Path set_aside(const Stored& stored, const std::string& suffix);
+  void set_damaged_aside(const Stored& stored, const std::string& damage);
+
+  FileSystem& files_;
+  const Path run_;
+  Retention retention_;
+  Warn warn_;
+  std::shared_ptr<void> lock_;
+  Indexes indexes_;
+
+  std::vector<Stored> recent_;  ///< oldest first
+  std::vector<Stored> best_;    ///< best first
+  bool in_doubt_ = true;
+  bool best_is_filled_ = false;
+  std::int64_t confirmed_ = -1;
+  Stored staged_;
+};
+
+}  // namespace cairnn::ckpt

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <array>
+#include <condition_variable>
+#include <deque>
+#include <exception>
+#include <mutex>
+#include <thread>
+
+#include "cairnn/ckpt/writer.h"
+#include "commit.h"
+
+namespace cairnn::ckpt {
+
+/// The two slots, and the thread that runs jobs in the order given.
+class Writer::Queue {
+ public:
+  /// The steps of a save on that thread. The slot is free after `stage`, which returns the size,
+  /// and the checkpoint durable after `publish`. `tidy` may be empty.
+  struct Steps {
+    std::function<std::uint64_t(const Snapshot&)> stage;
+    std::function<void()> publish;
+    std::function<void()> tidy;
+  };
+
+  explicit Queue(WriterOptions options);
+  ~Queue();
+
+  FileSystem& files() const { return or_system(options_.files); }
+
+  void reserve(const Plan& plan);
+  Ticket save(const Plan& plan, const Path& target, std::int64_t step,
+              std::map<std::string, std::string> side_files, Steps steps);
+  /// `job` must not throw.
+  void post(std::function<void()> job);
+  /// After it, and until the next job, the caller may touch what jobs touch.
+  void drain();
+  std::vector<SaveResult> poll();
+  void wait();
+
+ private:
+  struct Slot {
+    SlotMemory memory;
+    std::size_t bytes = 0;
+    bool busy = false;
+  };
+  struct Job;
+
+  Slot& wait_for_slot();
+  void fit(Slot& slot, std::size_t bytes) const;
+  void fill(Job& job) const;
+  void write(Job& job);
+  void release(Slot& slot);
+  void run();
+
+  WriterOptions options_;
+  std::array<Slot, 2> slots_;
+
+  std::mutex mutex_;
+  std::condition_variable work_;
+  std::condition_variable progress_;
+  std::deque<std::function<void()>> jobs_;  ///< the running one stays at the front
+  std::deque<SaveResult> ended_;
+  std::exception_ptr last_failure_;
+  bool stopping_ = false;
+  std::thread thread_;
+};
+
+}  // namespace cairnn::ckpt

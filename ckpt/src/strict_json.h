@@ -1,0 +1,29 @@
+#pragma once
+
+#include <nlohmann/json.hpp>
+#include <string_view>
+
+#include "cairnn/ckpt/types.h"
+
+namespace cairnn::ckpt {
+
+inline constexpr std::size_t kMaxJsonDepth = 16;
+
+/// Like the rest of this file, it throws DamagedError. Repeated keys and deep nesting are refused.
+nlohmann::json parse_strict_json(std::string_view text);
+
+const nlohmann::json& json_member(const nlohmann::json& object, const char* name);
+const nlohmann::json::object_t& json_object(const nlohmann::json& value);
+const nlohmann::json::array_t& json_array(const nlohmann::json& value);
+const std::string& json_string(const nlohmann::json& value);
+std::int64_t json_integer(const nlohmann::json& value);
+/// An integer that is not negative.
+std::int64_t json_count(const nlohmann::json& value);
+/// At most kMaxRank counts.
+Shape json_shape(const nlohmann::json& value);
+DType json_dtype(const nlohmann::json& value);
+
+/// byte_size for a shape that a file gave.
+std::uint64_t stored_size(DType dtype, const Shape& shape);
+
+}  // namespace cairnn::ckpt
