@@ -23,6 +23,13 @@ add_library(cairnn_linked_cuda INTERFACE)
 target_sources(cairnn_linked_cuda INTERFACE $<TARGET_OBJECTS:cairnn_linked_cuda_object>)
 target_link_libraries(cairnn_linked_cuda INTERFACE cairnn::backends cairnn_plugin_api)
 
+# Another project's programs are not beside the plug-ins, so the dynamic loader finds them.
+if(NOT PROJECT_IS_TOP_LEVEL)
+  target_link_options(cairnn_backends INTERFACE
+    "$<BUILD_INTERFACE:LINKER:-rpath,${CMAKE_LIBRARY_OUTPUT_DIRECTORY}>")
+  add_dependencies(cairnn_backends cairnn_plugins)
+endif()
+
 # Plug-ins are found in ../lib from the program, and test programs are in tests/bin.
 if(CAIRNN_BUILD_TESTS)
   file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/tests)

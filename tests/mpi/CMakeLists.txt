@@ -1,12 +1,18 @@
-cairnn_test(backends_test SOURCES launcher_test.cpp LIBRARIES cairnn::backends cairnn_plugin_api)
+cairnn_test(replicas_test SOURCES launcher_test.cpp LIBRARIES cairnn::backends cairnn_plugin_api)
 
 if(NOT TARGET cairnn_mpi)
   return()
 endif()
 
-add_executable(collective_worker collective_worker.cpp)
-target_link_libraries(collective_worker PRIVATE cairnn::backends GTest::gmock GTest::gtest)
-target_compile_options(collective_worker PRIVATE -O0)
-set_target_properties(collective_worker PROPERTIES
+add_executable(replica_worker worker.cpp worker_collectives.cpp)
+target_include_directories(replica_worker PRIVATE ..)
+target_link_libraries(replica_worker PRIVATE cairnn::backends cairnn::cpu GTest::gmock GTest::gtest)
+target_compile_options(replica_worker PRIVATE -O0)
+set_target_properties(replica_worker PROPERTIES
   RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
-add_dependencies(collective_worker cairnn_mpi)
+add_dependencies(replica_worker cairnn_mpi)
+
+target_sources(replicas_test PRIVATE control_test.cpp mpirun.cpp)
+target_compile_definitions(replicas_test PRIVATE
+  CAIRNN_REPLICA_WORKER="$<TARGET_FILE:replica_worker>")
+add_dependencies(replicas_test replica_worker)

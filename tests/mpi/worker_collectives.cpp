@@ -9,11 +9,12 @@
 #include <thread>
 
 #include "cairnn/backends/backends.h"
+#include "cairnn/core/error.h"
+#include "cairnn/cpu/device.h"
+#include "mpi/worker.h"
 
-namespace cairnn {
+namespace cairnn::testing {
 namespace {
-
-Control* control = nullptr;
 
 /// Longer than two of the parts that a transfer is cut into.
 constexpr std::size_t kLongMessage = (9 << 20) + 1;
@@ -54,6 +55,20 @@ TEST(Control, RanksOfOneHostAreAllLocal) {
   EXPECT_GT(control->size(), 1);
   EXPECT_EQ(control->local_size(), control->size());
   EXPECT_EQ(control->local_rank(), control->rank());
+}
+
+TEST(Control, CpuReplicasShareOutTheCores) {
+  const auto shared = open_device("cpu", {}, control);
+  const auto alone =
+      open_device("cpu", {.threads = std::max(1, allowed_cores() / control->size())});
+  EXPECT_EQ(shared->description(), alone->description());
+}
+
+TEST(Control, ADeviceThatOneReplicaCannotOpenFailsOnAll) {
+  const DeviceOptions options{.precision =
+                                  control->rank() == 1 ? Precision::tf32 : Precision::fp32};
+  EXPECT_THAT([&] { open_device("cpu", options, control); },
+              ::testing::ThrowsMessage<InputError>(::testing::StartsWith("replica 1: ")));
 }
 
 TEST(Control, BroadcastGivesRankZerosBytesAtAnyLength) {
@@ -122,11 +137,4 @@ TEST(Control, DISABLED_MessagesMayExceedTwoGibibytes) {
 }
 
 }  // namespace
-}  // namespace cairnn
-
-int main(int argc, char** argv) {
-  ::testing::InitGoogleTest(&argc, argv);
-  const auto control = cairnn::join_replicas(120);
-  cairnn::control = control.get();
-  return RUN_ALL_TESTS();
-}
+}  // namespace cairnn::testing

@@ -1,0 +1,97 @@
+#include <gmock/gmock.h>
+
+#include <chrono>
+#include <csignal>
+#include <thread>
+
+#include "mpi/mpirun.h"
+
+namespace cairnn::testing {
+namespace {
+
+using ::testing::HasSubstr;
+
+Outcome run_workers(const Words& scenario, const Words& options = {}) {
+  return run_process(mpirun(options) + Words{"-n", "3", CAIRNN_REPLICA_WORKER} + scenario,
+                     under_mpi());
+}
+
+TEST(Mpi, CollectivesWorkOverSharedMemoryAndTcp) {
+  for (const char* transport : {"self,vader", "self,tcp"}) {
+    const Outcome outcome = run_workers({"--gtest_color=no"}, {"--mca", "btl", transport});
+    EXPECT_EQ(outcome.exit_code, 0) << outcome;
+    EXPECT_EQ(count_of(outcome.out, "[  PASSED  ]"), 3) << outcome;
+  }
+}
+
+TEST(Mpi, ASilentRankIsNamedAtTheDeadline) {
+  const Outcome outcome = run_workers({"lose", "stop"});
+  EXPECT_EQ(outcome.exit_code, 1) << outcome;
+  EXPECT_THAT(outcome.err, HasSubstr("heard nothing from replica 1 for 1 s"));
+}
+
+// The deadline in the next four is days long.
+
+TEST(Mpi, ADeadRankEndsTheJob) {
+  EXPECT_EQ(run_workers({"lose", "kill"}).exit_code, 128 + SIGKILL);
+}
+
+TEST(Mpi, AbortEndsTheJobWithItsCode) { EXPECT_EQ(run_workers({"lose", "abort"}).exit_code, 7); }
+
+TEST(Mpi, OneRanksErrorIsReportedAndEndsTheJob) {
+  const Outcome outcome = run_workers({"lose", "throw"});
+  EXPECT_EQ(outcome.exit_code, 1) << outcome;
+  EXPECT_THAT(outcome.err, HasSubstr("rank 1's own fault"));
+  EXPECT_THAT(outcome.err, HasSubstr("replica 1 has left the run"));
+}
+
+TEST(Mpi, ARankThatReturnsEarlyEndsTheJob) {
+  const Outcome outcome = run_workers({"lose", "return"});
+  EXPECT_NE(outcome.exit_code, 0) << outcome;
+  EXPECT_THAT(outcome.err, HasSubstr("replica 1 has left the run"));
+}
+
+TEST(Mpi, RankZeroMayFinishAlonePastTheDeadline) {
+  const Outcome outcome = run_workers({"finish_late"});
+  EXPECT_EQ(outcome.exit_code, 0) << outcome;
+}
+
+bool both_ready(Process& launcher) {
+  return launcher.wait_until([&] { return count_of(launcher.out(), "ready") == 2; });
+}
+
+TEST(LaunchReplicas, ASignalLeavesTheReplicasAllTheTimeThatTheyNeed) {
+  Process launcher({CAIRNN_REPLICA_WORKER, "stop_slowly"}, under_mpi());
+  ASSERT_TRUE(both_ready(launcher)) << launcher.err();
+  launcher.send(SIGINT);
+  const Outcome outcome = launcher.wait();
+  EXPECT_EQ(outcome.exit_code, 128 + SIGINT) << outcome;
+  EXPECT_EQ(count_of(outcome.out, "stopped"), 2) << outcome;
+  EXPECT_EQ(outcome.err, "");
+}
+
+TEST(LaunchReplicas, ArgumentsArriveAsTextAndKillingTheLauncherEndsTheReplicas) {
+  Process launcher(
+      {CAIRNN_REPLICA_WORKER, "stop_slowly", "--a", ":", "--b", "-mca", "$(x) 'y", "", "--help"},
+      under_mpi());
+  ASSERT_TRUE(both_ready(launcher)) << launcher.err();
+  EXPECT_THAT(launcher.out(), HasSubstr("ready|--a=:|--b=-mca|$(x) 'y||--help"));
+  const std::array ranks = {find_rank(launcher.id(), 0), find_rank(launcher.id(), 1)};
+  launcher.send(SIGKILL);
+  for (const pid_t rank : ranks) {
+    ASSERT_NE(rank, 0);
+    // A survivor fails the test at its time limit.
+    while (!has_ended(rank)) std::this_thread::sleep_for(std::chrono::milliseconds(5));
+  }
+}
+
+TEST(LaunchReplicas, AMissingMpirunIsNamed) {
+  const TempDir empty;
+  ProcessOptions options = under_mpi();
+  options.environment.push_back("PATH=" + empty.path().string());
+  EXPECT_THAT(run_process({CAIRNN_REPLICA_WORKER, "stop_slowly"}, options).err,
+              HasSubstr("needs mpirun on the PATH"));
+}
+
+}  // namespace
+}  // namespace cairnn::testing

@@ -1,0 +1,82 @@
+#include "mpi/mpirun.h"
+
+#include <gtest/gtest.h>
+
+#include <csignal>
+#include <fstream>
+#include <sstream>
+
+namespace cairnn::testing {
+namespace {
+
+struct ProcessStatus {
+  char state = 'X';
+  pid_t parent = 0;
+};
+
+ProcessStatus status_of(pid_t process) {
+  std::string stat;
+  std::getline(std::ifstream("/proc/" + std::to_string(process) + "/stat"), stat);
+  ProcessStatus status;
+  if (const auto name_end = stat.rfind(')'); name_end != std::string::npos) {
+    std::istringstream(stat.substr(name_end + 1)) >> status.state >> status.parent;
+  }
+  return status;
+}
+
+bool descends_from(pid_t process, pid_t ancestor) {
+  while (process > 1 && process != ancestor) process = status_of(process).parent;
+  return process == ancestor;
+}
+
+}  // namespace
+
+Words operator+(Words left, const Words& right) {
+  left.insert(left.end(), right.begin(), right.end());
+  return left;
+}
+
+Words mpirun(const Words& options) {
+  return Words{"mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"} + options;
+}
+
+ProcessOptions under_mpi(const std::filesystem::path& folder) {
+  return {
+      .folder = folder,
+      .environment = {"OMPI_MCA_oob_tcp_if_include=lo", "OMPI_MCA_btl_tcp_if_include=lo",
+                      // Open MPI frees little of what it allocates, in libraries since unloaded.
+                      "LSAN_OPTIONS=detect_leaks=0"}};
+}
+
+pid_t find_rank(pid_t ancestor, int rank) {
+  const std::string wanted = "OMPI_COMM_WORLD_RANK=" + std::to_string(rank);
+  for (const auto& entry : std::filesystem::directory_iterator("/proc")) {
+    pid_t process = 0;
+    std::istringstream(entry.path().filename()) >> process;
+    if (process == 0 || !descends_from(process, ancestor)) continue;
+    std::ifstream environment(entry.path() / "environ");
+    for (std::string variable; std::getline(environment, variable, '\0');) {
+      if (variable == wanted) return process;
+    }
+  }
+  return 0;
+}
+
+void signal_rank(const Process& launcher, int rank, int signal) {
+  const pid_t process = find_rank(launcher.id(), rank);
+  ASSERT_NE(process, 0) << "rank " << rank << " is not running\n" << launcher.err();
+  kill(process, signal);
+}
+
+bool has_ended(pid_t process) {
+  const char state = status_of(process).state;
+  return state == 'X' || state == 'Z';
+}
+
+int count_of(const std::string& text, const std::string& part) {
+  int count = 0;
+  for (auto at = text.find(part); at != std::string::npos; at = text.find(part, at + 1)) ++count;
+  return count;
+}
+
+}  // namespace cairnn::testing
