@@ -9,10 +9,12 @@ cairnn_module(nn
   src/graph/recorder.cpp
   src/graph/tape.cpp
   src/graph/tape_rnn.cpp
+  src/lm/best_model.cpp
   src/lm/char_model.cpp
   src/lm/foreign_model.cpp
   src/lm/load_model.cpp
   src/lm/model_source.cpp
+  src/lm/run_folder.cpp
   src/lm/sampler.cpp
   src/lm/text_batches.cpp
   src/lm/text_data.cpp

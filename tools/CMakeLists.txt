@@ -2,15 +2,22 @@ find_package(cxxopts REQUIRED)
 
 # All of the program but main, so that tests and the simulated build can link it.
 add_library(cairnn_cli STATIC
+  cli/bench_train_command.cpp
   cli/command_table.cpp
   cli/device_flags.cpp
   cli/flags.cpp
   cli/help.cpp
   cli/output.cpp
   cli/program.cpp
+  cli/replica_main.cpp
   cli/setting_rules.cpp
   cli/setting_table.cpp
+  cli/train_command.cpp
+  cli/train_options.cpp
+  cli/train_record.cpp
+  cli/train_run.cpp
   cli/train_settings.cpp
+  cli/train_start.cpp
   cli/values.cpp
 )
 target_include_directories(cairnn_cli PUBLIC ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/ckpt/include)

@@ -22,6 +22,7 @@ class LateReader {
 
   /// Queues a download of the device's `state`. Take what is due before the next call.
   void request(std::int64_t step, const StepState* state);
+  std::int64_t lag() const { return lag_; }
   /// The oldest report, if it is due or `catch_up` is set.
   std::optional<StepReport> take(bool catch_up);
 

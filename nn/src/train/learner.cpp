@@ -20,7 +20,7 @@ StreamRange own_streams(const ReplicaGroup& replicas, const BatchSource& source)
     throw InputError("a batch needs at least one step and one stream");
   }
   if (source.streams() < replicas.size()) {
-    throw InputError(
+    throw SharedInputError(
         fmt::format("there are {} replicas but only {} streams, and each replica needs one; raise "
                     "the batch size or start fewer replicas",
                     replicas.size(), source.streams()));

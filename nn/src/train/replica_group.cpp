@@ -54,8 +54,8 @@ void ReplicaGroup::together(const std::function<void()>& work) const {
     if (outcomes[failed].empty()) continue;
     const std::string message =
         (failed == 0 ? "" : fmt::format("replica {}: ", failed)) + outcomes[failed].substr(1);
-    if (outcomes[failed].front() == kBadInput) throw InputError(message);
-    throw Error(message);
+    if (outcomes[failed].front() == kBadInput) throw SharedInputError(message);
+    throw SharedError(message);
   }
 }
 
@@ -72,7 +72,7 @@ void ReplicaGroup::require_same(std::string_view value, std::string_view complai
   const std::vector<std::string> values = all_gather(value);
   for (int other = 1; other < size(); ++other) {
     if (values[other] != values[0]) {
-      throw InputError(fmt::format("replicas 0 and {} {}", other, complaint));
+      throw SharedInputError(fmt::format("replicas 0 and {} {}", other, complaint));
     }
   }
 }

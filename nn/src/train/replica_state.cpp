@@ -127,7 +127,7 @@ void require_equal_weights(Learner& learner, std::int64_t step) {
       learner.replicas().all_gather(std::to_string(std::hash<std::string>{}(bytes)));
   for (std::size_t rank = 1; rank < sums.size(); ++rank) {
     if (sums[rank] == sums[0]) continue;
-    throw Error(fmt::format(
+    throw SharedError(fmt::format(
         "the replicas have drifted: after step {}, replica {} has other weights than replica 0. "
         "That points to faulty hardware, or to unlike processors or builds; the same command "
         "resumes from the last checkpoint",

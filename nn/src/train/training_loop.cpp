@@ -249,7 +249,7 @@ void TrainingLoop::close() {
 void TrainingLoop::give_up() {
   console_.end_progress();
   if (saver_) learner_.replicas().together([&] { saver_->drop_unconfirmed(); });
-  throw Error(fmt::format(
+  throw SharedError(fmt::format(
       "training diverged: the loss or its gradient is still non-finite at step {}. The good "
       "checkpoints are kept; run again with a lower learning rate to go on from the last one",
       progress_.step));

@@ -16,9 +16,8 @@ struct Extras {
   Annotations annotations;
   std::optional<double> score_to_beat;
   bool verbose = false;
-  /// These two are called on rank 0 alone.
-  std::function<void()> on_validated;
-  std::function<void()> on_durable;
+  std::function<void()> on_validated;  ///< on rank 0 alone
+  std::function<void()> on_durable;    ///< likewise
   std::function<void(const StepReport&)> on_step;
   /// Waits for each save, to show what background saves gain.
   bool blocking_saves = false;
@@ -41,7 +40,10 @@ class TrainingLoop {
   /// Hands rank 0's state to the others. `store` is rank 0's, if the options name a folder, and
   /// must outlive the loop.
   void begin(RunStore* store, Extras extras = {});
+  /// It may be called again after a stop.
   TrainResult run();
+  void set_max_steps(std::int64_t step) { options_.max_steps = step; }
+  std::int64_t report_lag() const { return reports_.lag(); }
 
  private:
   using Clock = std::chrono::steady_clock;

@@ -1,0 +1,138 @@
+#include "lm/run_folder.h"
+
+#include <fstream>
+#include <nlohmann/json.hpp>
+#include <sstream>
+
+#include "cairnn/ckpt/reader.h"
+
+namespace cairnn::lm {
+namespace {
+
+namespace fs = std::filesystem;
+using ResultJson = nlohmann::ordered_json;
+
+// The key that tells our result.json from tensorflow-char-rnn's, and holds its version.
+constexpr const char* kFormatKey = "cairnn_format";
+
+std::string contents_of(const fs::path& path) {
+  std::ostringstream contents;
+  contents << std::ifstream(path, std::ios::binary).rdbuf();
+  return contents.str();
+}
+
+template <class Predicate>
+bool any_checkpoint_entry(const fs::path& folder, const Predicate& matches) {
+  for (const char* part : {"save_model", "best_model"}) {
+    if (!fs::is_directory(folder / part)) continue;
+    for (const fs::directory_entry& entry : fs::directory_iterator(folder / part)) {
+      if (entry.path().filename().string().starts_with("model-") && matches(entry)) return true;
+    }
+  }
+  return false;
+}
+
+void keep_original(const fs::path& file) {
+  if (!fs::is_regular_file(file)) return;
+  const std::string contents = contents_of(file);
+  fs::path copy = file.string() + ".orig";
+  for (int number = 2; fs::exists(copy); ++number) {
+    if (contents_of(copy) == contents) return;
+    copy = file.string() + ".orig" + std::to_string(number);
+  }
+  replace_file(copy, contents);
+}
+
+}  // namespace
+
+std::string RunResult::to_json() const {
+  const auto or_null = [](const auto& value, bool present) {
+    return present ? ResultJson(value) : ResultJson();
+  };
+  const ResultJson json = {
+      {"params", ResultJson::parse(params)},
+      {"encoding", encoding},
+      {"vocab_file", "vocab.json"},
+      {"latest_model", or_null(latest_model, !latest_model.empty())},
+      {"best_model", or_null(best_model, !best_model.empty())},
+      {"best_valid_ppl", or_null(best_valid_ppl.value_or(0), best_valid_ppl.has_value())},
+      {"test_ppl", or_null(test_ppl.value_or(0), test_ppl.has_value())},
+      {"step", step},
+      {"finished", finished},
+      {kFormatKey, 1}};
+  return json.dump(2, ' ', true) + "\n";
+}
+
+void RunResult::look_up_checkpoints(const fs::path& folder) {
+  latest_model.clear();
+  best_model.clear();
+  for (const ckpt::CheckpointInfo& info :
+       ckpt::list_checkpoints(folder, ckpt::Listing::every_copy)) {
+    if (!info.damage.empty() || !fs::is_directory(info.path)) continue;
+    const fs::path part = info.path.parent_path().filename();
+    if (part == "save_model") {
+      latest_model = part / info.path.filename();
+      step = info.step.value_or(0);
+    } else if (info.metric && (best_model.empty() || info.metric < best_valid_ppl)) {
+      best_model = part / info.path.filename();
+      best_valid_ppl = info.metric;
+    }
+  }
+}
+
+std::optional<RunResult> read_result(const fs::path& folder) {
+  const ResultJson json = ResultJson::parse(contents_of(folder / "result.json"), nullptr, false);
+  if (!json.is_object() || !json.contains(kFormatKey)) return std::nullopt;
+  const auto text = [&](const char* key) {
+    return json.at(key).is_null() ? "" : json.at(key).get<std::string>();
+  };
+  const auto number = [&](const char* key) {
+    return json.at(key).is_null() ? std::nullopt : std::optional(json.at(key).get<double>());
+  };
+  try {
+    return RunResult{.params = json.at("params").dump(),
+                     .encoding = text("encoding"),
+                     .latest_model = text("latest_model"),
+                     .best_model = text("best_model"),
+                     .best_valid_ppl = number("best_valid_ppl"),
+                     .test_ppl = number("test_ppl"),
+                     .step = json.at("step"),
+                     .finished = json.at("finished")};
+  } catch (const ResultJson::exception&) {
+    return std::nullopt;  // it is derived from the checkpoints, so the run writes it again
+  }
+}
+
+bool has_own_checkpoints(const fs::path& folder) {
+  return any_checkpoint_entry(folder, [](const fs::directory_entry& entry) {
+    return entry.is_directory() && !entry.path().has_extension();
+  });
+}
+
+bool has_tensorflow_checkpoints(const fs::path& folder) {
+  return any_checkpoint_entry(folder, [](const fs::directory_entry& entry) {
+    return entry.path().extension() == ".index";
+  });
+}
+
+void keep_originals(const fs::path& folder) {
+  for (const char* name : {"result.json", "vocab.json", "metrics.jsonl"}) {
+    keep_original(folder / name);
+  }
+}
+
+void replace_file(const fs::path& path, const std::string& contents) {
+  ckpt::FileSystem& files = ckpt::system_files();
+  const fs::path temporary = path.parent_path() / ("." + path.filename().string() + ".cairnn-tmp");
+  fs::remove(temporary);
+  {
+    const std::unique_ptr<ckpt::WriteFile> file = files.create(temporary, false);
+    file->append(std::as_bytes(std::span(contents)));
+    file->finish(contents.size());
+    file->sync();
+  }
+  files.rename(temporary, path);
+  files.sync_dir(path.parent_path());
+}
+
+}  // namespace cairnn::lm

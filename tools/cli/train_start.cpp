@@ -1,0 +1,279 @@
+#include "cli/train_start.h"
+
+#include <fmt/format.h>
+
+#include <cstdlib>
+
+#include "cairnn/core/error.h"
+#include "cli/train_options.h"
+#include "lm/best_model.h"
+#include "lm/load_model.h"
+#include "lm/run_folder.h"
+#include "train/state_graph.h"
+
+namespace cairnn::cli {
+namespace {
+
+namespace fs = std::filesystem;
+using StartKind = TrainStart::Kind;
+
+constexpr const char* kNewRunAdvice =
+    "to start a new run from its weights, give it as --init_model with another --output_dir";
+
+ckpt::Warn warnings_to(logs::Console& console) {
+  return [&console](const std::string& text) { console.warn(text); };
+}
+
+bool same_place(const fs::path& a, const fs::path& b) {
+  std::error_code absent;
+  return a.lexically_normal() == b.lexically_normal() || fs::equivalent(a, b, absent);
+}
+
+bool is_requeued_job() {
+  const char* restarts = std::getenv("SLURM_RESTART_COUNT");
+  return restarts != nullptr && *restarts != '\0' && std::string_view(restarts) != "0";
+}
+
+void refuse_fixed_changes(const std::vector<SettingChange>& all, const std::string& run) {
+  std::vector<SettingChange> fixed = all;
+  std::erase_if(fixed, [](const SettingChange& each) { return each.scope != SettingScope::fixed; });
+  if (fixed.empty()) return;
+  throw InputError(fmt::format(
+      "the run in {} cannot change its model, split or seed: {}. Leave that out to continue it; "
+      "{}; to discard it, add --overwrite",
+      run, describe_changes(fixed), kNewRunAdvice));
+}
+
+/// Sets the run's end from what --init_dir and --num_epochs mean together.
+void set_end(TrainStart& start, const TrainSettings& saved, std::int64_t epochs_done,
+             bool was_finished, bool in_place) {
+  TrainSettings& settings = start.settings;
+  TrainRecord& record = start.record;
+  const bool given = settings.given("num_epochs");
+  const std::int64_t asked = given ? settings.num_epochs : TrainSettings().num_epochs;
+  if (settings.init_dir.empty()) {
+    if (settings.num_epochs != saved.num_epochs) record.more_epochs = 0;
+  } else if (!in_place && start.kind == StartKind::resumed) {
+    if (given) settings.num_epochs = static_cast<int>(record.continued_at_epoch.value() + asked);
+  } else if (in_place && given && !was_finished && record.more_epochs == asked) {
+    settings.num_epochs = saved.num_epochs;
+  } else if (given || was_finished) {
+    settings.num_epochs = static_cast<int>(epochs_done + asked);
+    record.more_epochs = given ? asked : 0;
+    start.extended = was_finished;
+  }
+}
+
+void continue_own_run(TrainStart& start, const TrainSettings& asked, const std::string& run,
+                      bool in_place) {
+  const ckpt::Reader& checkpoint = start.checkpoint.value();
+  const std::string origin = checkpoint.path().string();
+  start.record = TrainRecord::of(checkpoint);
+  const bool other_start =
+      (!asked.init_model.empty() && !same_place(asked.init_model, start.record.init_model)) ||
+      (!asked.init_dir.empty() && !in_place && !start.record.continued_at_epoch);
+  if (start.kind == StartKind::resumed && other_start) {
+    throw InputError(fmt::format(
+        "{} already holds a run that did not start from {}; choose another --output_dir, or add "
+        "--overwrite to discard that run",
+        run, asked.init_model + asked.init_dir));
+  }
+  const TrainSettings saved =
+      parse_saved_settings(checkpoint.side_file("param.json").value_or(""), origin + "/param.json");
+  start.settings = resolve_settings(asked, &saved);
+  start.vocabulary =
+      text::Vocabulary::from_json(checkpoint.side_file("vocab.json").value_or(""),
+                                  origin + "/vocab.json", text::unit_of(saved.encoding));
+
+  const train::Progress progress = train::saved_progress(checkpoint);
+  const std::optional<lm::RunResult> result = lm::read_result(run);
+  const bool was_finished = result && result->finished && result->step == progress.step &&
+                            progress.reached(saved.num_epochs, saved.patience);
+  set_end(start, saved, progress.epoch, was_finished, in_place);
+  if (start.kind == StartKind::copied) start.record.continued_at_epoch = progress.epoch;
+  start.changes = diff_settings(saved, start.settings);
+  refuse_fixed_changes(start.changes, run);
+  start.finished = was_finished && !start.extended &&
+                   progress.reached(start.settings.num_epochs, start.settings.patience);
+}
+
+TrainSettings with_shape(TrainSettings settings, const lm::SavedModel& model) {
+  settings.model = lm::cell_name(model.shape.cell);
+  settings.hidden_size = static_cast<int>(model.shape.hidden_size);
+  settings.num_layers = static_cast<int>(model.shape.num_layers);
+  settings.embedding_size = static_cast<int>(model.shape.embedding_size);
+  settings.given_names.insert({"model", "hidden_size", "num_layers", "embedding_size"});
+  if (model.vocabulary.unit() == text::Unit::byte) {
+    settings.encoding = "bytes";
+    settings.newlines = "keep";
+  }
+  return settings;
+}
+
+/// tensorflow-char-rnn's command lines say "gru" for the cell that its runs hold.
+TrainSettings with_cell_of(TrainSettings asked, const lm::SavedModel& model) {
+  if (asked.model == "gru" && model.shape.cell == Cell::gru_reset_before) {
+    asked.model = lm::cell_name(model.shape.cell);
+  }
+  return asked;
+}
+
+void take_over_run(TrainStart& start, const TrainSettings& asked, const std::string& run,
+                   const ckpt::Warn& warn) {
+  const lm::SavedModel& model =
+      start.weights.emplace(lm::open_model({.run = run, .use = lm::Use::training, .warn = warn}));
+  const TrainSettings saved =
+      with_shape(parse_saved_settings(model.settings, run + "/result.json"), model);
+  start.settings = resolve_settings(with_cell_of(asked, model), &saved);
+  std::vector<SettingChange> known = diff_settings(saved, start.settings);
+  std::erase_if(known, [&](const SettingChange& each) { return !saved.given(each.name); });
+  refuse_fixed_changes(known, run);
+  start.changes = known;
+  start.vocabulary = model.vocabulary;
+  start.record.continued_at_epoch = 0;
+  if (!asked.init_dir.empty() && asked.given("num_epochs")) {
+    start.record.more_epochs = asked.num_epochs;
+  }
+  start.best = lm::open_model({.run = run, .warn = warn});
+}
+
+void start_from_weights(TrainStart& start, const TrainSettings& asked, const ckpt::Warn& warn) {
+  lm::ModelRequest request{.checkpoint = asked.init_model,
+                           .use = asked.weights_only ? lm::Use::weights_only : lm::Use::training,
+                           .vocab_file = asked.vocab_file,
+                           .warn = warn};
+  for (const std::string& pair : asked.init_map) {
+    request.name_map.emplace_back(pair.substr(0, pair.find('=')), pair.substr(pair.find('=') + 1));
+  }
+  lm::SavedModel& model = start.weights.emplace(lm::open_model(request));
+  const TrainSettings shape = with_shape({}, model);
+  start.settings = resolve_settings(with_cell_of(asked, model), &shape);
+  start.vocabulary = model.vocabulary;
+  start.record.init_model = asked.init_model;
+
+  const bool in_part = !asked.init_map.empty() || asked.restore == "partial";
+  std::vector<SettingChange> reshaped = diff_settings(shape, start.settings);
+  std::erase_if(reshaped, [&](const SettingChange& each) {
+    return !shape.given(each.name) || (in_part && each.name == "num_layers");
+  });
+  if (!reshaped.empty()) {
+    throw InputError(fmt::format(
+        "{} has another shape: {}. Leave that out; only --num_layers may differ, with --restore "
+        "partial or --init_map",
+        asked.init_model, describe_changes(reshaped)));
+  }
+  const lm::CharModel target(model_shape(start.settings, model.shape.vocab_size));
+  const Layout layout(target);
+  std::erase_if(model.parameters, [&](const auto& parameter) {
+    return std::ranges::count(layout.entries(), parameter.first, &Layout::Entry::path) == 0;
+  });
+  if (const auto absent = lm::absent_parameters(model, layout); !absent.empty()) {
+    const std::string lack =
+        fmt::format("{} gives no weights for {}", asked.init_model, fmt::join(absent, ", "));
+    if (!in_part) throw InputError(lack + "; add --restore partial to initialise them anew");
+    warn(lack + ", which keep their initial values");
+  }
+}
+
+void start_anew(TrainStart& start, const TrainSettings& asked, const std::string& folder,
+                const ckpt::Warn& warn) {
+  const std::optional<lm::RunResult> result = lm::read_result(folder);
+  if (!start.overwrite && result && !result->latest_model.empty()) {
+    throw InputError(fmt::format(
+        "the run in {} has lost its checkpoints: {} is gone. Put them back, or add --overwrite to "
+        "start again",
+        folder, result->latest_model));
+  }
+  if (!asked.init_dir.empty() ||
+      (!start.overwrite && asked.init_model.empty() && lm::has_tensorflow_checkpoints(folder))) {
+    const std::string run = asked.init_dir.empty() ? folder : asked.init_dir;
+    if (!lm::has_own_checkpoints(run) || (same_place(run, folder) && start.store)) {
+      start.kind = StartKind::taken_over;
+      return take_over_run(start, asked, run, warn);
+    }
+    start.kind = StartKind::copied;
+    start.checkpoint = ckpt::Reader::open(
+        run, {.replica_loss = asked.restore == "strict" ? ckpt::ReplicaLoss::damages
+                                                        : ckpt::ReplicaLoss::tolerated,
+              .warn = warn});
+    return continue_own_run(start, asked, run, false);
+  }
+  if (!asked.init_model.empty()) return start_from_weights(start, asked, warn);
+  start.settings = resolve_settings(asked);
+  if (!asked.vocab_file.empty()) {
+    start.vocabulary = text::Vocabulary::load(asked.vocab_file, start.settings.encoding);
+  }
+}
+
+}  // namespace
+
+std::unique_ptr<train::RunStore> open_store(const std::string& folder, logs::Console& console) {
+  return std::make_unique<train::RunStore>(folder, warnings_to(console));
+}
+
+TrainStart find_start(const TrainSettings& asked, logs::Console& console) {
+  const bool continues = !asked.init_dir.empty();
+  const std::string folder =
+      continues && !asked.given("output_dir") ? asked.init_dir : asked.output_dir;
+  const bool in_place = continues && same_place(folder, asked.init_dir);
+  if (fs::exists(folder) && !fs::is_directory(folder)) {
+    throw InputError(fmt::format("{} is a file, but a run needs a folder", folder));
+  }
+  TrainStart start{.overwrite = asked.overwrite && !is_requeued_job()};
+  if (asked.overwrite && in_place) {
+    throw InputError("--overwrite would discard the run that --init_dir continues; leave it out");
+  }
+  if (asked.overwrite && !start.overwrite)
+    console.info("this job was requeued: ignoring --overwrite");
+  if (lm::has_own_checkpoints(folder)) {
+    start.store = open_store(folder, console);
+    if (!start.overwrite)
+      start.checkpoint = start.store->manager().open_latest(restore_mode(asked));
+  }
+  if (start.checkpoint) {
+    start.kind = StartKind::resumed;
+    continue_own_run(start, asked, folder, in_place);
+  } else {
+    if (continues && !fs::is_directory(asked.init_dir)) {
+      throw InputError(fmt::format("--init_dir {} is not a run folder{}", asked.init_dir,
+                                   fs::exists(asked.init_dir) ? "" : ": it does not exist"));
+    }
+    start_anew(start, asked, folder, warnings_to(console));
+  }
+  start.settings.output_dir = folder;
+
+  if (!asked.best_model.empty() && asked.best_model != start.record.best_model) {
+    start.best = lm::open_model({.checkpoint = asked.best_model, .warn = warnings_to(console)});
+    start.record.best_model = asked.best_model;
+  }
+  if (asked.best_valid_ppl) start.record.score_to_beat = asked.best_valid_ppl;
+  return start;
+}
+
+void accept_corpus(TrainStart& start, const text::Corpus& corpus) {
+  const TrainSettings& settings = start.settings;
+  const bool other_text = start.checkpoint ? corpus.fingerprint() != start.record.corpus_fingerprint
+                                           : start.kind == StartKind::taken_over &&
+                                                 corpus.vocabulary() != start.vocabulary;
+  if (other_text) {
+    throw InputError(fmt::format(
+        "{} is not the corpus that the run in {} was trained on. Give that one as --data_file, "
+        "with "
+        "the same --encoding and --newlines, to continue it; {}",
+        settings.data_file, settings.init_dir.empty() ? settings.output_dir : settings.init_dir,
+        kNewRunAdvice));
+  }
+  std::vector<SettingChange> unused = start.changes;
+  std::erase_if(unused, [](const SettingChange& each) { return each.scope != SettingScope::free; });
+  if (start.finished && !unused.empty()) {
+    throw InputError(fmt::format(
+        "the run in {0} is finished, so it would never use {1}. To train on, use --init_dir {0} "
+        "--num_epochs N; {2}; to discard it, add --overwrite",
+        settings.output_dir, describe_changes(unused), kNewRunAdvice));
+  }
+  if (start.best) lm::require_vocabulary_covered(*start.best, corpus.vocabulary());
+  start.record.corpus_fingerprint = corpus.fingerprint();
+  start.record.corpus_size = corpus.size();
+}
+
+}  // namespace cairnn::cli
