@@ -19,6 +19,7 @@ include(Plugins)
 find_package(Threads REQUIRED)
 find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
+include(Cuda)
 
 add_subdirectory(ckpt)
 add_subdirectory(core)

@@ -1,0 +1,39 @@
+if(NOT CAIRNN_CUDA_LIBRARIES_FOUND)
+  return()
+endif()
+
+# cairnn/cuda/launch.cuh, for the kernels of this back end and of users' own operations.
+add_library(cairnn_cuda_launch INTERFACE)
+add_library(cairnn::cuda_launch ALIAS cairnn_cuda_launch)
+target_include_directories(cairnn_cuda_launch
+  INTERFACE $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
+target_link_libraries(cairnn_cuda_launch INTERFACE cairnn::core)
+
+set(sources
+  src/communicator.cpp
+  src/context.cpp
+  src/cuda_kernels.cpp
+  src/cudnn_rnn.cpp
+  src/cudnn_stack.cpp
+  src/device.cpp
+  src/gpu.cpp
+  src/kernels/gru_steps.cu
+  src/kernels/lookup.cu
+  src/kernels/pointwise.cu
+  src/kernels/reductions.cu
+  src/nccl_collective.cpp
+  src/reset_before_gru.cpp
+  src/rnn_planner.cpp
+  src/status.cpp
+  src/stream.cpp)
+# The tests compile the same files for their simulator.
+list(TRANSFORM sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/ OUTPUT_VARIABLE CAIRNN_CUDA_SOURCES)
+set(CAIRNN_CUDA_SOURCES ${CAIRNN_CUDA_SOURCES} PARENT_SCOPE)
+
+if(CAIRNN_CUDA_ENABLED)
+  cairnn_plugin(cuda ${sources})
+  target_include_directories(cairnn_cuda PRIVATE src)
+  target_link_libraries(cairnn_cuda PRIVATE
+    cairnn::cuda_launch CUDA::cudart CUDA::cublas nvidia::cudnn nvidia::nccl Threads::Threads)
+  set_target_properties(cairnn_cuda PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+endif()

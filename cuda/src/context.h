@@ -1,0 +1,69 @@
+#pragma once
+
+#include <cstdint>
+
+#include "cairnn/core/device.h"
+#include "gpu.h"
+#include "status.h"
+#include "stream.h"
+
+namespace cairnn::cuda {
+
+/// A row-major matrix on the device, whose rows start `stride` elements apart.
+struct Matrix {
+  Matrix(float* first, std::int64_t row_count, std::int64_t column_count, std::int64_t row_stride)
+      : data(first), rows(row_count), columns(column_count), stride(row_stride) {}
+  Matrix(const Tensor& tensor)  // NOLINT(google-explicit-constructor): every tensor is one
+      : Matrix(tensor.as(), tensor.rows(), tensor.columns(), tensor.columns()) {}
+
+  Matrix row_range(std::int64_t first, std::int64_t count) const {
+    return {data + first * stride, count, columns, stride};
+  }
+  Matrix column_range(std::int64_t first, std::int64_t count) const {
+    return {data + first, rows, count, stride};
+  }
+
+  float* data;
+  std::int64_t rows;
+  std::int64_t columns;
+  std::int64_t stride;
+};
+
+/// Which factor of a product is read transposed.
+enum class Transpose { none, first, second };
+enum class Write { overwrite, add };
+
+/// What all arithmetic on one GPU shares: the compute stream and the libraries bound to it.
+class Context {
+ public:
+  Context(Gpu& gpu, Precision precision);
+
+  Gpu& gpu() { return gpu_; }
+  Precision precision() const { return precision_; }
+  CudaStream& stream() { return stream_; }
+  cudnnHandle_t cudnn();
+
+  /// Holds `count` values until the next call.
+  template <class T>
+  T* scratch(std::int64_t count) {
+    return static_cast<T*>(scratch_.reserve(static_cast<std::size_t>(count) * sizeof(T)));
+  }
+
+  /// c = a b or c += a b, in the context's precision.
+  void multiply(Transpose transpose, const Matrix& a, const Matrix& b, Write write,
+                const Matrix& c);
+
+ private:
+  Gpu& gpu_;
+  Precision precision_;
+  CudaStream stream_;
+  Scratch scratch_;
+  Memory cublas_workspace_;
+  Owned<cublasHandle_t, cublasDestroy> cublas_;
+  Owned<cudnnHandle_t, cudnnDestroy> cudnn_;
+};
+
+/// A size as cuBLAS and cuDNN take it. Throws DeviceError if it is too large for them.
+int library_size(std::int64_t size);
+
+}  // namespace cairnn::cuda

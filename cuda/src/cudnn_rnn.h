@@ -1,0 +1,15 @@
+#pragma once
+
+#include <memory>
+
+#include "cairnn/core/rnn_plan.h"
+#include "context.h"
+
+namespace cairnn::cuda {
+
+/// A plan for any cell but gru_reset_before. cuDNN accepts persistent algorithms for sizes that
+/// they cannot run, so such a plan is first run and captured once. Throws DeviceError if it fails.
+std::unique_ptr<RnnPlan> make_cudnn_rnn(Context& context, const RnnSpec& spec,
+                                        cudnnRNNAlgo_t algorithm);
+
+}  // namespace cairnn::cuda

@@ -1,0 +1,108 @@
+#include <cstdlib>
+#include <sstream>
+
+#include "cairnn/core/error.h"
+#include "context.h"
+#include "cuda_kernels.h"
+#include "nccl_collective.h"
+#include "plugin.h"
+
+namespace cairnn::cuda {
+namespace {
+
+std::string cudnn_release() {
+  const std::size_t version = cudnnGetVersion();
+  return std::to_string(version / 10000) + "." + std::to_string(version / 100 % 100);
+}
+
+Precision require_support(const Gpu& gpu, Precision precision) {
+  const cudaDeviceProp& chip = gpu.properties();
+  const int capability = chip.major * 10 + chip.minor;
+  const std::string has = std::string(chip.name) + " has " + std::to_string(chip.major) + "." +
+                          std::to_string(chip.minor);
+  if (capability < 75) {
+    throw DeviceError("cairnn needs a GPU of compute capability 7.5 or more, and " + has +
+                      ". Use --device cpu");
+  }
+  if (precision != Precision::bf16) return precision;
+  if (capability < 80) {
+    throw InputError("--precision bf16 needs a GPU of compute capability 8.0 or more, and " + has +
+                     ". Use --precision fp32");
+  }
+  if (cudnnGetVersion() < 91300) {
+    throw InputError("--precision bf16 needs cuDNN 9.13 or later, and this is " + cudnn_release() +
+                     ". Update it, or use --precision tf32");
+  }
+  return precision;
+}
+
+class CudaDevice final : public Device {
+ public:
+  CudaDevice(int index, const DeviceOptions& options)
+      : gpu_(index),
+        context_(gpu_, require_support(gpu_, options.precision)),
+        copy_stream_(gpu_),
+        planner_(context_, options.tuning),
+        kernels_(make_kernels(context_, planner_)) {}
+
+  std::string name() const override { return "cuda:" + std::to_string(gpu_.index()); }
+
+  std::string description() const override {
+    const cudaDeviceProp& chip = gpu_.properties();
+    std::ostringstream text;
+    text << chip.name << ", sm_" << chip.major << chip.minor << ", " << (chip.totalGlobalMem >> 20)
+         << " MiB, cuDNN " << cudnn_release();
+    return text.str();
+  }
+
+  bool is_host() const override { return false; }
+  std::string tuning() const override { return planner_.tuning(); }
+
+  Memory allocate(std::size_t bytes) override { return gpu_.allocate(bytes); }
+  Memory allocate_host(std::size_t bytes) override { return gpu_.allocate_host(bytes); }
+
+  Kernels& kernels() override { return *kernels_; }
+  Stream& compute_stream() override { return context_.stream(); }
+  Stream& copy_stream() override { return copy_stream_; }
+  std::unique_ptr<Event> make_event() override { return std::make_unique<CudaEvent>(gpu_); }
+
+  bool can_capture() const override { return true; }
+  std::unique_ptr<Graph> capture(const std::function<void()>& work) override {
+    return context_.stream().capture(work);
+  }
+
+  std::unique_ptr<Collective> make_collective(Control& control) override {
+    return make_nccl_collective(gpu_, context_.stream(), control);
+  }
+
+ private:
+  Gpu gpu_;
+  Context context_;
+  CudaStream copy_stream_;
+  RnnPlanner planner_;
+  std::unique_ptr<Kernels> kernels_;
+};
+
+int count_devices(std::string& reason) {
+  // The cuBLAS inside cuDNN repeats its bits only with this, which it reads when it starts.
+  setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:2", /*replace=*/0);
+  int count = 0;
+  const cudaError_t status = cudaGetDeviceCount(&count);
+  if (status == cudaSuccess && count > 0) return count;
+  cudaGetLastError();
+  reason = explain(status == cudaSuccess ? cudaErrorNoDevice : status);
+  return 0;
+}
+
+std::unique_ptr<Device> open_gpu(int index, const DeviceOptions& options) {
+  return std::make_unique<CudaDevice>(index, options);
+}
+
+}  // namespace
+}  // namespace cairnn::cuda
+
+const cairnn::CudaPlugin* cairnn_cuda_plugin() {
+  static const cairnn::CudaPlugin plugin{.count_devices = cairnn::cuda::count_devices,
+                                         .open = cairnn::cuda::open_gpu};
+  return &plugin;
+}

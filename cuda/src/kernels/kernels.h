@@ -1,0 +1,101 @@
+#pragma once
+
+// The host's side of the hand-written kernels. Each call queues on the context's stream; those
+// without a comment have the contract of their namesake in cairnn/core/kernels.h. No kernel uses
+// atomics, so all sums have a fixed order.
+
+#include <cstdint>
+#include <span>
+
+#include "cairnn/core/kernels.h"
+#include "context.h"
+
+namespace cairnn::cuda {
+
+void unary(Context& context, Unary op, const Tensor& x, const Tensor& y);
+void unary_backward(Context& context, Unary op, const Tensor& y, const Tensor& dy,
+                    const Tensor& dx);
+void binary(Context& context, Binary op, const Tensor& a, const Tensor& b, const Tensor& y);
+void scale(Context& context, float factor, const Tensor& x, const Tensor& y);
+void dropout(Context& context, const DropoutMask& mask, const Tensor& x, const Tensor& y);
+
+enum class Element : std::uint8_t { f32, bf16 };
+
+constexpr std::size_t size_of(Element element) { return element == Element::f32 ? 4 : 2; }
+
+/// Where a matrix lies. With a stride of 0, a source repeats one row.
+struct Place {
+  void* data = nullptr;
+  std::int64_t stride = 0;
+  Element element = Element::f32;
+};
+
+struct BlockCopy {
+  Place from;
+  Place to;
+  std::int64_t rows = 0;
+  std::int64_t columns = 0;
+};
+
+/// Makes many copies, converting their elements, in few launches. No two may depend on each other.
+void copy_blocks(Context& context, std::span<const BlockCopy> copies,
+                 Write write = Write::overwrite);
+
+/// Vectors by id: feature f of id i is data[i * id_stride + f * feature_stride].
+struct Table {
+  /// An embedding, [ids, features].
+  static Table of_rows(const Tensor& matrix) {
+    return {matrix.as(), matrix.rows(), matrix.columns(), matrix.columns(), 1};
+  }
+  /// The weight of a one-hot input, [features, ids].
+  static Table of_columns(const Tensor& matrix) {
+    return {matrix.as(), matrix.columns(), matrix.rows(), 1, matrix.columns()};
+  }
+
+  float* data = nullptr;
+  std::int64_t ids = 0;
+  std::int64_t features = 0;
+  std::int64_t id_stride = 0;
+  std::int64_t feature_stride = 0;
+};
+
+void gather_windows(Context& context, const Tensor& tokens, const Tensor& starts,
+                    const Tensor& inputs, const Tensor& targets);
+/// Row i of `to` becomes the vector of ids[i].
+void look_up(Context& context, const Table& table, const Tensor& ids, const Place& to);
+/// Adds row i of `from` to the vector of ids[i].
+void add_by_id(Context& context, const Tensor& ids, const Place& from, const Table& table);
+/// Row i of `to`, over its whole stride, becomes zeros with a one at ids[i].
+void one_hot(Context& context, const Tensor& ids, const Place& to);
+/// Writes ones at (i, i), for each i below `size`.
+void set_diagonal(Context& context, const Place& to, std::int64_t size);
+
+/// sums[c] += the sum of column c.
+void add_column_sums(Context& context, const Matrix& matrix, float* sums);
+/// The floats of scratch space that add_column_sums needs.
+std::int64_t column_sums_scratch(std::int64_t rows, std::int64_t columns);
+void softmax_loss(Context& context, const Tensor& logits, const Tensor& targets,
+                  const Tensor& totals, const Tensor& dlogits);
+void adam_update(Context& context, const AdamUpdate& update);
+
+/// One time step of a gru_reset_before layer. Matrices are [streams, hidden] unless said.
+struct GruStep {
+  std::int64_t streams = 0;
+  std::int64_t hidden = 0;
+  /// [streams, 3 hidden]. In place, r, z and n go from products to activations to the products'
+  /// gradients.
+  float* gates = nullptr;
+  const float* previous = nullptr;
+};
+
+/// Activates r and z, and writes r h.
+void gru_gates(Context& context, const GruStep& step, const RnnWeights& weights, float* reset_h);
+/// Activates n, and writes the next state.
+void gru_output(Context& context, const GruStep& step, const RnnWeights& weights, float* next);
+/// Finds the gradients of z and n. `dh` comes from the later step, and leaves as the part of the
+/// previous state's gradient that passes through z h.
+void gru_output_backward(Context& context, const GruStep& step, const float* dy, float* dh);
+/// Finds the gradient of r from that of r h, and adds the rest of it to `dh`.
+void gru_gates_backward(Context& context, const GruStep& step, const float* dreset_h, float* dh);
+
+}  // namespace cairnn::cuda

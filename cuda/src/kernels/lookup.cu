@@ -1,0 +1,108 @@
+#include "kernels/common.cuh"
+
+namespace cairnn::cuda {
+namespace {
+
+template <class Token>
+__global__ void gather_windows_kernel(const Token* tokens, std::int64_t length,
+                                      const std::int64_t* starts, std::int64_t steps,
+                                      std::int64_t streams, int* inputs, int* targets) {
+  for_each_element(steps, streams, [&](std::int64_t step, std::int64_t stream) {
+    const std::int64_t position = (starts[stream] + step) % length;
+    inputs[step * streams + stream] = tokens[position];
+    targets[step * streams + stream] = tokens[position + 1 == length ? 0 : position + 1];
+  });
+}
+
+__global__ void look_up_kernel(Table table, const int* ids, std::int64_t count, Place to) {
+  for_each_element(count, table.features, [&](std::int64_t row, std::int64_t feature) {
+    write(to, row, feature,
+          table.data[ids[row] * table.id_stride + feature * table.feature_stride]);
+  });
+}
+
+__global__ void one_hot_kernel(const int* ids, std::int64_t count, Place to) {
+  for_each_element(count, to.stride, [&](std::int64_t row, std::int64_t column) {
+    write(to, row, column, column == ids[row] ? 1.0F : 0.0F);
+  });
+}
+
+__global__ void set_diagonal_kernel(Place to, std::int64_t size) {
+  for (std::int64_t i = first_index(); i < size; i += index_stride()) write(to, i, i, 1.0F);
+}
+
+constexpr int kFeaturesPerLane = 4;
+constexpr int kFeatureTile = kFeaturesPerLane * kWarp;
+
+// One block owns a tile of one id's vector, so no two blocks write one place. Its warps search the
+// batch for that id 32 positions at a time, and their sums are then added in order.
+// With more ids than positions, block i takes the id at position i, unless that came up earlier.
+__global__ void add_by_id_kernel(const int* ids, std::int64_t count, Place from, Table table) {
+  __shared__ float sums[kWarpsPerBlock][kFeatureTile];
+  const bool by_position = count < table.ids;
+  const int id = by_position ? ids[blockIdx.x] : static_cast<int>(blockIdx.x);
+  if (by_position) {
+    bool seen = false;
+    for (unsigned i = threadIdx.x; i < blockIdx.x && !seen; i += kBlock) seen = ids[i] == id;
+    if (__syncthreads_or(seen) != 0) return;
+  }
+
+  const std::int64_t tile = std::int64_t{blockIdx.y} * kFeatureTile;
+  float sum[kFeaturesPerLane] = {};
+  for (std::int64_t start = warp() * kWarp; start < count; start += kBlock) {
+    const bool match = start + lane() < count && ids[start + lane()] == id;
+    for (unsigned left = __ballot_sync(kWholeWarp, match); left != 0; left &= left - 1) {
+      const std::int64_t row = start + __ffs(static_cast<int>(left)) - 1;
+      for (int k = 0; k < kFeaturesPerLane; ++k) {
+        const std::int64_t feature = tile + k * kWarp + lane();
+        if (feature < table.features) sum[k] += read(from, row, feature);
+      }
+    }
+  }
+  for (int k = 0; k < kFeaturesPerLane; ++k) sums[warp()][k * kWarp + lane()] = sum[k];
+  __syncthreads();
+
+  const std::int64_t feature = tile + threadIdx.x;
+  if (threadIdx.x >= kFeatureTile || feature >= table.features) return;
+  float total = 0;
+  for (const auto& of_warp : sums) total += of_warp[threadIdx.x];
+  table.data[id * table.id_stride + feature * table.feature_stride] += total;
+}
+
+}  // namespace
+
+void gather_windows(Context& context, const Tensor& tokens, const Tensor& starts,
+                    const Tensor& inputs, const Tensor& targets) {
+  if (inputs.elements() == 0) return;
+  const auto gather = [&](auto token) {
+    using Token = decltype(token);
+    run(context, gather_windows_kernel<Token>, blocks_for(inputs.elements()), tokens.as<Token>(),
+        tokens.elements(), starts.as<std::int64_t>(), inputs.elements() / starts.elements(),
+        starts.elements(), inputs.as<int>(), targets.as<int>());
+  };
+  if (tokens.dtype == DType::u8) return gather(std::uint8_t{});
+  if (tokens.dtype == DType::u16) return gather(std::uint16_t{});
+  gather(std::int32_t{});
+}
+
+void look_up(Context& context, const Table& table, const Tensor& ids, const Place& to) {
+  run(context, look_up_kernel, blocks_for(ids.elements() * table.features), table, ids.as<int>(),
+      ids.elements(), to);
+}
+
+void add_by_id(Context& context, const Tensor& ids, const Place& from, const Table& table) {
+  const dim3 grid(static_cast<unsigned>(std::min(table.ids, ids.elements())),
+                  static_cast<unsigned>(divide_up(table.features, kFeatureTile)));
+  run(context, add_by_id_kernel, grid, ids.as<int>(), ids.elements(), from, table);
+}
+
+void one_hot(Context& context, const Tensor& ids, const Place& to) {
+  run(context, one_hot_kernel, blocks_for(ids.elements() * to.stride), ids.as<int>(),
+      ids.elements(), to);
+}
+
+void set_diagonal(Context& context, const Place& to, std::int64_t size) {
+  run(context, set_diagonal_kernel, blocks_for(size), to, size);
+}
+
+}  // namespace cairnn::cuda

@@ -1,0 +1,160 @@
+#include "kernels/common.cuh"
+
+namespace cairnn::cuda {
+namespace {
+
+// The operation is the same for all threads, and memory sets the speed, so a branch costs nothing.
+struct ApplyUnary {
+  Unary op;
+  __device__ float operator()(float x, float /*unused*/) const {
+    if (op == Unary::tanh) return tanhf(x);
+    if (op == Unary::sigmoid) return sigmoid(x);
+    return x < 0 ? 0 : x;  // fmaxf would hide a NaN
+  }
+};
+
+struct ApplyUnaryBackward {
+  Unary op;
+  __device__ float operator()(float y, float dy) const {
+    if (op == Unary::tanh) return dy * (1 - y * y);
+    if (op == Unary::sigmoid) return dy * y * (1 - y);
+    return y > 0 ? dy : 0;
+  }
+};
+
+struct ApplyBinary {
+  Binary op;
+  __device__ float operator()(float a, float b) const {
+    if (op == Binary::add) return a + b;
+    return op == Binary::subtract ? a - b : a * b;
+  }
+};
+
+struct ApplyScale {
+  float factor;
+  __device__ float operator()(float x, float /*unused*/) const { return factor * x; }
+};
+
+template <class Function>
+__global__ void map_kernel(Function function, const float* a, const float* b, float* y,
+                           std::int64_t count) {
+  for_each_pack(count, wide_aligned(a, b, y), [&](auto width, std::int64_t i) {
+    constexpr int kWidth = decltype(width)::value;
+    Pack<kWidth> values = load<kWidth>(a + i);
+    const Pack<kWidth> others = load<kWidth>(b + i);
+    for (int k = 0; k < kWidth; ++k) values.at[k] = function(values.at[k], others.at[k]);
+    store(y + i, values);
+  });
+}
+
+template <class Function>
+void map(Context& context, Function function, const Tensor& a, const Tensor& b, const Tensor& y) {
+  run(context, map_kernel<Function>, blocks_for(y.elements(), kBlock * kWide), function, a.as(),
+      b.as(), y.as(), y.elements());
+}
+
+// Philox4x32-7, from Salmon et al., "Parallel random numbers: as easy as 1, 2, 3".
+__device__ uint4 philox(uint4 counter, std::uint64_t key) {
+  auto low_key = static_cast<std::uint32_t>(key);
+  auto high_key = static_cast<std::uint32_t>(key >> 32);
+  for (int round = 0; round < 7; ++round) {
+    const std::uint64_t first = std::uint64_t{0xD2511F53U} * counter.x;
+    const std::uint64_t second = std::uint64_t{0xCD9E8D57U} * counter.z;
+    counter = {static_cast<std::uint32_t>(second >> 32) ^ counter.y ^ low_key,
+               static_cast<std::uint32_t>(second),
+               static_cast<std::uint32_t>(first >> 32) ^ counter.w ^ high_key,
+               static_cast<std::uint32_t>(first)};
+    low_key += 0x9E3779B9U;
+    high_key += 0xBB67AE85U;
+  }
+  return counter;
+}
+
+constexpr int kFeaturesPerDraw = 8;
+
+__global__ void dropout_kernel(DropoutMask mask, const float* x, float* y, std::int64_t rows,
+                               std::int64_t streams, std::int64_t features) {
+  const auto threshold = static_cast<std::uint32_t>(roundf(mask.rate * 65536));
+  const float gain = 1 / (1 - mask.rate);
+  const bool aligned = features % kFeaturesPerDraw == 0 && wide_aligned(x, y);
+  const std::int64_t draws = divide_up(features, kFeaturesPerDraw);
+  for_each_element(rows, draws, [&](std::int64_t row, std::int64_t draw) {
+    const Cursor time = locate(row, streams);
+    const uint4 bits =
+        philox({static_cast<std::uint32_t>(draw), static_cast<std::uint32_t>(time.row),
+                mask.first_stream + static_cast<std::uint32_t>(time.column), *mask.batch_count},
+               mask.key);
+    const auto drop = [&](int k, float value) {
+      const std::uint32_t word = k < 2 ? bits.x : (k < 4 ? bits.y : (k < 6 ? bits.z : bits.w));
+      return (word >> (k % 2 * 16) & 0xffffU) >= threshold ? value * gain : 0.0F;
+    };
+    const std::int64_t first = row * features + draw * kFeaturesPerDraw;
+    if (aligned) {
+      for (int start = 0; start < kFeaturesPerDraw; start += kWide) {
+        Pack<kWide> values = load<kWide>(x + first + start);
+        for (int k = 0; k < kWide; ++k) values.at[k] = drop(start + k, values.at[k]);
+        store(y + first + start, values);
+      }
+    } else {
+      for (int k = 0; k < kFeaturesPerDraw && draw * kFeaturesPerDraw + k < features; ++k) {
+        y[first + k] = drop(k, x[first + k]);
+      }
+    }
+  });
+}
+
+// Passed by value, so that a graph holds it and nothing is uploaded. Arguments may take 4 KiB.
+struct CopyBatch {
+  static constexpr std::size_t kCapacity = 48;
+  BlockCopy copies[kCapacity];
+};
+
+__global__ void copy_blocks_kernel(const __grid_constant__ CopyBatch batch, Write mode) {
+  const BlockCopy copy = batch.copies[blockIdx.y];
+  for_each_element(copy.rows, copy.columns, [&](std::int64_t row, std::int64_t column) {
+    float value = read(copy.from, row, column);
+    if (mode == Write::add) value += read(copy.to, row, column);
+    write(copy.to, row, column, value);
+  });
+}
+
+}  // namespace
+
+void unary(Context& context, Unary op, const Tensor& x, const Tensor& y) {
+  map(context, ApplyUnary{op}, x, x, y);
+}
+
+void unary_backward(Context& context, Unary op, const Tensor& y, const Tensor& dy,
+                    const Tensor& dx) {
+  map(context, ApplyUnaryBackward{op}, y, dy, dx);
+}
+
+void binary(Context& context, Binary op, const Tensor& a, const Tensor& b, const Tensor& y) {
+  map(context, ApplyBinary{op}, a, b, y);
+}
+
+void scale(Context& context, float factor, const Tensor& x, const Tensor& y) {
+  map(context, ApplyScale{factor}, x, x, y);
+}
+
+void dropout(Context& context, const DropoutMask& mask, const Tensor& x, const Tensor& y) {
+  run(context, dropout_kernel, blocks_for(x.rows() * divide_up(x.columns(), kFeaturesPerDraw)),
+      mask, x.as(), y.as(), x.rows(), x.shape[1], x.columns());
+}
+
+void copy_blocks(Context& context, std::span<const BlockCopy> copies, Write write) {
+  while (!copies.empty()) {
+    const std::size_t count = std::min(copies.size(), CopyBatch::kCapacity);
+    CopyBatch batch;
+    std::int64_t largest = 0;
+    for (std::size_t i = 0; i < count; ++i) {
+      batch.copies[i] = copies[i];
+      largest = std::max(largest, copies[i].rows * copies[i].columns);
+    }
+    const dim3 grid(blocks_for(largest, kBlock * kWide), static_cast<unsigned>(count));
+    run(context, copy_blocks_kernel, grid, batch, write);
+    copies = copies.subspan(count);
+  }
+}
+
+}  // namespace cairnn::cuda

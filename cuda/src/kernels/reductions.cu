@@ -1,0 +1,223 @@
+#include "kernels/common.cuh"
+
+namespace cairnn::cuda {
+namespace {
+
+// Only thread 0 gets the result. A kernel may call it once.
+__device__ double block_sum(double value) {
+  __shared__ double of_warp[kWarpsPerBlock];
+  value = warp_sum(value);
+  if (lane() == 0) of_warp[warp()] = value;
+  __syncthreads();
+  double total = 0;
+  if (threadIdx.x == 0) {
+    for (const double part : of_warp) total += part;
+  }
+  return total;
+}
+
+// A matrix taller than this is first cut down, so that more than a few blocks work on it.
+constexpr std::int64_t kSpan = 256;
+
+// Block (x, y) sums 32 columns over its `span` rows, into row y of `sums`.
+__global__ void column_sums_kernel(Matrix matrix, std::int64_t span, Write mode, float* sums) {
+  __shared__ float of_warp[kWarpsPerBlock][kWarp];
+  const std::int64_t column = std::int64_t{blockIdx.x} * kWarp + lane();
+  const std::int64_t first = blockIdx.y * span;
+  const std::int64_t end = first + span < matrix.rows ? first + span : matrix.rows;
+  float sum = 0;
+  if (column < matrix.columns) {
+    for (std::int64_t row = first + warp(); row < end; row += kWarpsPerBlock) {
+      sum += matrix.data[row * matrix.stride + column];
+    }
+  }
+  of_warp[warp()][lane()] = sum;
+  __syncthreads();
+  if (warp() != 0 || column >= matrix.columns) return;
+  for (int other = 1; other < kWarpsPerBlock; ++other) sum += of_warp[other][lane()];
+  float& result = sums[blockIdx.y * matrix.columns + column];
+  result = mode == Write::add ? result + sum : sum;
+}
+
+__device__ float warp_max(float value) {
+  for (int distance = kWarp / 2; distance > 0; distance /= 2) {
+    value = fmaxf(value, __shfl_xor_sync(kWholeWarp, value, distance));
+  }
+  return value;
+}
+
+// A warp takes a row, which stays in cache between its passes, and returns its loss.
+__device__ float softmax_row(const float* logits, std::int64_t classes, int target,
+                             float* dlogits) {
+  const float chosen = logits[target];
+  float largest = chosen;
+  for (std::int64_t i = lane(); i < classes; i += kWarp) largest = fmaxf(largest, logits[i]);
+  largest = warp_max(largest);
+  float sum = 0;
+  for (std::int64_t i = lane(); i < classes; i += kWarp) sum += expf(logits[i] - largest);
+  sum = warp_sum(sum);
+  if (dlogits != nullptr) {
+    const float share = 1 / sum;
+    for (std::int64_t i = lane(); i < classes; i += kWarp) {
+      dlogits[i] = expf(logits[i] - largest) * share - (i == target ? 1.0F : 0.0F);
+    }
+  }
+  return logf(sum) + (largest - chosen);
+}
+
+__global__ void softmax_kernel(Matrix logits, const int* targets, float* losses, float* dlogits) {
+  for (std::int64_t row = first_index() / kWarp; row < logits.rows; row += index_stride() / kWarp) {
+    float* gradient = dlogits == nullptr ? nullptr : dlogits + row * logits.stride;
+    float loss = 0;
+    if (targets[row] >= 0) {
+      loss = softmax_row(logits.data + row * logits.stride, logits.columns, targets[row], gradient);
+    } else if (gradient != nullptr) {
+      for (std::int64_t i = lane(); i < logits.columns; i += kWarp) gradient[i] = 0;
+    }
+    if (lane() == 0) losses[row] = loss;
+  }
+}
+
+// Block 0 sums the losses, and block 1 counts them.
+__global__ void loss_totals_kernel(const float* losses, const int* targets, std::int64_t rows,
+                                   float* totals) {
+  double sum = 0;
+  for (std::int64_t row = threadIdx.x; row < rows; row += kBlock) {
+    if (targets[row] >= 0) sum += blockIdx.x == 0 ? losses[row] : 1.0F;
+  }
+  sum = block_sum(sum);
+  if (threadIdx.x == 0) totals[blockIdx.x] = static_cast<float>(sum);
+}
+
+// In double, so that a large but finite gradient is clipped, and not taken for an overflow.
+__global__ void squares_kernel(const float* values, std::int64_t count, double* of_block) {
+  double sum = 0;
+  for_each_pack(count, wide_aligned(values), [&](auto width, std::int64_t i) {
+    const auto pack = load<decltype(width)::value>(values + i);
+    for (const double value : pack.at) sum += value * value;
+  });
+  sum = block_sum(sum);
+  if (threadIdx.x == 0) of_block[blockIdx.x] = sum;
+}
+
+/// What is the same for every weight in one update.
+struct AdamFactors {
+  bool skip;
+  float gradient_scale;
+  float keep;  ///< what weight decay leaves
+  float step_size;
+  float second_correction;
+  float average_share;
+};
+
+struct AdamScratch {
+  double squares[kMaxBlocks];
+  AdamFactors factors;
+};
+
+__device__ AdamFactors advance_state(const AdamUpdate& update, double squares) {
+  StepState& state = *update.state;
+  const StepTally tally = *update.tally;
+  *update.tally = {};
+  state.last = tally;
+  const auto norm = static_cast<float>(sqrt(squares) / tally.loss_count);
+  state.gradient_norm = norm;
+  if (!isfinite(norm) || !isfinite(tally.loss_sum)) {
+    ++state.skipped;
+    ++state.skipped_in_a_row;
+    return {true, 0, 0, 0, 0, 0};
+  }
+  state.skipped_in_a_row = 0;
+  state.loss_sum += tally.loss_sum;
+  state.loss_count += tally.loss_count;
+  const auto count = static_cast<double>(++state.updates);
+  const double rate = state.learning_rate;
+  const float clip = update.max_norm > 0 ? fminf(1, update.max_norm / (norm + 1e-6F)) : 1;
+  return {false,
+          clip / tally.loss_count,
+          static_cast<float>(1 - rate * update.weight_decay),
+          static_cast<float>(rate / (1 - pow(double{update.beta1}, count))),
+          static_cast<float>(1 / sqrt(1 - pow(double{update.beta2}, count))),
+          static_cast<float>(1 - fmin(double{update.average_decay}, (1 + count) / (10 + count)))};
+}
+
+__global__ void adam_factors_kernel(AdamUpdate update, unsigned blocks, AdamScratch* scratch) {
+  double squares = 0;
+  for (unsigned i = threadIdx.x; i < blocks; i += kBlock) squares += scratch->squares[i];
+  squares = block_sum(squares);
+  if (threadIdx.x == 0) scratch->factors = advance_state(update, squares);
+}
+
+// Clipping, AdamW, averaging and clearing the gradients, in one pass over memory.
+__global__ void adam_kernel(AdamUpdate update, std::int64_t count, const AdamScratch* scratch) {
+  const AdamFactors factors = scratch->factors;
+  auto* const values = static_cast<float*>(update.values.data);
+  auto* const gradients = static_cast<float*>(update.gradients.data);
+  auto* const first_moment = static_cast<float*>(update.first_moment.data);
+  auto* const second_moment = static_cast<float*>(update.second_moment.data);
+  auto* const average = static_cast<float*>(update.average.data);
+  const bool aligned = wide_aligned(values, gradients, first_moment, second_moment, average);
+  for_each_pack(count, aligned, [&](auto width, std::int64_t i) {
+    constexpr int kWidth = decltype(width)::value;
+    const Pack<kWidth> gradient = load<kWidth>(gradients + i);
+    store(gradients + i, Pack<kWidth>{});
+    if (factors.skip) return;
+    Pack<kWidth> value = load<kWidth>(values + i);
+    Pack<kWidth> first = load<kWidth>(first_moment + i);
+    Pack<kWidth> second = load<kWidth>(second_moment + i);
+    for (int k = 0; k < kWidth; ++k) {
+      const float g = gradient.at[k] * factors.gradient_scale;
+      first.at[k] += (1 - update.beta1) * (g - first.at[k]);
+      second.at[k] = update.beta2 * second.at[k] + (1 - update.beta2) * g * g;
+      const float spread = sqrtf(second.at[k]) * factors.second_correction + update.epsilon;
+      value.at[k] = factors.keep * value.at[k] - factors.step_size * first.at[k] / spread;
+    }
+    store(values + i, value);
+    store(first_moment + i, first);
+    store(second_moment + i, second);
+    if (average == nullptr) return;
+    Pack<kWidth> mean = load<kWidth>(average + i);
+    for (int k = 0; k < kWidth; ++k) {
+      mean.at[k] += factors.average_share * (value.at[k] - mean.at[k]);
+    }
+    store(average + i, mean);
+  });
+}
+
+}  // namespace
+
+std::int64_t column_sums_scratch(std::int64_t rows, std::int64_t columns) {
+  return blocks_for(rows, kSpan) * columns;
+}
+
+void add_column_sums(Context& context, const Matrix& matrix, float* sums) {
+  const auto tiles = static_cast<unsigned>(divide_up(matrix.columns, kWarp));
+  Matrix rest = matrix;
+  if (matrix.rows > kSpan) {
+    const unsigned parts = blocks_for(matrix.rows, kSpan);
+    rest = {context.scratch<float>(parts * matrix.columns), parts, matrix.columns, matrix.columns};
+    run(context, column_sums_kernel, dim3(tiles, parts), matrix, divide_up(matrix.rows, parts),
+        Write::overwrite, rest.data);
+  }
+  run(context, column_sums_kernel, tiles, rest, rest.rows, Write::add, sums);
+}
+
+void softmax_loss(Context& context, const Tensor& logits, const Tensor& targets,
+                  const Tensor& totals, const Tensor& dlogits) {
+  const std::int64_t rows = logits.rows();
+  auto* losses = context.scratch<float>(rows);
+  run(context, softmax_kernel, blocks_for(rows, kWarpsPerBlock), Matrix(logits), targets.as<int>(),
+      losses, dlogits.as());
+  run(context, loss_totals_kernel, 2, losses, targets.as<int>(), rows, totals.as());
+}
+
+void adam_update(Context& context, const AdamUpdate& update) {
+  const std::int64_t count = update.values.elements();
+  const unsigned blocks = blocks_for(count, kBlock * kWide);
+  auto* scratch = context.scratch<AdamScratch>(1);
+  run(context, squares_kernel, blocks, update.gradients.as(), count, &scratch->squares[0]);
+  run(context, adam_factors_kernel, 1, update, blocks, scratch);
+  run(context, adam_kernel, blocks, update, count, scratch);
+}
+
+}  // namespace cairnn::cuda
