@@ -5,7 +5,8 @@ cairnn_module(backends
   src/launch_replicas.cpp
   src/launcher.cpp
   src/open_device.cpp
-  src/plugin_loader.cpp)
+  src/plugin_loader.cpp
+  src/self_check.cpp)
 target_link_libraries(cairnn_backends
   PUBLIC cairnn::core
   PRIVATE $<BUILD_INTERFACE:cairnn_plugin_api> cairnn::cpu fmt::fmt ${CMAKE_DL_LIBS})

@@ -5,6 +5,7 @@ add_library(cairnn_cli STATIC
   cli/bench_train_command.cpp
   cli/command_table.cpp
   cli/device_flags.cpp
+  cli/doctor.cpp
   cli/flags.cpp
   cli/help.cpp
   cli/output.cpp
@@ -31,7 +32,7 @@ target_link_libraries(cairnn_cli
     $<TARGET_NAME_IF_EXISTS:cairnn_nn>
     fmt::fmt
     nlohmann_json::nlohmann_json
-  PRIVATE cxxopts::cxxopts)
+  PRIVATE cairnn_plugin_api cxxopts::cxxopts)
 
 add_executable(cairnn cli/main.cpp)
 target_link_libraries(cairnn PRIVATE cairnn_cli)

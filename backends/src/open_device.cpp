@@ -10,6 +10,7 @@
 #include "cairnn/cpu/device.h"
 #include "core_share.h"
 #include "plugin_loader.h"
+#include "self_check.h"
 
 namespace cairnn {
 namespace {
@@ -66,6 +67,7 @@ std::unique_ptr<Device> open_gpu(std::optional<int> index, const DeviceOptions& 
   }
   // Under `srun --gpus-per-task=1` every replica sees one GPU, its own, as number 0.
   auto device = cuda_plugin().open(index.value_or(local_rank % count), options);
+  require_agreement_with_cpu(*device, options.precision);
   return device;
 }
 
