@@ -1,0 +1,29 @@
+if(NOT CAIRNN_CUDA_LIBRARIES_FOUND)
+  return()
+endif()
+
+add_library(cairnn_gpu_paths OBJECT gpu_paths_test.cpp)
+target_link_libraries(cairnn_gpu_paths PUBLIC cairnn_device_suite cairnn::backends)
+target_compile_options(cairnn_gpu_paths PRIVATE -O0)
+
+if(TARGET cairnn_cuda)
+  cairnn_test(gpu_test
+    SOURCES real_devices.cpp
+    LIBRARIES cairnn_device_suite cairnn_gpu_paths cairnn_plugin_api)
+  add_dependencies(gpu_test cairnn_cuda)
+endif()
+
+if(NOT TARGET cairnn_simulator)
+  return()
+endif()
+
+add_library(cairnn_simulated_devices OBJECT simulated_devices.cpp)
+target_link_libraries(cairnn_simulated_devices PUBLIC cairnn_device_suite cairnn_plugin_api)
+target_compile_options(cairnn_simulated_devices PRIVATE -O0)
+set(simulated_suite cairnn_device_suite cairnn_gpu_paths cairnn_simulated_devices cairnn_simulator)
+
+cairnn_simulate_kernels(simulator_test.cu)
+cairnn_test(sim_test SOURCES limited_gpu_test.cpp simulator_test.cu LIBRARIES ${simulated_suite})
+cairnn_test(sim_nccl_test SOURCES nccl_test.cpp LIBRARIES cairnn_simulator LABELS threads)
+
+include(planted_faults.cmake)

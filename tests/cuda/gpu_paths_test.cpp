@@ -1,0 +1,202 @@
+// Cases for the paths that only the CUDA back end has. They run on the simulator and on a GPU.
+
+#include <cmath>
+#include <numeric>
+#include <thread>
+
+#include "cairnn/backends/backends.h"
+#include "cairnn/core/error.h"
+#include "device/device_suite.h"
+
+namespace cairnn::testing {
+namespace {
+
+/// Unlike the suite's own tensors, it is aligned for vector loads.
+Array aligned_copy(Device& device, const Tensor& tensor) {
+  Array copy(device, tensor.shape);
+  device.compute_stream().copy(copy.tensor().data, tensor.data, tensor.bytes());
+  return copy;
+}
+
+Doubles widened(const std::vector<float>& values) { return {values.begin(), values.end()}; }
+
+TEST_P(DeviceTest, VectorLoadsGiveWhatScalarOnesDo) {
+  const std::uint32_t* batch_count = upload_struct(std::uint32_t{3});
+  for (const Shape& shape : {Shape{5, 3, 24}, Shape{1, 1, 1031}}) {
+    const Tensor loose = upload(random(shape.elements()), shape);
+    const Array aligned = aligned_copy(device(), loose);
+    for (const Tensor& x : {loose, aligned.tensor()}) {
+      kernels().unary(Unary::sigmoid, x, x);
+      kernels().binary(Binary::multiply, x, x, x);
+      kernels().dropout({.rate = 0.3F, .key = 9, .batch_count = batch_count}, x, x);
+    }
+    EXPECT_TRUE(all_close(download(aligned.tensor()), widened(download(loose)), 1e-6));
+  }
+}
+
+TEST_P(DeviceTest, AnAlignedUpdateGivesWhatAnUnalignedOneDoes) {
+  const Shape shape{3 * 1024 + 3};
+  std::vector<Tensor> loose;
+  std::vector<Array> aligned;
+  for (int i = 0; i < 5; ++i) {
+    loose.push_back(upload(random(shape.elements()), shape));
+    kernels().binary(Binary::multiply, loose[i], loose[i], loose[i]);
+    aligned.push_back(aligned_copy(device(), loose[i]));
+  }
+  const auto update = [&](const auto& at) {
+    kernels().adam_update({at(0), at(1), at(2), at(3), at(4),
+                           upload_struct(StepTally{.loss_sum = 1, .loss_count = 4}),
+                           upload_struct(StepState{.learning_rate = 0.1F}), 0.9F, 0.99F, 1e-8F,
+                           0.1F, 1, 0.5F});
+  };
+  update([&](int i) { return loose[i]; });
+  update([&](int i) { return aligned[i].tensor(); });
+  for (int i = 0; i < 5; ++i) {
+    EXPECT_TRUE(all_close(download(aligned[i].tensor()), widened(download(loose[i]))));
+  }
+}
+
+TEST_P(DeviceTest, AGridStridesOverWhatItCannotCover) {
+  constexpr std::int64_t kRows = 2048 * 8 + 5;
+  std::vector<std::int32_t> targets(kRows, -1);
+  targets.front() = targets.back() = 1;
+  const Tensor dlogits = blank({kRows, 2});
+  const Tensor totals = blank({2});
+  kernels().softmax_loss(upload(Doubles(kRows * 2), {kRows, 2}), upload(targets, {kRows}), totals,
+                         dlogits);
+  EXPECT_TRUE(all_close(download(totals), {2 * std::log(2.0), 2}));
+  EXPECT_TRUE(all_close(download(dlogits.view(kRows * 2 - 4, {4})), {0, 0, 0.5, -0.5}));
+}
+
+TEST_P(DeviceTest, ATableWithMoreRowsThanTheBatchGetsEachGradientOnce) {
+  constexpr std::int64_t kIds = 400;
+  constexpr std::int64_t kWidth = 131;
+  constexpr std::int64_t kCount = 300;
+  const std::vector<std::int32_t> ids = random_ids(kCount, kIds);
+  const Doubles dy = random(kCount * kWidth);
+  Doubles expected = random(kIds * kWidth);
+  const Tensor dtable = upload(expected, {kIds, kWidth});
+  kernels().embedding_backward(upload(ids, {kCount}), upload(dy, {kCount, kWidth}), dtable);
+  for (std::int64_t i = 0; i < kCount * kWidth; ++i) {
+    expected[ids[i / kWidth] * kWidth + i % kWidth] += dy[i];
+  }
+  EXPECT_TRUE(all_close(download(dtable), expected));
+}
+
+TEST_P(DeviceTest, ATallBiasGradientIsSummedInTwoPasses) {
+  expect_linear_matches_reference(777, 3, 35);
+}
+
+TEST_P(DeviceTest, AVocabularyWiderThanTheGatesIsLookedUp) {
+  for (const Cell cell : {Cell::rnn, Cell::lstm, Cell::gru, Cell::gru_reset_before}) {
+    expect_rnn_matches_reference({cell, 301, 5, 2, 4, 3, true, true});
+  }
+}
+
+TEST_P(DeviceTest, ADeepStacksWeightsArePackedInSeveralLaunches) {
+  expect_rnn_matches_reference({Cell::lstm, 3, 4, 7, 2, 2, false, true});
+}
+
+TEST_P(DeviceTest, ALayerTooWideToPersistMatchesTheReference) {
+  expect_rnn_matches_reference({Cell::gru, 5, 131, 1, 2, 2, false, true});
+}
+
+TEST_P(DeviceTest, Tf32StaysNearTheReference) {
+  ASSERT_TRUE(reopen(Precision::tf32));
+  expect_linear_matches_reference(16, 24, 8, 5e-3);
+  expect_rnn_matches_reference({Cell::lstm, 8, 16, 2, 3, 8, false, true}, 5e-3);
+}
+
+TEST_P(DeviceTest, AWideBf16LayerThatMayPersistStaysNearTheReference) {
+  if (!reopen(Precision::bf16)) GTEST_SKIP() << "this GPU has no bf16";
+  expect_rnn_matches_reference({Cell::lstm, 8, 256, 1, 2, 8, false, true}, 4e-2);
+}
+
+TEST_P(DeviceTest, APlansFirstPassCanBeCaptured) {
+  for (const Cell cell : {Cell::gru, Cell::gru_reset_before}) {
+    const RnnSpec spec{cell, 3, 4, 1, 20, 14, false, true};
+    const auto plan = kernels().make_rnn(spec);
+    const auto zeros = [&](const Shape& shape) { return upload(Doubles(shape.elements()), shape); };
+    const RnnWeights weights{zeros({12, 3}), zeros({12, 4}), zeros({12}), zeros({12})};
+    const RnnWeights gradients{zeros({12, 3}), zeros({12, 4}), zeros({12}), zeros({12})};
+    const Tensor x = zeros({20, 14, 3});
+    const Tensor y = blank({20, 14, 4});
+    const Tensor h = upload(Doubles(56, 1), {1, 14, 4});
+    const auto graph = device().capture([&] {
+      plan->set_weights({&weights, 1});
+      plan->forward(x, {h}, y);
+      plan->backward(x, y, y, {}, {&gradients, 1});
+    });
+    ASSERT_NE(graph, nullptr);
+    graph->launch();
+    // With zero weights the update gate is a half and the candidate is zero.
+    EXPECT_TRUE(all_close(download(y.view(56, {56})), Doubles(56, 0.25)));
+  }
+}
+
+TEST_P(DeviceTest, UploadsThatGoRoundThePinnedRingAllArrive) {
+  constexpr std::int64_t kPiece = 70'001;
+  constexpr std::int64_t kPieces = 20;
+  std::vector<std::int32_t> expected(2 * kPiece * kPieces);
+  std::iota(expected.begin(), expected.end(), 0);
+  const Array all(device(), {std::ssize(expected)}, DType::i32);
+  auto* target = all.tensor().as<std::int32_t>();
+  std::vector<std::int32_t> reused(kPiece);
+  for (std::int64_t first = 0; first < kPiece * kPieces; first += kPiece) {
+    std::copy_n(&expected[first], kPiece, reused.begin());
+    device().compute_stream().upload(target + first, reused.data(), kPiece * 4);
+  }
+  device().compute_stream().upload(target + kPiece * kPieces, &expected[kPiece * kPieces],
+                                   kPiece * kPieces * 4);
+  EXPECT_TRUE(download<std::int32_t>(all.tensor()) == expected);
+}
+
+TEST_P(DeviceTest, ACaptureThatCannotBeWholeGivesNoGraphAndRunsNothing) {
+  const Tensor value = upload(Doubles{3}, {1});
+  const auto event = device().make_event();
+  Stream& stream = device().compute_stream();
+  const float host = 5;
+  const std::vector<std::function<void()>> uncapturable = {
+      [&] { stream.upload(value.data, &host, sizeof(host)); }, [&] { device().allocate(8); },
+      [&] { stream.record(*event); }, [&] { stream.wait(*event); }, [&] { stream.synchronize(); }};
+  for (const auto& call : uncapturable) {
+    const auto graph = device().capture([&] {
+      kernels().scale(2, value, value);
+      call();
+    });
+    EXPECT_EQ(graph, nullptr);
+  }
+  EXPECT_THROW(device().capture([] { throw InputError("the caller's own"); }), InputError);
+  kernels().scale(10, value, value);
+  EXPECT_TRUE(all_close(download(value), {30}, 0));
+}
+
+TEST_P(DeviceTest, AnyThreadMayWaitForAnEventDuringACapture) {
+  const Tensor value = upload(Doubles{3}, {1});
+  const auto event = device().make_event();
+  device().compute_stream().record(*event);
+  const auto graph = device().capture([&] {
+    std::thread([&] { event->synchronize(); }).join();
+    event->synchronize();
+    kernels().scale(2, value, value);
+  });
+  ASSERT_NE(graph, nullptr);
+  graph->launch();
+  EXPECT_TRUE(all_close(download(value), {6}, 0));
+}
+
+TEST_P(DeviceTest, NcclWithOneRankLeavesTheValuesAsTheyAre) {
+  const auto alone = join_replicas(60);
+  const Tensor values = upload(Doubles{1, 2, 3}, {3});
+  const Tensor gathered = blank({3});
+  const auto collective = device().make_collective(*alone);
+  kernels().scale(2, values, values);
+  collective->start_all_reduce(values);
+  collective->finish_all_reduces();
+  collective->broadcast(values.data, values.bytes());
+  collective->gather(values.data, gathered.data, std::vector{values.bytes()});
+  EXPECT_TRUE(all_close(download(gathered), {2, 4, 6}, 0));
+}
+
+}  // namespace
+}  // namespace cairnn::testing

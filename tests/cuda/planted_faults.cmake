@@ -1,0 +1,58 @@
+# Shows that the tests can fail. Each fault is planted in a copy of one file of cuda/src, which
+# takes the original's place in a test program of its own.
+
+# plant_fault(<name> <file> <text> <faulty text> <test> <output that shows it was caught>)
+function(plant_fault name file text faulty_text test caught)
+  set(original ${PROJECT_SOURCE_DIR}/cuda/src/${file})
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${original})
+  file(READ ${original} source)
+  string(REPLACE "${text}" "${faulty_text}" faulty "${source}")
+  if(faulty STREQUAL source)
+    message(FATAL_ERROR "The fault ${name} replaces '${text}', which ${file} no longer has")
+  endif()
+  cmake_path(GET file FILENAME file_name)
+  set(copy ${CMAKE_CURRENT_BINARY_DIR}/planted/${name}/${file_name})
+  file(CONFIGURE OUTPUT ${copy} CONTENT "@faulty@" @ONLY)
+  if(file MATCHES "\\.cu$")
+    cairnn_simulate_kernels(${copy})
+  endif()
+
+  add_executable(planted_${name} ${copy})
+  target_include_directories(planted_${name} PRIVATE ${PROJECT_SOURCE_DIR}/cuda/src)
+  target_compile_options(planted_${name} PRIVATE -O0 -w)
+  target_link_libraries(planted_${name} PRIVATE ${simulated_suite} GTest::gtest_main)
+  set_target_properties(planted_${name} PROPERTIES
+    UNITY_BUILD OFF
+    EXPORT_COMPILE_COMMANDS OFF
+    RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
+  add_test(NAME PlantedFault.${name} COMMAND planted_${name} --gtest_filter=*.${test}/*)
+  set_tests_properties(PlantedFault.${name} PROPERTIES PASS_REGULAR_EXPRESSION "${caught}")
+endfunction()
+
+set(wrong_result "FAILED TEST")
+
+plant_fault(missing_event_wait stream.cpp
+  "cudaStreamWaitEvent(handle(), handle_of(event), 0)" "cudaSuccess"
+  EventsOrderASnapshotBetweenTwoWrites ${wrong_result})
+plant_fault(missing_barrier kernels/reductions.cu
+  "__syncthreads();\n  double total" "double total"
+  AdamClipsDecaysAndAveragesAsItsContractSays ${wrong_result})
+plant_fault(overrun kernels/pointwise.cu
+  "y.as(), y.elements());" "y.as(), y.elements() + 1);"
+  VectorLoadsGiveWhatScalarOnesDo "simulator: overrun|AddressSanitizer: use-after-poison")
+plant_fault(swapped_gates cudnn_stack.cpp
+  "library_size(id)" "library_size(spec_.cell == Cell::lstm ? id ^ 1 : id)"
+  CellsOnDenseInputMatchTheReference ${wrong_result})
+plant_fault(gradients_not_zeroed cudnn_stack.cpp
+  "context_.stream().zero(gradients_.data, gradients_.bytes);" ""
+  APlanRepeatsItsBitsWithOrWithoutTheInputsGradient ${wrong_result})
+plant_fault(host_read stream.cpp
+  "cudaMemcpyAsync(host, device, bytes, cudaMemcpyDeviceToHost, handle())"
+  "(std::memcpy(host, device, bytes), cudaSuccess)"
+  CopiesAndZeroesExactlyTheGivenBytes "host code touched device memory")
+plant_fault(tf32_in_fp32 cudnn_stack.cpp
+  "return CUDNN_FMA_MATH" "return CUDNN_DEFAULT_MATH"
+  CellsOnDenseInputMatchTheReference ${wrong_result})
+plant_fault(input_changed_before_backward cudnn_stack.cpp
+  "// cuDNN can only add" "context_.stream().zero(x.data, 4); //"
+  CellsOnDenseInputMatchTheReference "x changed between")

@@ -1,0 +1,69 @@
+// The simulator's own rules, each broken on purpose. planted_faults.cmake breaks the others.
+
+#include <gtest/gtest.h>
+
+#include "cairnn/cuda/launch.cuh"
+#include "cuda/simulated.h"
+
+namespace cairnn::testing {
+namespace {
+
+constexpr unsigned kThreads = 64;
+
+__global__ void half_wait_kernel() {
+  if (threadIdx.x < kThreads / 2) __syncthreads();
+}
+
+__global__ void last_writer_kernel(float* last) { *last = blockIdx.x * kThreads + threadIdx.x; }
+
+float read_first(Device& device, const void* on_device) {
+  float value = 0;
+  device.compute_stream().download(&value, on_device, sizeof(value));
+  device.compute_stream().synchronize();
+  return value;
+}
+
+TEST(Simulator, FreshMemoryIsNaN) {
+  const auto device = open_simulated();
+  EXPECT_TRUE(std::isnan(read_first(*device, device->allocate(4).get())));
+}
+
+TEST(Simulator, ThreadsRunInEitherOrder) {
+  for (const bool reverse : {false, true}) {
+    const auto device = open_simulated({.reverse = reverse});
+    const Array last(*device, {1});
+    cuda::launch(last_writer_kernel, 2, kThreads, device->compute_stream().native(),
+                 last.tensor().as());
+    EXPECT_EQ(read_first(*device, last.tensor().data), reverse ? 0 : 2 * kThreads - 1);
+  }
+}
+
+TEST(Simulator, AStreamRunsOnlyWhatAWaitNeedsUnlessItIsTheEagerOne) {
+  for (const std::string schedule : {"lazy", "compute", "copy"}) {
+    const auto device = open_simulated({.schedule = schedule});
+    const Memory fresh = device->allocate(4);
+    device->copy_stream().zero(fresh.get(), 4);
+    EXPECT_EQ(read_first(*device, fresh.get()) == 0, schedule == "copy");
+  }
+}
+
+TEST(SimulatorDeathTest, ABarrierThatOnlySomeThreadsReachIsStopped) {
+  const auto device = open_simulated({.schedule = "eager"});
+  EXPECT_DEATH(cuda::launch(half_wait_kernel, 1, kThreads, device->compute_stream().native()),
+               "only part of a block");
+}
+
+TEST(SimulatorDeathTest, HostMemoryGivenToAKernelIsStoppedEvenInsideAStruct) {
+  const auto device = open_simulated();
+  const Array x(*device, {1, 1, 1});
+  const std::uint32_t on_host = 0;
+  EXPECT_DEATH(device->kernels().dropout({.batch_count = &on_host}, x.tensor(), x.tensor()),
+               "a pointer to host memory");
+}
+
+TEST(SimulatorDeathTest, ALaunchOnTheDefaultStreamIsStopped) {
+  EXPECT_DEATH(cuda::launch(half_wait_kernel, 1, 1, nullptr), "default stream");
+}
+
+}  // namespace
+}  // namespace cairnn::testing

@@ -1,0 +1,195 @@
+#include "sim/rnn_layout.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstdint>
+
+#include "sim/machine.h"
+
+namespace cairnn::sim {
+namespace {
+
+constexpr int kGap = 3;  // elements
+
+std::size_t element_bytes(cudnnDataType_t type) { return type == CUDNN_DATA_FLOAT ? 4 : 2; }
+
+struct SequenceDescription {
+  cudnnDataType_t type{};
+  int steps = 0;
+  int streams = 0;
+  int width = 0;
+};
+
+SequenceDescription read_description(cudnnRNNDataDescriptor_t descriptor) {
+  SequenceDescription found;
+  cudnnRNNDataLayout_t layout{};
+  double padding = 0;
+  const auto get = [&](std::vector<int>& lengths) {
+    require(cudnnGetRNNDataDescriptor(
+                descriptor, &found.type, &layout, &found.steps, &found.streams, &found.width,
+                static_cast<int>(lengths.size()), lengths.empty() ? nullptr : lengths.data(),
+                &padding) == CUDNN_STATUS_SUCCESS,
+            "cuDNN cannot read a data descriptor back");
+  };
+  std::vector<int> lengths;
+  get(lengths);
+  lengths.resize(found.streams);
+  get(lengths);
+  require(layout == CUDNN_RNN_DATA_LAYOUT_SEQ_MAJOR_UNPACKED &&
+              std::count(lengths.begin(), lengths.end(), found.steps) == found.streams,
+          "only time-major sequences of one length are simulated");
+  return found;
+}
+
+Stored checked(const Stored& stored) {
+  if (stored.data == nullptr) return stored;
+  LockedMachine()->memory().require_range(stored.data, stored.bytes(), "a tensor for cuDNN");
+  require(reinterpret_cast<std::uintptr_t>(stored.data) % 16 == 0,
+          "a tensor for cuDNN is not aligned to 16 bytes");
+  return stored;
+}
+
+}  // namespace
+
+std::size_t Stored::bytes() const { return element_bytes(type) * rows * columns; }
+
+Dense Stored::read() const {
+  Dense result(rows, columns);
+  for (std::size_t i = 0; data != nullptr && i < result.values.size(); ++i) {
+    result.values[i] =
+        type == CUDNN_DATA_FLOAT
+            ? static_cast<const float*>(data)[i]
+            : std::bit_cast<float>(std::uint32_t{static_cast<const std::uint16_t*>(data)[i]} << 16);
+  }
+  return result;
+}
+
+void Stored::write(const Dense& values) const {
+  void* target = const_cast<void*>(data);
+  for (std::size_t i = 0; target != nullptr && i < values.values.size(); ++i) {
+    if (type == CUDNN_DATA_FLOAT) {
+      static_cast<float*>(target)[i] = values.values[i];
+    } else {
+      static_cast<std::uint16_t*>(target)[i] =
+          std::bit_cast<std::uint32_t>(round_to(Fraction::bf16, values.values[i])) >> 16;
+    }
+  }
+}
+
+std::pair<int, int> sequence_shape(cudnnRNNDataDescriptor_t descriptor) {
+  const SequenceDescription found = read_description(descriptor);
+  return {found.steps, found.streams};
+}
+
+RnnLayout::RnnLayout(cudnnRNNDescriptor_t descriptor) {
+  cudnnRNNBiasMode_t biases{};
+  cudnnDirectionMode_t direction{};
+  cudnnRNNInputMode_t input_mode{};
+  cudnnDataType_t sums{};
+  int projection = 0;
+  cudnnDropoutDescriptor_t dropout = nullptr;
+  std::uint32_t flags = 0;
+  require(cudnnGetRNNDescriptor_v8(descriptor, &algorithm, &cell, &biases, &direction, &input_mode,
+                                   &type, &sums, &math, &input, &hidden, &projection, &layers,
+                                   &dropout, &flags) == CUDNN_STATUS_SUCCESS,
+          "cuDNN cannot read an RNN descriptor back");
+  require(cell != CUDNN_RNN_RELU && biases == CUDNN_RNN_DOUBLE_BIAS &&
+              direction == CUDNN_UNIDIRECTIONAL && input_mode == CUDNN_LINEAR_INPUT &&
+              (type == CUDNN_DATA_FLOAT || type == CUDNN_DATA_BFLOAT16) &&
+              sums == CUDNN_DATA_FLOAT && projection == hidden && dropout == nullptr,
+          "this kind of RNN descriptor is not simulated");
+  require(flags == CUDNN_RNN_PADDED_IO_ENABLED, "unpacked sequences need padded I/O");
+  require(input % 8 == 0, "an input size that is no multiple of 8 keeps cuDNN off tensor cores");
+}
+
+Stored RnnLayout::sequence(cudnnRNNDataDescriptor_t descriptor, int columns,
+                           const void* data) const {
+  const SequenceDescription found = read_description(descriptor);
+  require(found.type == type && found.width == columns && data != nullptr,
+          "a sequence does not fit the RNN descriptor");
+  return checked({data, type, found.steps * found.streams, columns});
+}
+
+Stored RnnLayout::state(cudnnTensorDescriptor_t descriptor, int streams, const void* data) const {
+  cudnnDataType_t found{};
+  int rank = 0;
+  std::array<int, 3> sizes{};
+  std::array<int, 3> strides{};
+  cudnnGetTensorNdDescriptor(descriptor, 3, &found, &rank, sizes.data(), strides.data());
+  require(found == type && rank == 3 && sizes == std::array{layers, streams, hidden} &&
+              strides == std::array{streams * hidden, hidden, 1},
+          "a state is not a contiguous [layers, streams, hidden] of the RNN's type");
+  return checked({data, type, layers * streams, hidden});
+}
+
+int RnnLayout::gates() const { return cell == CUDNN_LSTM ? 4 : (cell == CUDNN_GRU ? 3 : 1); }
+
+Fraction RnnLayout::fraction() const {
+  if (type == CUDNN_DATA_BFLOAT16) return Fraction::bf16;
+  return math == CUDNN_FMA_MATH ? Fraction::fp32 : Fraction::tf32;
+}
+
+std::size_t RnnLayout::gate_start(int layer, int id) const {
+  std::size_t elements = 0;
+  for (int later = layer * 2 * gates() + id + 1; later < layers * 2 * gates(); ++later) {
+    const std::size_t columns = width(later / (2 * gates()), later % (2 * gates()));
+    elements += kGap + hidden + hidden * columns;
+  }
+  return elements * element_bytes(type);
+}
+
+std::size_t RnnLayout::weight_bytes() const { return gate_start(0, -1); }
+
+Stored RnnLayout::bias(const void* space, int layer, int id) const {
+  const std::size_t offset = gate_start(layer, id) + kGap * element_bytes(type);
+  return {static_cast<const std::byte*>(space) + offset, type, 1, hidden};
+}
+
+Stored RnnLayout::matrix(const void* space, int layer, int id) const {
+  const Stored before = bias(space, layer, id);
+  return {static_cast<const std::byte*>(before.data) + before.bytes(), type, hidden,
+          width(layer, id)};
+}
+
+Affine RnnLayout::read(const void* space, int layer, int first_id) const {
+  Dense stacked(gates() * hidden, width(layer, first_id));
+  Dense biases(gates() * hidden, 1);
+  for (int gate = 0; gate < gates(); ++gate) {
+    stacked.set_rows(gate * hidden, matrix(space, layer, first_id + gate).read());
+    biases.set_rows(gate * hidden, bias(space, layer, first_id + gate).read());
+  }
+  return {stacked, biases.transposed()};
+}
+
+void RnnLayout::add(void* space, int layer, int first_id, const Affine& values) const {
+  const auto add_to = [](const Stored& target, const Dense& part) {
+    Dense sum = target.read();
+    for (std::size_t i = 0; i < sum.values.size(); ++i) sum.values[i] += part.values[i];
+    target.write(sum);
+  };
+  const Dense biases = values.bias.transposed();
+  for (int gate = 0; gate < gates(); ++gate) {
+    add_to(matrix(space, layer, first_id + gate), values.matrix.slice(gate * hidden, hidden));
+    add_to(bias(space, layer, first_id + gate), biases.slice(gate * hidden, hidden));
+  }
+}
+
+void RnnLayout::require_zero_gaps(const void* space) const {
+  for (int layer = 0; layer < layers; ++layer) {
+    for (int id = 0; id < 2 * gates(); ++id) {
+      const Stored gap{static_cast<const std::byte*>(space) + gate_start(layer, id), type, 1, kGap};
+      require(gap.read().values == std::vector<float>(kGap), "a weight space was not zeroed");
+    }
+  }
+}
+
+std::size_t RnnLayout::work_bytes(cudnnForwardMode_t mode, int rows) const {
+  return 64 + (rows * 7919UL + hidden * 613UL + algorithm * 1009UL + mode * 2003UL) % 4093;
+}
+
+std::size_t RnnLayout::reserve_bytes(cudnnForwardMode_t mode, int rows) const {
+  return mode == CUDNN_FWD_MODE_TRAINING ? work_bytes(mode, rows + 1) : 0;
+}
+
+}  // namespace cairnn::sim
