@@ -1,6 +1,10 @@
 # What `cmake --install` and `cpack` hold. Folders are fixed, not those of GNUInstallDirs, since
 # programs look for the plug-ins in ../lib/cairnn.
 
+if(NOT CAIRNN_INSTALL)
+  return()
+endif()
+
 include(CMakePackageConfigHelpers)
 set(config_dir lib/cmake/cairnn)
 
