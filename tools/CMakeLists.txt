@@ -6,11 +6,13 @@ add_library(cairnn_cli STATIC
   cli/command_table.cpp
   cli/device_flags.cpp
   cli/doctor.cpp
+  cli/eval_command.cpp
   cli/flags.cpp
   cli/help.cpp
   cli/output.cpp
   cli/program.cpp
   cli/replica_main.cpp
+  cli/sample_command.cpp
   cli/setting_rules.cpp
   cli/setting_table.cpp
   cli/train_command.cpp
@@ -19,17 +21,18 @@ add_library(cairnn_cli STATIC
   cli/train_run.cpp
   cli/train_settings.cpp
   cli/train_start.cpp
+  cli/trained_model.cpp
   cli/values.cpp
 )
-target_include_directories(cairnn_cli PUBLIC ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/ckpt/include)
+target_include_directories(cairnn_cli PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(cairnn_cli PRIVATE CAIRNN_VERSION="${PROJECT_VERSION}")
 target_link_libraries(cairnn_cli
   PUBLIC
     cairnn::backends
     cairnn_logs
     cairnn_text
-    $<TARGET_NAME_IF_EXISTS:cairnn_ckpt>
-    $<TARGET_NAME_IF_EXISTS:cairnn_nn>
+    cairnn::ckpt
+    cairnn::nn
     fmt::fmt
     nlohmann_json::nlohmann_json
   PRIVATE cairnn_plugin_api cxxopts::cxxopts)

@@ -9,8 +9,8 @@
 
 namespace cairnn::cli {
 
-std::vector<Flag> with_device_flags(std::vector<Flag> flags) {
-  flags.push_back({"device", "NAME", kDeviceHelp, "auto", "Device"});
+std::vector<Flag> with_device_flags(std::vector<Flag> flags, const std::string& default_device) {
+  flags.push_back({"device", "NAME", kDeviceHelp, default_device, "Device"});
   flags.push_back({"threads", "N", kThreadsHelp, "0", "Device"});
   flags.push_back({"precision", "NAME", kPrecisionHelp, "fp32", "Device"});
   return flags;

@@ -22,7 +22,8 @@ constexpr char kThreadsHelp[] = "CPU threads; 0 takes all allowed cores";
 constexpr char kPrecisionHelp[] = "of matrix products: fp32, tf32 or bf16; weights stay fp32";
 
 /// `flags`, followed by --device, --threads and --precision.
-std::vector<Flag> with_device_flags(std::vector<Flag> flags);
+std::vector<Flag> with_device_flags(std::vector<Flag> flags,
+                                    const std::string& default_device = "auto");
 
 DeviceChoice device_choice(const Arguments& arguments);
 

@@ -24,6 +24,14 @@ void print_json(const nlohmann::ordered_json& value, bool one_line) {
   print_line(value.dump(one_line ? -1 : 2, ' ', false, Handler::replace));
 }
 
+void JsonList::add(const nlohmann::ordered_json& element) {
+  print(open_ ? "," : "[");
+  open_ = true;
+  print_json(element, true);
+}
+
+void JsonList::close() const { print_line(open_ ? "]" : "[]"); }
+
 void note(std::string_view text) {
   const std::string line = text::printable(text, text::LineBreaks::keep) + '\n';
   std::fwrite(line.data(), 1, line.size(), stderr);

@@ -13,6 +13,16 @@ void print_line(std::string_view text);
 /// Indented, or on one line. Bytes that are not UTF-8 become U+FFFD, and NaN becomes null.
 void print_json(const nlohmann::ordered_json& value, bool one_line = false);
 
+/// A JSON list that appears on stdout as it grows, one element a line.
+class JsonList {
+ public:
+  void add(const nlohmann::ordered_json& element);
+  void close() const;
+
+ private:
+  bool open_ = false;
+};
+
 /// Write a line to stderr, with control characters escaped. A failure to write is ignored.
 void note(std::string_view text);
 void warn(std::string_view text);

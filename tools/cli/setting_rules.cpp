@@ -7,7 +7,6 @@
 #include <fstream>
 
 #include "cairnn/core/error.h"
-#include "cli/setting_table.h"
 #include "cli/train_settings.h"
 
 namespace cairnn::cli {
@@ -67,12 +66,7 @@ void apply_implications(TrainSettings& settings, bool newlines_are_saved) {
 }  // namespace
 
 TrainSettings resolve_settings(const TrainSettings& asked, const TrainSettings* saved) {
-  TrainSettings settings = asked;
-  for (const Setting& setting : all_settings()) {
-    if (saved == nullptr || setting.scope == SettingScope::invocation) continue;
-    if (asked.given(setting.name)) continue;
-    std::visit([&](auto field) { settings.*field = saved->*field; }, setting.field);
-  }
+  TrainSettings settings = saved != nullptr ? layer_settings(asked, *saved) : asked;
   refuse_conflicts(settings);
   apply_implications(settings, saved != nullptr && saved->given("newlines"));
   check_host_memory(settings, 1, false);

@@ -51,10 +51,7 @@ std::string restore_rule(std::string_view subject, std::string_view text) {
 }
 
 std::string name_pair(std::string_view subject, std::string_view text) {
-  if (text.find('=') == std::string_view::npos || text.starts_with('=') || text.ends_with('=')) {
-    throw InputError(fmt::format(
-        R"({} must be SRC=DST, such as module/=/ ("/" is the root), not "{}")", subject, text));
-  }
+  parse_name_pair(subject, text);
   return std::string(text);
 }
 

@@ -153,7 +153,7 @@ std::vector<Flag> train_step_flags() { return flags_of_groups(true); }
 
 TrainSettings read_settings(const Arguments& arguments) {
   TrainSettings settings;
-  if (arguments.given("config")) {
+  if (arguments.declares("config") && arguments.given("config")) {
     const std::string path = arguments.required("config");
     settings = settings_of_json(text::read_json_text(path, "cp1252"), path, Author::user);
   }
@@ -169,6 +169,15 @@ TrainSettings read_settings(const Arguments& arguments) {
 
 TrainSettings parse_saved_settings(std::string_view json, std::string_view origin) {
   return settings_of_json(json, origin, Author::run);
+}
+
+TrainSettings layer_settings(const TrainSettings& asked, const TrainSettings& saved) {
+  TrainSettings settings = asked;
+  for (const Setting& setting : all_settings()) {
+    if (setting.scope == SettingScope::invocation || asked.given(setting.name)) continue;
+    copy_setting(setting, saved, settings);
+  }
+  return settings;
 }
 
 nlohmann::ordered_json settings_json(const TrainSettings& settings, std::int64_t vocab_size) {

@@ -104,12 +104,15 @@ std::vector<Flag> train_flags();
 std::vector<Flag> train_step_flags();
 
 /// What the user asks for: the command line, over --config, over the defaults. `arguments` may come
-/// from either list of flags. Each value is checked by itself; throws InputError.
+/// from any list of flags. Each value is checked by itself; throws InputError.
 TrainSettings read_settings(const Arguments& arguments);
 
 /// Reads the text of a param.json or a result.json, ours or tensorflow-char-rnn's. The keys that it
 /// has count as given. Throws InputError, naming `origin`.
 TrainSettings parse_saved_settings(std::string_view json, std::string_view origin);
+
+/// `asked`, with the run's own value for each saved setting that it does not give.
+TrainSettings layer_settings(const TrainSettings& asked, const TrainSettings& saved);
 
 /// The settings to run with: `asked`, over those of the run being continued, if any. It works out
 /// what they imply and checks them against each other; throws InputError. given() is as in `asked`.

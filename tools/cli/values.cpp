@@ -116,6 +116,15 @@ std::string parse_choice(std::string_view subject, std::string_view text,
   refuse_value(subject, text, fmt::format("one of {}", fmt::join(choices, ", ")));
 }
 
+std::pair<std::string, std::string> parse_name_pair(std::string_view subject,
+                                                    std::string_view text) {
+  const std::size_t equals = text.find('=');
+  if (equals == 0 || equals == std::string_view::npos || equals + 1 == text.size()) {
+    refuse_value(subject, text, "SRC=DST, such as module/=/ (a lone / is the root)");
+  }
+  return {std::string(text.substr(0, equals)), std::string(text.substr(equals + 1))};
+}
+
 std::string with_underscores(std::string_view name) {
   std::string result(name);
   std::replace(result.begin(), result.end(), '-', '_');

@@ -4,6 +4,7 @@
 #include <limits>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 // Strict readers of the values that users type. They ignore the locale, and throw InputError with
@@ -33,6 +34,10 @@ std::int64_t parse_size(std::string_view subject, std::string_view text);
 /// Ignores letter case, and returns the choice as it is listed.
 std::string parse_choice(std::string_view subject, std::string_view text,
                          const std::vector<std::string>& choices);
+
+/// SRC=DST.
+std::pair<std::string, std::string> parse_name_pair(std::string_view subject,
+                                                    std::string_view text);
 
 std::string with_underscores(std::string_view name);
 

@@ -54,10 +54,13 @@ RELATIVES = {
     "cp1006": "ISO-8859-1",
     "cp720": "CP437",
     "palmos": "CP1252",
-    **dict.fromkeys(
-        [f"mac_{name}" for name in "arabic croatian farsi greek roman romanian turkish".split()],
-        "MACINTOSH",
-    ),
+    "mac_arabic": "MACINTOSH",
+    "mac_croatian": "MACINTOSH",
+    "mac_farsi": "MACINTOSH",
+    "mac_greek": "MACINTOSH",
+    "mac_roman": "MACINTOSH",
+    "mac_romanian": "MACINTOSH",
+    "mac_turkish": "MACINTOSH",
 }
 # Spellings that later Pythons, editors and browsers add.
 MORE_ALIASES = {
