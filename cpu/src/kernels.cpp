@@ -66,18 +66,18 @@ void CpuKernels::embedding_backward(const Tensor& ids, const Tensor& dy, const T
 
 void CpuKernels::pack_and_multiply(const Tensor& x, const Tensor& weight, bool transposed,
                                    float* bias, const Tensor& y) {
-  const Index columns = y.columns();
-  Packed right = products_.layout(x.columns(), columns);
+  Packed right = products_.layout(x.columns(), products_.cut(y.columns()));
   if (packed_.size() < right.size()) packed_ = Buffer(1, right.size());
   right.data = packed_.data();
-  team_.for_shares(right.panels, rows_in(kLeastElements, right.panel_size), 1, [&](Range panels) {
+  const Index least = rows_in(kLeastElements, right.panel_size);
+  team_.for_shares(right.panels.count, least, 1, [&](Range panels) {
     if (transposed) {
-      products_.pack_transposed(matrix_of(weight), columns, right, panels);
+      products_.pack_transposed(matrix_of(weight), right, panels);
     } else {
-      products_.pack(matrix_of(weight), columns, right, panels);
+      products_.pack(matrix_of(weight), right, panels);
     }
   });
-  products_.multiply({matrix_of(x), right, bias, matrix_of(y), x.rows(), columns});
+  products_.multiply({matrix_of(x), right, bias, matrix_of(y), x.rows()});
 }
 
 void CpuKernels::linear(const Tensor& x, const Tensor& weight, const Tensor& bias,

@@ -8,7 +8,7 @@ namespace {
 // Block sizes. A left block and two panels fit in half of a 1 MiB L2 cache.
 constexpr Index kBlockRows = 192;
 constexpr Index kBlockDepth = 512;
-constexpr Index kGradientRows = 256;
+constexpr Index kGradientRows = 128;
 constexpr Index kGradientOutputs = 384;
 
 // A task's scratch space: two left sides, and a panel or its result.
@@ -18,21 +18,23 @@ constexpr Index kPanelFloats = std::max(kBlockRows, kGradientRows) * kWidestPane
 /// The multiply-adds that repay handing work to another thread.
 constexpr Index kLeastProductWork = 200'000;
 
-/// Tasks laid out over a result's rows and panels.
+/// Tasks laid out over a result's rows and columns.
 struct Grid {
   int row_parts = 1;
-  int panel_parts = 1;
+  int column_parts = 1;
+
+  int tasks() const { return row_parts * column_parts; }
 };
 
-/// The grid whose slowest task is fastest, counting its arithmetic and the inputs that it fetches.
-Grid choose_grid(int tasks, Index rows, Index columns, Index panel_width) {
+/// The grid, cut at the given steps, whose slowest task is fastest. It counts the arithmetic and
+/// the inputs that a task fetches.
+Grid choose_grid(int tasks, Index rows, Index row_step, Index columns, Index column_step) {
   constexpr Index kFetchCost = 24;  // in multiply-adds
-  const Index panels = std::max<Index>(1, divide_up(columns, panel_width));
-  Grid best;
+  Grid best{tasks, 1};
   Index least = std::numeric_limits<Index>::max();
-  for (int parts = 1; parts <= std::min<Index>(tasks, panels); ++parts) {
-    const Index height = divide_up(rows, tasks / parts);
-    const Index width = std::min(columns, divide_up(panels, parts) * panel_width);
+  for (int parts = 1; parts <= std::min<Index>(tasks, divide_up(columns, column_step)); ++parts) {
+    const Index height = std::min(rows, round_up(divide_up(rows, tasks / parts), row_step));
+    const Index width = std::min(columns, round_up(divide_up(columns, parts), column_step));
     const Index cost = height * width + kFetchCost * (height + width);
     if (cost < least) {
       least = cost;
@@ -56,23 +58,30 @@ Products::Products(const Simd& simd, Team& team, Precision precision)
       multiply_(format_ == Format::paired ? simd.multiply_pairs : simd.multiply),
       scratch_(team.size(), kPanelFloats + (format_ == Format::fp32 ? 0 : 2 * kLeftFloats)) {}
 
-Packed Products::layout(Index depth, Index panels, Index width) const {
-  return {nullptr, depth, width, panels, packed_depth(format_, depth) * width};
+Panels Products::cut(Index columns, Index parts, Index vectors) const {
+  const Index all = divide_up(columns, simd_.lanes);
+  return {columns, std::min(all, round_up(divide_up(all, vectors), parts)), simd_.lanes};
 }
 
-void Products::pack(Matrix from, Index columns, const Packed& to, Range panels) const {
+Packed Products::layout(Index depth, const Panels& panels, Index gates) const {
+  const Index widest = divide_up(panels.columns, std::max<Index>(panels.count, 1));
+  const Index stride = gates * round_up(widest, simd_.lanes);
+  return {nullptr, depth, panels, stride, packed_depth(format_, depth) * stride};
+}
+
+void Products::pack(Matrix from, const Packed& to, Range panels) const {
   for (Index panel = panels.begin; panel < panels.end; ++panel) {
-    const Index first = panel * to.width;
-    simd_.pack_rows(format_, from.from(0, first), to.depth, std::min(to.width, columns - first),
+    const Range columns = to.panels[panel];
+    simd_.pack_rows(format_, from.from(0, columns.begin), to.depth, columns.size(),
                     to.panel(panel));
   }
 }
 
-void Products::pack_transposed(Matrix from, Index columns, const Packed& to, Range panels) const {
+void Products::pack_transposed(Matrix from, const Packed& to, Range panels, Index gate) const {
   for (Index panel = panels.begin; panel < panels.end; ++panel) {
-    const Index first = panel * to.width;
-    simd_.pack_transposed(format_, from.from(first), std::min(to.width, columns - first), to.depth,
-                          to.panel(panel));
+    const Range columns = to.panels[panel];
+    simd_.pack_transposed(format_, from.from(columns.begin), columns.size(), to.depth,
+                          to.panel(panel).from(0, gate * round_up(columns.size(), simd_.lanes)));
   }
 }
 
@@ -90,19 +99,23 @@ Left Products::convert(int task, int slot, Matrix x, Index rows, Index depth) co
 
 Matrix Products::panel_result(int task) const { return {scratch_.from(task).data, panel_width()}; }
 
-void Products::multiply_panel(PanelProduct product, const Packed& right, Index panel) const {
+void Products::multiply_panel(PanelProduct product, const Packed& right, Index panel,
+                              Index next) const {
   const Left left = product.left;
-  const bool fetch_weights = !product.ahead.from;
-  for_blocks({0, packed_depth(format_, right.depth)}, kBlockDepth, 1, [&](Range depth) {
+  const Prefetch wanted = product.ahead[0];
+  const Index all = packed_depth(format_, right.depth);
+  const Index blocks = divide_up(all, kBlockDepth);
+  for (Index block = 0; block < blocks; ++block) {
+    const Range depth = share(all, blocks, block);
     product.left = left.from(0, depth.begin);
     product.panel = right.panel(panel).from(depth.begin);
     product.depth = depth.size();
-    if (fetch_weights) {
-      product.ahead = {product.panel.from(depth.size()), 1, depth.size() * right.width};
-    }
+    const Matrix weights = depth.end < all ? product.panel.from(depth.size()) : right.panel(next);
+    product.ahead[0] = wanted.from ? wanted.piece(blocks, block)
+                                   : Prefetch{{weights.data}, depth.size() * right.stride};
     multiply_(product);
     product.start = product.result;
-  });
+  }
 }
 
 void Products::multiply(int task, const Linear& linear, Range panels) const {
@@ -116,17 +129,18 @@ void Products::multiply(int task, const Linear& linear, Range panels) const {
           .depth = packed_depth(format_, depth.size()),
       };
       const Index skipped = packed_depth(format_, depth.begin);
+      const Matrix next_sweep =
+          right.panel(panels.begin).from(depth.end < right.depth ? skipped + product.depth : 0);
       for (Index panel = panels.begin; panel < panels.end; ++panel) {
-        const Index first = panel * right.width;
+        const Range columns = right.panels[panel];
+        const Matrix bias = Matrix{linear.bias, 0}.from(0, columns.begin);
         product.panel = right.panel(panel).from(skipped);
-        product.result = linear.y.from(rows.begin, first);
-        product.start = depth.begin > 0 ? product.result : Matrix{linear.bias, 0}.from(0, first);
-        product.columns = std::min(right.width, linear.columns - first);
-        const Matrix next = panel + 1 < panels.end
-                                ? right.panel(panel + 1).from(skipped)
-                                : right.panel(panels.begin)
-                                      .from(depth.end < right.depth ? skipped + product.depth : 0);
-        product.ahead = {next, 1, product.depth * right.width};
+        product.result = linear.y.from(rows.begin, columns.begin);
+        product.start = depth.begin > 0 ? product.result : bias;
+        product.columns = columns.size();
+        const Matrix next =
+            panel + 1 < panels.end ? right.panel(panel + 1).from(skipped) : next_sweep;
+        product.ahead[0] = {{next.data}, product.depth * right.stride};
         multiply_(product);
       }
     });
@@ -134,47 +148,58 @@ void Products::multiply(int task, const Linear& linear, Range panels) const {
 }
 
 void Products::multiply(const Linear& linear) const {
+  const Panels& panels = linear.right.panels;
   // With few rows, the time goes into reading the weights.
-  const Index work = std::max<Index>(linear.rows, 4) * linear.columns * linear.right.depth;
-  const Grid grid = choose_grid(team_.tasks_for(work, kLeastProductWork), linear.rows,
-                                linear.columns, linear.right.width);
-  team_.run(grid.row_parts * grid.panel_parts, [&](int task) {
-    const Range rows = share(linear.rows, grid.row_parts, task / grid.panel_parts);
+  const Index work = std::max<Index>(linear.rows, 4) * panels.columns * linear.right.depth;
+  const Grid grid = choose_grid(team_.tasks_for(work, kLeastProductWork), linear.rows, 1,
+                                panels.columns, panel_width());
+  team_.run(grid.tasks(), [&](int task) {
+    const Range rows = share(linear.rows, grid.row_parts, task / grid.column_parts);
     Linear part = linear;
     part.x = linear.x.from(rows.begin);
     part.y = linear.y.from(rows.begin);
     part.rows = rows.size();
-    multiply(task, part, share(linear.right.panels, grid.panel_parts, task % grid.panel_parts));
+    multiply(task, part, share(panels.count, grid.column_parts, task % grid.column_parts));
   });
 }
 
 void Products::add_gradient(int task, const WeightGradient& gradient, Range rows, Range outputs,
-                            Range panels) const {
+                            Range inputs) const {
   const Matrix dy = gradient.dy.from(rows.begin, outputs.begin);
+  const Matrix x = gradient.x.from(rows.begin, inputs.begin);
   PanelProduct product{
       .left = {dy.data, 1, dy.stride},
       .panel = panel_result(task),
       .rows = outputs.size(),
       .depth = packed_depth(format_, rows.size()),
   };
-  if (format_ != Format::fp32 && panels.size() > 0) {
+  if (format_ != Format::fp32 && inputs.size() > 0) {
     const Matrix converted{scratch_.from(task, kPanelFloats).data, padded_stride(outputs.size())};
     simd_.pack_rows(format_, dy, rows.size(), outputs.size(), converted);
     product.left = {converted.data, 1, converted.stride};
   }
-  for (Index panel = panels.begin; panel < panels.end; ++panel) {
-    const Index first = panel * panel_width();
-    product.columns = std::min(panel_width(), gradient.inputs - first);
-    simd_.pack_rows(format_, gradient.x.from(rows.begin, first), rows.size(), product.columns,
-                    product.panel);
-    product.start = product.result = gradient.dweight.from(outputs.begin, first);
-    product.ahead = panel == panels.begin
-                        ? Prefetch{dy.from(0, 2 * kLine), rows.size(), outputs.size()}
-                        : Prefetch{gradient.x.from(rows.begin, first + panel_width()), rows.size(),
-                                   panel_width()};
+  const Panels panels = cut(inputs.size());
+  for (Index panel = 0; panel < panels.count; ++panel) {
+    const Range columns = panels[panel];
+
+    product.columns = columns.size();
+
+    simd_.pack_rows(format_, x.from(0, columns.begin), rows.size(), columns.size(), product.panel);
+    product.start = product.result =
+        gradient.dweight.from(outputs.begin, inputs.begin + columns.begin);
+    // Each panel fetches the next one's x, and its part of the next rows' dy.
+    const Range fetched = share(outputs.size(), panels.count, panel, kLine);
+    const Matrix next_x =
+        columns.end < inputs.size() ? x.from(0, columns.end) : x.from(rows.size());
+    product.ahead = {
+        {{next_x, panel_width()}, {dy.from(rows.size(), fetched.begin), fetched.size()}}};
     multiply_(product);
   }
-  if (gradient.dbias != nullptr && panels.begin == 0) {
+  if (gradient.ids != nullptr) {
+    simd_.scatter_rows(dy, rows.size(), outputs.size(), gradient.ids + rows.begin,
+                       gradient.dweight.from(0, outputs.begin));
+  }
+  if (gradient.dbias != nullptr && inputs.begin == 0) {
     simd_.add_rows(dy, rows.size(), outputs.size(), gradient.dbias + outputs.begin);
   }
 }
@@ -189,14 +214,13 @@ void Products::add_gradients(std::span<const WeightGradient> gradients, Index ro
     // The rows are outermost, so that gradients which share dy find it in the cache.
     for_blocks({0, rows}, kGradientRows, 2, [&](Range block) {
       for (const WeightGradient& gradient : gradients) {
-        const Index inputs = gradient.dweight ? gradient.inputs : 0;
-        const Grid grid = choose_grid(tasks, gradient.outputs, inputs, panel_width());
-        if (task >= grid.row_parts * grid.panel_parts) continue;
-        const Range panels =
-            share(divide_up(inputs, panel_width()), grid.panel_parts, task % grid.panel_parts);
-        for_blocks(share(gradient.outputs, grid.row_parts, task / grid.panel_parts, kLine),
+        const Index width = gradient.x && gradient.dweight ? gradient.inputs : 0;
+        const Grid grid = choose_grid(tasks, gradient.outputs, kLine, width, 2 * kLine);
+        if (task >= grid.tasks()) continue;
+        const Range inputs = share(width, grid.column_parts, task % grid.column_parts, 2 * kLine);
+        for_blocks(share(gradient.outputs, grid.row_parts, task / grid.column_parts, kLine),
                    kGradientOutputs, kLine,
-                   [&](Range outputs) { add_gradient(task, gradient, block, outputs, panels); });
+                   [&](Range outputs) { add_gradient(task, gradient, block, outputs, inputs); });
       }
     });
   });

@@ -8,25 +8,35 @@
 
 namespace cairnn::cpu {
 
-/// A product's right side, as panels [depth, width] that lie end to end.
+/// Columns cut into panels of nearly equal width, in whole vectors.
+struct Panels {
+  Index columns = 0;
+  Index count = 0;
+  Index lanes = 1;
+
+  Range operator[](Index index) const { return share(columns, count, index, lanes); }
+};
+
+/// A product's right side [depth, columns]. Its panels lie end to end.
 struct Packed {
   float* data = nullptr;
   Index depth = 0;  ///< before packing
-  Index width = 0;
-  Index panels = 0;
+  Panels panels;
+  Index stride = 0;  ///< between a panel's rows
   Index panel_size = 0;
 
-  Matrix panel(Index index) const { return {data + index * panel_size, width}; }
-  Index size() const { return panels * panel_size; }
+  Matrix panel(Index index) const { return {data + index * panel_size, stride}; }
+  Index size() const { return panels.count * panel_size; }
 };
 
 /// For y = x weight^T + bias, with x [rows, inputs]: dweight += dy^T x, and dbias += dy's rows.
-/// Either may be absent.
+/// Either may be absent. With `ids` for a one-hot x, dweight is transposed.
 struct WeightGradient {
   Matrix dy, x, dweight;
   float* dbias = nullptr;
   Index outputs = 0;
   Index inputs = 0;
+  const std::int32_t* ids = nullptr;
 };
 
 /// Matrix products in one precision. Functions that take a `task` run on the calling thread,
@@ -40,15 +50,13 @@ class Products {
   Format format() const { return format_; }
   Index panel_width() const { return kPanelVectors * simd_.lanes; }
 
-  /// The layout, still without memory, of `panels` panels.
-  Packed layout(Index depth, Index panels, Index width) const;
-  /// The same for a plain matrix [depth, columns].
-  Packed layout(Index depth, Index columns) const {
-    return layout(depth, divide_up(columns, panel_width()), panel_width());
-  }
-  /// Fills some panels from a matrix [depth, columns], or from its transpose.
-  void pack(Matrix from, Index columns, const Packed& to, Range panels) const;
-  void pack_transposed(Matrix from, Index columns, const Packed& to, Range panels) const;
+  /// Panels of at most `vectors` vectors, as a multiple of `parts` if there are enough columns.
+  Panels cut(Index columns, Index parts = 1, Index vectors = kPanelVectors) const;
+  /// The layout, still without memory, in which each panel holds its columns of `gates` matrices.
+  Packed layout(Index depth, const Panels& panels, Index gates = 1) const;
+  /// Fills some panels from a matrix [depth, columns], or one gate's part from its transpose.
+  void pack(Matrix from, const Packed& to, Range panels) const;
+  void pack_transposed(Matrix from, const Packed& to, Range panels, Index gate = 0) const;
 
   /// The most rows of a left side that `convert` takes at once.
   static Index most_rows(Index depth);
@@ -58,7 +66,8 @@ class Products {
   /// Room for `most_rows` rows of one panel's result.
   Matrix panel_result(int task) const;
   /// Completes `product`, of which the panel and depth are left out, with one panel of `right`.
-  void multiply_panel(PanelProduct product, const Packed& right, Index panel) const;
+  /// Unless it names a run to fetch, it fetches the weights ahead, up to those of panel `next`.
+  void multiply_panel(PanelProduct product, const Packed& right, Index panel, Index next) const;
 
   /// y [rows, columns] = x right + bias. The bias may be null.
   struct Linear {
@@ -67,16 +76,15 @@ class Products {
     float* bias = nullptr;
     Matrix y;
     Index rows = 0;
-    Index columns = 0;
   };
   void multiply(const Linear& linear) const;
-  void multiply(int task, const Linear& linear, Range panels) const;
 
   void add_gradients(std::span<const WeightGradient> gradients, Index rows) const;
 
  private:
+  void multiply(int task, const Linear& linear, Range panels) const;
   void add_gradient(int task, const WeightGradient& gradient, Range rows, Range outputs,
-                    Range panels) const;
+                    Range inputs) const;
 
   const Simd& simd_;
   Team& team_;

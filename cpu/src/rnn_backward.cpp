@@ -13,17 +13,9 @@ void zero_rows(Matrix matrix, Index rows, Index columns) {
 
 }  // namespace
 
-Products::Linear RnnLayer::input_gradient(Matrix dx, Index step, Index stream, Index rows) const {
-  return {gates_at(step, stream), input_weights_back_, nullptr, dx.from(row_of(step, stream)), rows,
-          spec_.input_size};
-}
-
 void RnnLayer::backward_stage(int task, Stage stage, Index step, Matrix dy) const {
-  const StepGrid grid = backward_grid_;
   const Index hidden = spec_.hidden_size;
-  const Index width = products_.panel_width();
-  const Range panels = share(divide_up(hidden, width), grid.unit_parts, task % grid.unit_parts);
-  const Range mine = share(spec_.streams, grid.stream_parts, task / grid.unit_parts);
+  const Panels& panels = segments_.front().weights.panels;
 
   // The gradients that flow in are the next step's, except for that of r h.
   std::span<const Segment> sources = segments_;
@@ -32,7 +24,7 @@ void RnnLayer::backward_stage(int task, Stage stage, Index step, Matrix dy) cons
   const Index source_step = stage == Stage::reset_gates ? step : step + 1;
   if (source_step == spec_.steps) sources = {};
 
-  for_blocks(mine, Products::most_rows(gate_columns()), 1, [&](Range streams) {
+  for_blocks(streams_of(task), Products::most_rows(gate_columns()), 1, [&](Range streams) {
     std::array<Left, 2> lefts;
     for (std::size_t i = 0; i < sources.size(); ++i) {
       const Matrix gradients = gates_at(source_step, streams.begin);
@@ -40,88 +32,84 @@ void RnnLayer::backward_stage(int task, Stage stage, Index step, Matrix dy) cons
                                    gradients.from(0, sources[i].first_slot * hidden),
                                    streams.size(), sources[i].weights.depth);
     }
-    for (Index panel = panels.begin; panel < panels.end; ++panel) {
-      const Index first = panel * width;
-      CellBlock block = block_at(step, streams, first, width);
+    for_panels(task, panels, step, step - 1, streams, [&](Index panel, Index next, Prefetch run) {
+      const Range units = panels[panel];
+      const Index padded = round_up(units.size(), simd_.lanes);
+      CellBlock block = block_at(step, streams, units);
       block.product = products_.panel_result(task);
-      block.y = dy.from(row_of(step, streams.begin), first);
-      block.carry = carry_.from(streams.begin, first);
+      block.y = dy.from(row_of(step, streams.begin), units.begin);
+      block.carry = carry_.from(streams.begin, units.begin);
+      block.sums = slot_sums_.from(task / grid_.unit_parts, units.begin).data;
       if (sources.empty()) {
-        zero_rows(block.product, streams.size(), width);
-        zero_rows(block.carry, streams.size(), block.units);
+        zero_rows(block.product, streams.size(), padded);
+        zero_rows(block.carry, streams.size(), units.size());
       }
-      for (std::size_t i = 0; i < sources.size(); ++i) {
+      for (Index i = 0; i < std::ssize(sources); ++i) {
         products_.multiply_panel({.left = lefts[i],
                                   .start = i > 0 ? block.product : Matrix{},
                                   .result = block.product,
                                   .rows = streams.size(),
-                                  .columns = round_up(block.units, simd_.lanes)},
-                                 sources[i].weights, panel);
+                                  .columns = padded,
+                                  .ahead = {run.piece(std::ssize(sources), i)}},
+                                 sources[i].weights, panel, next);
       }
       simd_.cell_backward(stage, block);
-    }
+    });
   });
 }
 
 void RnnLayer::backward(const Input& input, Matrix dy, Matrix dx, const RnnWeights& gradients) {
-  const StepGrid grid = backward_grid_;
-  const auto for_stages = [&](const auto& visit) {
-    std::for_each(stages_.rbegin(), stages_.rend(), [&](const auto& each) { visit(each.stage); });
-  };
-  if (grid.unit_parts > 1) {
-    for (Index step = spec_.steps - 1; step >= 0; --step) {
-      for_stages([&](Stage stage) {
-        team_.run(grid.tasks(), [&](int task) { backward_stage(task, stage, step, dy); });
-      });
-    }
-  } else {
-    team_.run(grid.tasks(), [&](int task) {
-      const Range mine = share(spec_.streams, grid.stream_parts, task);
-      for (Index step = spec_.steps - 1; step >= 0; --step) {
-        for_stages([&](Stage stage) { backward_stage(task, stage, step, dy); });
-        if (dx && inputs_in_step_) {
-          products_.multiply(task, input_gradient(dx, step, mine.begin, mine.size()),
-                             {0, input_weights_back_.panels});
-        }
-      }
-    });
-  }
-  if (dx && !inputs_in_step_) products_.multiply(input_gradient(dx, 0, 0, row_of(spec_.steps, 0)));
+  std::fill_n(slot_sums_.data(), slot_sums_.size(), 0.0F);
+  const Index stages = std::ssize(stages_);
+  const Index phases = spec_.steps * stages;
+  run_phases(phases, [&](int task, Index done) {
+    const Index phase = phases - 1 - done;
+    backward_stage(task, stages_[phase % stages].stage, phase / stages, dy);
+  });
+  if (dx)
+    products_.multiply({gates_.from(0), input_weights_back_, nullptr, dx, row_of(spec_.steps, 0)});
   add_weight_gradients(input, gradients);
-  if (spec_.one_hot) add_table_gradient(input.ids, gradients);
+  add_bias_gradients(gradients);
 }
 
 void RnnLayer::add_weight_gradients(const Input& input, const RnnWeights& gradients) const {
   const Index hidden = spec_.hidden_size;
   std::array<WeightGradient, 3> all;
   std::size_t count = 0;
-  if (!spec_.one_hot) {
-    all[count++] = {gates_.from(0),         input.x,        matrix_of(gradients.weight_ih),
-                    gradients.bias_ih.as(), gate_columns(), spec_.input_size};
-  }
   for (const Segment& segment : segments_) {
     const bool of_reset_state = spec_.cell == Cell::gru_reset_before && segment.first_gate > 0;
-    const Index first = segment.first_gate * hidden;
     all[count++] = {.dy = gates_.from(0, segment.first_slot * hidden),
                     .x = of_reset_state ? gates_.from(0, 3 * hidden) : h_.from(0),
-                    .dweight = matrix_of(gradients.weight_hh).from(first),
-                    .dbias = gradients.bias_hh.as() + first,
+                    .dweight = matrix_of(gradients.weight_hh).from(segment.first_gate * hidden),
                     .outputs = segment.gates * hidden,
                     .inputs = hidden};
   }
+  const Matrix dweight = matrix_of(gradients.weight_ih);
+  all[count++] = {.dy = gates_.from(0),
+                  .x = input.x,
+                  .dweight = spec_.one_hot ? table_gradient_.from(0) : dweight,
+                  .outputs = gate_columns(),
+                  .inputs = spec_.input_size,
+                  .ids = input.ids};
   products_.add_gradients({all.data(), count}, row_of(spec_.steps, 0));
+  if (!spec_.one_hot) return;
+
+  const Index symbols = spec_.input_size;
+  team_.for_shares(gate_columns(), 8 * 1024 / symbols, kLine, [&](Range columns) {
+    const Matrix sums = table_gradient_.from(0, columns.begin);
+    simd_.add_transposed(sums, symbols, columns.size(), dweight.from(columns.begin));
+    zero_rows(sums, symbols, columns.size());
+  });
 }
 
-void RnnLayer::add_table_gradient(const std::int32_t* ids, const RnnWeights& gradients) const {
-  const Index rows = row_of(spec_.steps, 0);
-  const Index symbols = spec_.input_size;
-  team_.for_shares(gate_columns(), 16 * 1024 / (rows + symbols), kLine, [&](Range columns) {
-    const Matrix sums = table_gradient_.from(0, columns.begin);
-    zero_rows(sums, symbols, columns.size());
-    simd_.scatter_rows(gates_.from(0, columns.begin), rows, columns.size(), ids, sums);
-    simd_.add_rows(sums, symbols, columns.size(), gradients.bias_ih.as() + columns.begin);
-    simd_.add_transposed(sums, symbols, columns.size(),
-                         matrix_of(gradients.weight_ih).from(columns.begin));
+void RnnLayer::add_bias_gradients(const RnnWeights& gradients) const {
+  const Index hidden = spec_.hidden_size;
+  team_.run(1, [&](int /*task*/) {
+    simd_.add_rows(slot_sums_.from(0), grid_.stream_parts, gate_columns(), gradients.bias_ih.as());
+    for (const Segment& segment : segments_) {
+      simd_.add_rows(slot_sums_.from(0, segment.first_slot * hidden), grid_.stream_parts,
+                     segment.gates * hidden, gradients.bias_hh.as() + segment.first_gate * hidden);
+    }
   });
 }
 

@@ -16,27 +16,25 @@ void copy_rows(Matrix from, Index rows, Index columns, Matrix to) {
 
 RnnLayer::RnnLayer(const Products& products, const RnnSpec& spec)
     : products_(products), simd_(products.simd()), team_(products.team()), spec_(spec) {
-  lay_out_weights();
   const Index hidden = spec.hidden_size;
-  forward_grid_ = choose_grid(stages_.back().weights.panels);
-  backward_grid_ = choose_grid(divide_up(hidden, products.panel_width()));
-  inputs_in_step_ = !spec.one_hot && forward_grid_.unit_parts == 1 &&
-                    backward_grid_.unit_parts == 1 && forward_grid_.tasks() == team_.size() &&
-                    spec.streams >= 5 * forward_grid_.stream_parts &&
-                    gate_columns() * (hidden + spec.input_size) <= 2 * kCachedWeights;
+  grid_ = choose_grid();
+  lay_out_weights();
+  weights_cached_ = gate_columns() * hidden <= kCachedWeights;
   constexpr Index kChunkRowsPerTask = 384;
   chunk_steps_ = std::min(spec.steps, divide_up(kChunkRowsPerTask * team_.size(), spec.streams));
 
-  const Index slots = spec.cell == Cell::rnn ? 1 : 4;
   const Index kept_steps = spec.training ? spec.steps : chunk_steps_;
-  gates_ = Buffer(kept_steps * spec.streams, padded_stride(slots * hidden));
-  bias_ = Buffer(1, slots * hidden);
+  gates_ = Buffer(kept_steps * spec.streams, padded_stride(slot_columns()));
+  bias_ = Buffer(1, slot_columns());
   h_ = Buffer(row_of(spec.steps + 1, 0), padded_stride(hidden));
   if (spec.cell == Cell::lstm) c_ = Buffer(row_of(spec.steps + 1, 0), padded_stride(hidden));
-  if (spec.training) carry_ = Buffer(spec.streams, padded_stride(hidden));
+  if (spec.one_hot) table_ = Buffer(spec.input_size, padded_stride(gate_columns()));
+  if (!spec.training) return;
+  carry_ = Buffer(spec.streams, padded_stride(hidden));
+  slot_sums_ = Buffer(grid_.stream_parts, padded_stride(slot_columns()));
   if (spec.one_hot) {
-    table_ = Buffer(spec.input_size, padded_stride(gate_columns()));
-    if (spec.training) table_gradient_ = Buffer(spec.input_size, padded_stride(gate_columns()));
+    table_gradient_ = Buffer(spec.input_size, padded_stride(gate_columns()));
+    std::fill_n(table_gradient_.data(), table_gradient_.size(), 0.0F);
   }
 }
 
@@ -64,18 +62,20 @@ void RnnLayer::lay_out_weights() {
   const Index hidden = spec_.hidden_size;
   std::vector<Packed*> all{&input_weights_, &input_weights_back_};
   for (ForwardStage& stage : stages_) {
-    stage.units = kPanelVectors / stage.gates * simd_.lanes;
-    stage.weights =
-        products_.layout(hidden, divide_up(hidden, stage.units), stage.gates * stage.units);
+    const Panels units = products_.cut(hidden, grid_.unit_parts, kPanelVectors / stage.gates);
+    stage.weights = products_.layout(hidden, units, stage.gates);
     all.push_back(&stage.weights);
   }
   for (Segment& segment : segments_) {
-    segment.weights = products_.layout(segment.gates * hidden, hidden);
+    segment.weights =
+        products_.layout(segment.gates * hidden, products_.cut(hidden, grid_.unit_parts));
     all.push_back(&segment.weights);
   }
   if (!spec_.one_hot) {
-    input_weights_ = products_.layout(spec_.input_size, gate_columns());
-    if (spec_.training) input_weights_back_ = products_.layout(gate_columns(), spec_.input_size);
+    input_weights_ = products_.layout(spec_.input_size, products_.cut(gate_columns()));
+  }
+  if (!spec_.one_hot && spec_.training) {
+    input_weights_back_ = products_.layout(gate_columns(), products_.cut(spec_.input_size));
   }
   Index floats = 0;
   for (const Packed* packed : all) floats += packed->size();
@@ -87,39 +87,28 @@ void RnnLayer::lay_out_weights() {
   }
 }
 
-StepGrid RnnLayer::choose_grid(Index unit_panels) const {
+StepGrid RnnLayer::choose_grid() const {
   // Costs are in vector multiply-adds. A tile of few streams waits for its weights, and far longer
   // if they come from beyond the L2 cache.
   constexpr Index kMeetingCost = 12'000;
+  const Index meetings = spec_.cell == Cell::gru_reset_before ? 2 : 1;
+  const Index vectors = divide_up(spec_.hidden_size, simd_.lanes);
+  const Index most_unit_parts = std::clamp<Index>(vectors / 2, 1, team_.size());
   StepGrid best;
   Index least = std::numeric_limits<Index>::max();
-  for (int unit_parts = 1; unit_parts <= std::min<Index>(team_.size(), unit_panels); ++unit_parts) {
-    const Index weights =
-        gate_columns() * spec_.hidden_size * divide_up(unit_panels, unit_parts) / unit_panels;
-    const Index fetch_cost = weights <= kCachedWeights ? 3 : 16;
-    const Index most_parts = std::min<Index>(team_.size() / unit_parts, spec_.streams);
-    const Index streams = divide_up(spec_.streams, most_parts);
-    const Index cost = weights / simd_.lanes * (streams + fetch_cost) +
-                       (unit_parts > 1 ? kMeetingCost * static_cast<Index>(stages_.size()) : 0);
+  for (int unit_parts = 1; unit_parts <= most_unit_parts; ++unit_parts) {
+    const Index weights = gate_columns() * divide_up(vectors, unit_parts);
+    const Index fetch_cost = weights * simd_.lanes <= kCachedWeights ? 3 : 16;
+    const int stream_parts =
+        static_cast<int>(std::min<Index>(team_.size() / unit_parts, spec_.streams));
+    const Index cost = weights * (divide_up(spec_.streams, stream_parts) + fetch_cost) +
+                       (unit_parts > 1 ? kMeetingCost * meetings : 0);
     if (cost < least) {
       least = cost;
-      best = {static_cast<int>(divide_up(spec_.streams, streams)), unit_parts};
+      best = {stream_parts, unit_parts};
     }
   }
   return best;
-}
-
-void RnnLayer::pack_recurrent(const ForwardStage& stage, Matrix weight, Range panels) const {
-  const Index hidden = spec_.hidden_size;
-  for (Index panel = panels.begin; panel < panels.end; ++panel) {
-    const Index first = panel * stage.units;
-    const Index units = std::min(stage.units, hidden - first);
-    for (Index gate = 0; gate < stage.gates; ++gate) {
-      simd_.pack_transposed(
-          products_.format(), weight.from((stage.first_gate + gate) * hidden + first), units,
-          hidden, stage.weights.panel(panel).from(0, gate * round_up(units, simd_.lanes)));
-    }
-  }
 }
 
 void RnnLayer::set_weights(const RnnWeights& weights) {
@@ -128,12 +117,17 @@ void RnnLayer::set_weights(const RnnWeights& weights) {
   const Matrix recurrent = matrix_of(weights.weight_hh);
   const int tasks = team_.tasks_for(packed_.size() + table_.size(), 16 * 1024);
   team_.run(tasks, [&](int task) {
-    const auto mine = [&](const Packed& packed) { return share(packed.panels, tasks, task); };
-    products_.pack_transposed(input, gate_columns(), input_weights_, mine(input_weights_));
-    products_.pack(input, spec_.input_size, input_weights_back_, mine(input_weights_back_));
-    for (const ForwardStage& stage : stages_) pack_recurrent(stage, recurrent, mine(stage.weights));
+    const auto mine = [&](const Packed& packed) { return share(packed.panels.count, tasks, task); };
+    products_.pack_transposed(input, input_weights_, mine(input_weights_));
+    products_.pack(input, input_weights_back_, mine(input_weights_back_));
+    for (const ForwardStage& stage : stages_) {
+      for (Index gate = 0; gate < stage.gates; ++gate) {
+        products_.pack_transposed(recurrent.from((stage.first_gate + gate) * hidden), stage.weights,
+                                  mine(stage.weights), gate);
+      }
+    }
     for (const Segment& segment : segments_) {
-      products_.pack(recurrent.from(segment.first_gate * hidden), hidden, segment.weights,
+      products_.pack(recurrent.from(segment.first_gate * hidden), segment.weights,
                      mine(segment.weights));
     }
     if (spec_.one_hot) {
@@ -151,38 +145,25 @@ void RnnLayer::set_weights(const RnnWeights& weights) {
   });
 }
 
-CellBlock RnnLayer::block_at(Index step, Range streams, Index first_unit, Index units) const {
+CellBlock RnnLayer::block_at(Index step, Range streams, Range units) const {
   const Index before = row_of(step, streams.begin);
   const Index after = before + spec_.streams;
   return {
       .streams = streams.size(),
-      .units = std::min(units, spec_.hidden_size - first_unit),
+      .units = units.size(),
       .hidden = spec_.hidden_size,
-      .gates = gates_at(step, streams.begin).from(0, first_unit),
-      .h_before = h_.from(before, first_unit),
-      .h = h_.from(after, first_unit),
-      .c_before = c_.from(before, first_unit),
-      .c = c_.from(after, first_unit),
+      .gates = gates_at(step, streams.begin).from(0, units.begin),
+      .h_before = h_.from(before, units.begin),
+      .h = h_.from(after, units.begin),
+      .c_before = c_.from(before, units.begin),
+      .c = c_.from(after, units.begin),
   };
-}
-
-Products::Linear RnnLayer::input_product(const Input& input, Index step, Index stream,
-                                         Index rows) const {
-  return {input.x.from(row_of(step, stream)),
-          input_weights_,
-          nullptr,
-          gates_at(step, stream),
-          rows,
-          gate_columns()};
 }
 
 void RnnLayer::forward_stage(int task, const ForwardStage& stage, Index step, const Input& input,
                              Matrix y) const {
-  const StepGrid grid = forward_grid_;
   const Index hidden = spec_.hidden_size;
-  const Range panels = share(stage.weights.panels, grid.unit_parts, task % grid.unit_parts);
-  const Range mine = share(spec_.streams, grid.stream_parts, task / grid.unit_parts);
-  for_blocks(mine, Products::most_rows(hidden), 1, [&](Range streams) {
+  for_blocks(streams_of(task), Products::most_rows(hidden), 1, [&](Range streams) {
     const Index row = row_of(step, streams.begin);
     const Matrix source = stage.stage == Stage::reset_candidate
                               ? gates_at(step, streams.begin).from(0, 3 * hidden)
@@ -190,49 +171,42 @@ void RnnLayer::forward_stage(int task, const ForwardStage& stage, Index step, co
     PanelProduct product{.left = products_.convert(task, 0, source, streams.size(), hidden),
                          .result = products_.panel_result(task),
                          .rows = streams.size()};
-    for (Index panel = panels.begin; panel < panels.end; ++panel) {
-      const Index first = panel * stage.units;
-      CellBlock block = block_at(step, streams, first, stage.units);
-      product.columns = stage.gates * round_up(block.units, simd_.lanes);
-      products_.multiply_panel(product, stage.weights, panel);
+    const Panels& panels = stage.weights.panels;
+    for_panels(task, panels, step, step + 1, streams, [&](Index panel, Index next, Prefetch run) {
+      const Range units = panels[panel];
+      const Index first = units.begin;
+      product.columns = stage.gates * round_up(units.size(), simd_.lanes);
+      product.ahead[0] = run;
+      products_.multiply_panel(product, stage.weights, panel, next);
+      CellBlock block = block_at(step, streams, units);
       block.product = product.result;
       block.y = y.from(row, first);
       block.input = spec_.one_hot ? table_.from(0, first) : block.gates;
       block.ids = spec_.one_hot ? input.ids + row : nullptr;
       block.bias = bias_.data() + first;
       simd_.cell_forward(stage.stage, block);
-    }
+    });
   });
 }
 
 void RnnLayer::forward(const Input& input, Matrix h, Matrix c, Matrix y) {
   const Index streams = spec_.streams;
-  const StepGrid grid = forward_grid_;
+
   copy_rows(h, streams, spec_.hidden_size, h_.from(0));
   if (c) copy_rows(c, streams, spec_.hidden_size, c_.from(0));
 
-  const bool hoisted = !spec_.one_hot && !inputs_in_step_;
-  const Index chunk = hoisted ? chunk_steps_ : spec_.steps;
+  const Index chunk = spec_.one_hot ? spec_.steps : chunk_steps_;
   for (Index begin = 0; begin < spec_.steps; begin += chunk) {
     const Index end = std::min(begin + chunk, spec_.steps);
-    if (hoisted) products_.multiply(input_product(input, begin, 0, (end - begin) * streams));
-    if (grid.unit_parts > 1) {
-      for (Index step = begin; step < end; ++step) {
-        for (const ForwardStage& stage : stages_) {
-          team_.run(grid.tasks(), [&](int task) { forward_stage(task, stage, step, input, y); });
-        }
-      }
-      continue;
+    if (!spec_.one_hot) {
+      products_.multiply({.x = input.x.from(row_of(begin, 0)),
+                          .right = input_weights_,
+                          .y = gates_at(begin, 0),
+                          .rows = (end - begin) * streams});
     }
-    team_.run(grid.tasks(), [&](int task) {
-      const Range mine = share(streams, grid.stream_parts, task);
-      for (Index step = begin; step < end; ++step) {
-        if (inputs_in_step_) {
-          products_.multiply(task, input_product(input, step, mine.begin, mine.size()),
-                             {0, input_weights_.panels});
-        }
-        for (const ForwardStage& stage : stages_) forward_stage(task, stage, step, input, y);
-      }
+    const Index stages = std::ssize(stages_);
+    run_phases((end - begin) * stages, [&](int task, Index phase) {
+      forward_stage(task, stages_[phase % stages], begin + phase / stages, input, y);
     });
   }
 

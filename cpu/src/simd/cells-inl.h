@@ -19,6 +19,7 @@ struct Units {
   const CellBlock& block;
   Index stream;
   Lanes at;
+  Vec (&sums)[4];  ///< of each slot's gradient, over the streams so far
 
   HWY_INLINE Vec get(const Matrix& matrix) const { return at.load(matrix.row(stream)); }
   HWY_INLINE void set(const Matrix& matrix, Vec v) const { at.store(v, matrix.row(stream)); }
@@ -28,6 +29,10 @@ struct Units {
   }
   HWY_INLINE void set_gate(int slot, Vec v) const {
     at.store(v, block.gates.row(stream) + slot * block.hidden);
+  }
+  HWY_INLINE void set_gradient(int slot, Vec v) const {
+    set_gate(slot, v);
+    sums[slot] += v;
   }
   HWY_INLINE Vec product(int index) const {
     return Whole{at.offset + index * round_up(block.units, kLanes)}.load(block.product.row(stream));
@@ -84,22 +89,22 @@ HWY_INLINE void step_forward(const CellBlock& block, const Units<Lanes>& u) {
 template <Stage kStage, class Lanes>
 HWY_INLINE void step_backward(const CellBlock& block, const Units<Lanes>& u) {
   if constexpr (kStage == Stage::rnn) {
-    u.set_gate(0, (u.get(block.y) + u.product(0)) * tanh_slope(u.get(block.h)));
+    u.set_gradient(0, (u.get(block.y) + u.product(0)) * tanh_slope(u.get(block.h)));
   } else if constexpr (kStage == Stage::lstm) {
     const Vec i = u.gate(0), f = u.gate(1), g = u.gate(2), o = u.gate(3);
     const Vec dh = u.get(block.y) + u.product(0);
     const Vec squashed = tanh(u.get(block.c));
     const Vec dc = hn::MulAdd(dh * o, tanh_slope(squashed), u.get(block.carry));
-    u.set_gate(1, dc * u.get(block.c_before) * sigmoid_slope(f));
-    u.set_gate(0, dc * g * sigmoid_slope(i));
-    u.set_gate(2, dc * i * tanh_slope(g));
-    u.set_gate(3, dh * squashed * sigmoid_slope(o));
+    u.set_gradient(1, dc * u.get(block.c_before) * sigmoid_slope(f));
+    u.set_gradient(0, dc * g * sigmoid_slope(i));
+    u.set_gradient(2, dc * i * tanh_slope(g));
+    u.set_gradient(3, dh * squashed * sigmoid_slope(o));
     u.set(block.carry, dc * f);
   } else if constexpr (kStage == Stage::reset_gates) {
     const Vec r = u.gate(0);
     const Vec d_rh = u.product(0);
     u.set(block.carry, hn::MulAdd(d_rh, r, u.get(block.carry)));
-    u.set_gate(0, d_rh * u.get(block.h_before) * sigmoid_slope(r));
+    u.set_gradient(0, d_rh * u.get(block.h_before) * sigmoid_slope(r));
   } else {
     const Vec z = u.gate(1), n = u.gate(2);
     const Vec dh = u.get(block.y) + u.product(0) + u.get(block.carry);
@@ -107,26 +112,34 @@ HWY_INLINE void step_backward(const CellBlock& block, const Units<Lanes>& u) {
     const Vec dz = dh * (u.get(block.h_before) - n) * sigmoid_slope(z);
     if constexpr (kStage == Stage::gru) {
       const Vec r = u.gate(0);
-      u.set_gate(0, dn * u.gate(3) * sigmoid_slope(r));
-      u.set_gate(3, dn * r);
+      u.set_gradient(0, dn * u.gate(3) * sigmoid_slope(r));
+      u.set_gradient(3, dn * r);
     }
-    u.set_gate(1, dz);
-    u.set_gate(2, dn);
+    u.set_gradient(1, dz);
+    u.set_gradient(2, dn);
     u.set(block.carry, dh * z);
   }
 }
 
 template <bool kForward, Stage kStage>
 void run_stage(const CellBlock& shared) {
-  const CellBlock block = shared;  // a copy cannot alias the stores
-  for_vectors(block.units, [&](auto at) HWY_ATTR {
+  for_vectors(shared.units, [&](auto at) HWY_ATTR {
+    const CellBlock block = shared;  // a copy cannot alias the stores
+    const Vec zero = hn::Zero(kFloats);
+    Vec sums[4] = {zero, zero, zero, zero};
     for (Index stream = 0; stream < block.streams; ++stream) {
-      const Units<decltype(at)> units{block, stream, at};
+      const Units<decltype(at)> units{block, stream, at, sums};
       if constexpr (kForward) {
         step_forward<kStage>(block, units);
       } else {
         step_backward<kStage>(block, units);
       }
+    }
+    constexpr int kSummed = kForward ? 0 : (kStage == Stage::rnn ? 1 : 4);
+#pragma GCC unroll 4
+    for (int slot = 0; slot < kSummed; ++slot) {
+      float* total = block.sums + slot * block.hidden;
+      at.store(at.load(total) + sums[slot], total);
     }
   });
 }

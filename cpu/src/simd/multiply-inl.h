@@ -114,19 +114,30 @@ template <class Dot, int kVectors>
 constexpr auto kTileKernels =
     tile_kernels<Dot, kVectors>(std::make_integer_sequence<int, tallest_tile(kVectors)>());
 
-/// Spreads a Prefetch over a product's tiles: along its rows if it has one, and else down its
-/// columns, a line's width for each tile.
-inline void aim_prefetch(const Prefetch& ahead, Index index, Index tiles, Tile& tile) {
-  constexpr Index kFloat = sizeof(float);
-  tile.fetch = reinterpret_cast<std::uintptr_t>(ahead.from.data);
-  if (ahead.rows == 1) {
-    tile.fetch += index * tile.depth * tile.fetch_step;
-  } else if (ahead.rows > 1) {
-    tile.fetch += index * ahead.columns / tiles * kFloat;
-  } else {
-    tile.fetch = reinterpret_cast<std::uintptr_t>(tile.panel.data);
+/// Shares a product's prefetching among its tiles. A single run is spread over them all. Of rows,
+/// each tile takes one line's width.
+class FetchPlan {
+ public:
+  FetchPlan(const PanelProduct& product, Index tiles) : ahead_(product.ahead) {
+    if (ahead_[0].from.stride == 0) {
+      run_step_ = std::min(kLine, divide_up(ahead_[0].columns, tiles * product.depth));
+    }
   }
-}
+
+  void aim_next(Tile& tile) {
+    Prefetch& next = ahead_[ahead_[0].columns > 0 ? 0 : 1];
+    const bool idle = next.columns <= 0;
+    const bool is_run = next.from.stride == 0;
+    tile.fetch = reinterpret_cast<std::uintptr_t>(idle ? tile.panel.data : next.from.data);
+    tile.fetch_step = idle ? 0 : sizeof(float) * (is_run ? run_step_ : next.from.stride);
+    const Index covered = is_run ? run_step_ * tile.depth : kLine;
+    next = {next.from.from(0, covered), next.columns - covered};
+  }
+
+ private:
+  std::array<Prefetch, 2> ahead_;
+  Index run_step_ = 0;
+};
 
 template <class Dot>
 void multiply(const PanelProduct& product) {
@@ -141,10 +152,7 @@ void multiply(const PanelProduct& product) {
   HWY_ALIGN float spill[8 * kPanelVectors * kLanes];
 
   Tile tile{.panel = product.panel, .depth = product.depth};
-  const Prefetch& ahead = product.ahead;
-  tile.fetch_step = sizeof(float) *
-                    (ahead.rows == 1 ? std::min(kLine, divide_up(ahead.columns, tiles * tile.depth))
-                                     : ahead.from.stride);
+  FetchPlan fetches(product, tiles);
   for (Index index = 0, row = 0; index < tiles; ++index) {
     const Index rows = shortest + (index < taller ? 1 : 0);
     const Matrix start = product.start.from(row);
@@ -152,7 +160,7 @@ void multiply(const PanelProduct& product) {
     tile.left = product.left.from(row, 0);
     tile.start = ragged ? Matrix{} : start;
     tile.result = ragged ? Matrix{spill, kPanelVectors * kLanes} : result;
-    aim_prefetch(ahead, index, tiles, tile);
+    fetches.aim_next(tile);
     kKernels[vectors - 1][rows - 1](tile);
     for (Index i = 0; ragged && i < rows; ++i) {
       for_vectors(product.columns, [&](auto at) HWY_ATTR {

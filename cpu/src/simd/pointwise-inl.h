@@ -106,7 +106,7 @@ inline float cross_entropy(const float* logits, Index count, Index target, float
   top = hn::MaxOfLanes(kFloats, top);
   Vec sums = hn::Zero(kFloats);
   for_vectors(count, [&](auto at) HWY_ATTR {
-    const Vec weight = Exponential(1, at.load(logits) - top).plus(0);
+    const Vec weight = exp_of_negative(at.load(logits) - top);
     sums += at.or_else(weight, hn::Zero(kFloats));
     if (dlogits != nullptr) at.store(weight, dlogits);
   });

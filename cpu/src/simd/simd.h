@@ -36,11 +36,16 @@ struct Left {
   }
 };
 
-/// Memory to fetch into the cache while a product runs: `rows` pieces of `columns` floats.
+/// Memory to fetch into the cache while a product runs. It is either a single run of floats, or as
+/// many rows as the product is deep, which is marked by a stride.
 struct Prefetch {
   Matrix from;
-  Index rows = 0;
   Index columns = 0;
+
+  /// One of `parts` pieces of a single run.
+  Prefetch piece(Index parts, Index part) const {
+    return {from.from(0, columns / parts * part), columns / parts};
+  }
 };
 
 /// result = start + left x panel.
@@ -52,7 +57,7 @@ struct PanelProduct {
   Index rows = 0;
   Index depth = 0;
   Index columns = 0;
-  Prefetch ahead;
+  std::array<Prefetch, 2> ahead;
 };
 
 /// Some units of some streams at one time step. Each matrix starts at the first of both.
@@ -69,6 +74,7 @@ struct CellBlock {
   Matrix input;                       ///< forward: the input product, which may be `gates`
   const std::int32_t* ids = nullptr;  ///< forward: if given, each stream's row of `input`
   const float* bias = nullptr;        ///< forward
+  float* sums = nullptr;  ///< backward: each slot's gradient is added here, over the streams
   Matrix carry;  ///< backward: what reaches the step before, other than through the product
 };
 

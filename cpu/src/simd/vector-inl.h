@@ -84,40 +84,47 @@ HWY_INLINE Vec clamp(Vec x, Vec low, Vec high) {
 #endif
 }
 
-/// e^(factor x) = scale (1 + excess), where scale is a power of two, or 0 on underflow.
-struct Exponential {
-  Vec scale, excess;
-
-  HWY_INLINE Exponential(float factor, Vec x) {
-    constexpr double kLn2 = 0.6931471805599453;
-    const Vec power = clamp(x * splat(factor / kLn2), splat(-127), splat(126));
-    // Adding 1.5 * 2^23 rounds to an integer, and leaves it, with the bias, in the low bits.
-    const Vec shifter = splat(0x1.8p23F + 127);
-    const Vec shifted = power + shifter;
-    scale = hn::BitCast(kFloats, hn::ShiftLeft<23>(hn::BitCast(kWords, shifted)));
-    // Six terms of Taylor's series for 2^f - 1 are within 1.3e-7 for |f| <= 1/2.
-    const Vec f = power - (shifted - shifter);
-    constexpr double k2 = kLn2 * kLn2 / 2, k3 = k2 * kLn2 / 3, k4 = k3 * kLn2 / 4,
-                     k5 = k4 * kLn2 / 5, k6 = k5 * kLn2 / 6;
-    Vec sum = hn::MulAdd(splat(k6), f, splat(k5));
-    sum = hn::MulAdd(sum, f, splat(k4));
-    sum = hn::MulAdd(sum, f, splat(k3));
-    sum = hn::MulAdd(sum, f, splat(k2));
-    excess = hn::MulAdd(sum, f, splat(kLn2)) * f;
+/// The coefficients start with the constant.
+template <class... Higher>
+HWY_INLINE Vec polynomial(Vec x, double constant, Higher... higher) {
+  if constexpr (sizeof...(higher) == 0) {
+    return splat(constant);
+  } else {
+    return hn::MulAdd(polynomial(x, higher...), x, splat(constant));
   }
-
-  /// The exponential plus a constant, without cancellation near x = 0.
-  HWY_INLINE Vec plus(float constant) const {
-    return hn::MulAdd(scale, excess, scale + splat(constant));
-  }
-};
-
-HWY_INLINE Vec sigmoid(Vec x) { return splat(1) / Exponential(-1, x).plus(1); }
-
-HWY_INLINE Vec tanh(Vec x) {
-  const Vec less_one = Exponential(2, x).plus(-1);
-  return less_one / (less_one + splat(2));
 }
+
+/// e^x for x <= 0, with a relative error of 2e-7 (1 + |x|).
+HWY_INLINE Vec exp_of_negative(Vec x) {
+  constexpr double kLn2 = 0.6931471805599453;
+  const Vec power = clamp(x * splat(1 / kLn2), splat(-127), splat(0));
+  // Adding 1.5 * 2^23 rounds to an integer, and leaves it, with the bias, in the low bits.
+  const Vec shifter = splat(0x1.8p23F + 127);
+  const Vec shifted = power + shifter;
+  const Vec scale = hn::BitCast(kFloats, hn::ShiftLeft<23>(hn::BitCast(kWords, shifted)));
+  // Taylor's series for 2^f, where |f| <= 1/2.
+  const Vec f = power - (shifted - shifter);
+  constexpr double k2 = kLn2 * kLn2 / 2, k3 = k2 * kLn2 / 3, k4 = k3 * kLn2 / 4;
+  constexpr double k5 = k4 * kLn2 / 5, k6 = k5 * kLn2 / 6;
+  return scale * polynomial(f, 1, kLn2, k2, k3, k4, k5, k6);
+}
+
+/// k tanh(k x) for k = 1 / kDivisor, as a minimax ratio of polynomials. It is within 3.1e-7 of the
+/// true value, never beyond +-k, and has half the latency of a route through the exponential.
+template <int kDivisor>
+HWY_INLINE Vec scaled_tanh(Vec x) {
+  constexpr double k2 = 1.0 / (kDivisor * kDivisor), k4 = k2 * k2, k6 = k4 * k2, k8 = k4 * k4;
+  x = clamp(x, splat(-8 * kDivisor), splat(8 * kDivisor));
+  const Vec square = x * x;
+  const Vec top = polynomial(square, k2, 0.134467945 * k4, 0.00357431266 * k6, 2.1939115e-5 * k8,
+                             1.52924482e-8 * k8 * k2);
+  const Vec bottom = polynomial(square, 1, 0.467801243 * k2, 0.0261748023 * k4, 3.4157178e-4 * k6,
+                                8.54768871e-7 * k8);
+  return x * top / bottom;
+}
+
+HWY_INLINE Vec tanh(Vec x) { return scaled_tanh<1>(x); }
+HWY_INLINE Vec sigmoid(Vec x) { return scaled_tanh<2>(x) + splat(0.5F); }
 
 /// The derivatives, from the functions' values.
 HWY_INLINE Vec sigmoid_slope(Vec y) { return hn::NegMulAdd(y, y, y); }
