@@ -2,7 +2,10 @@ find_package(cxxopts REQUIRED)
 
 # All of the program but main, so that tests and the simulated build can link it.
 add_library(cairnn_cli STATIC
+  cli/bench_save.cpp
   cli/bench_train_command.cpp
+  cli/ckpt_commands.cpp
+  cli/ckpt_show.cpp
   cli/command_table.cpp
   cli/device_flags.cpp
   cli/doctor.cpp

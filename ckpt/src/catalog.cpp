@@ -41,7 +41,7 @@ std::optional<Stored> describe_stored(FileSystem& files, const Path& path,
 bool Stored::competes() const { return standing.metric && !std::isnan(*standing.metric); }
 
 CheckpointInfo Stored::info() const {
-  return {path, standing.step, standing.metric, in_best, bytes, damage};
+  return {path, standing.step, standing.metric, in_best, bytes, damage, standing.better};
 }
 
 std::optional<std::string> owner_of_sibling(std::string_view name, std::string_view suffix) {

@@ -10,8 +10,6 @@
 
 namespace cairnn::ckpt {
 
-enum class Better { lower, higher };
-
 /// What a run keeps.
 struct Retention {
   int latest = 5;  ///< 0 keeps all

@@ -93,6 +93,9 @@ class Reader {
   std::shared_ptr<Source> source_;
 };
 
+/// Which way a metric improves.
+enum class Better { lower, higher };
+
 struct CheckpointInfo {
   Path path;
   std::optional<std::int64_t> step;
@@ -100,6 +103,7 @@ struct CheckpointInfo {
   bool best = false;  ///< in the run's list of the best
   std::uint64_t bytes = 0;
   std::string damage;  ///< why its manifest is unreadable; empty if it is not
+  Better better = Better::lower;
 };
 
 enum class Listing {

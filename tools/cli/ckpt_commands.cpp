@@ -1,0 +1,287 @@
+// The ckpt commands, but for "show".
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "cairnn/ckpt/transform.h"
+#include "cairnn/ckpt/watch.h"
+#include "cairnn/core/error.h"
+#include "cli/ckpt_common.h"
+#include "cli/command.h"
+#include "cli/output.h"
+#include "text/unicode.h"
+
+namespace cairnn::cli {
+namespace {
+
+int run_ckpt_ls(const Arguments& arguments) {
+  const std::string& path = arguments.operands()[0];
+  const auto listed = ckpt::list_checkpoints(path);
+  auto rows = nlohmann::ordered_json::array();
+  std::string table =
+      fmt::format("{:>10}  {:>10}  {:4}  {:>10}  path\n", "step", "metric", "best", "size");
+  for (const ckpt::CheckpointInfo& info : listed) {
+    rows.push_back({{"path", info.path.string()},
+                    {"step", or_null(info.step)},
+                    {"metric", or_null(info.metric)},
+                    {"best", info.best},
+                    {"bytes", info.bytes}});
+    table += fmt::format(
+        "{:>10}  {:>10}  {:4}  {:>10}  {}\n", info.step ? std::to_string(*info.step) : "-",
+        info.metric ? fmt::format("{:.6g}", *info.metric) : "-", info.best ? "*" : "",
+        bytes_for_people(info.bytes), text::printable(info.path.string()));
+    if (info.damage.empty()) continue;
+    rows.back()["damage"] = info.damage;
+    warn(info.damage);
+  }
+  if (arguments.on("json")) {
+    print_json(rows);
+  } else if (listed.empty()) {
+    note(fmt::format("there is no checkpoint in {}", path));
+  } else {
+    print(table);
+  }
+  return kExitDone;
+}
+
+int run_ckpt_verify(const Arguments& arguments) {
+  const std::string& path = arguments.operands()[0];
+  auto rows = nlohmann::ordered_json::array();
+  int code = kExitDone;
+  for (const ckpt::CheckpointInfo& info : ckpt::list_checkpoints(path, ckpt::Listing::every_copy)) {
+    std::string status = "ok";
+    std::string detail;
+    try {
+      const ckpt::Reader reader = open_checkpoint(info.path);
+      reader.verify();
+      if (reader.format() == "safetensors") detail = "well formed; this format has no checksums";
+    } catch (const ckpt::CheckpointNotFound&) {
+      continue;  // a live run has pruned it
+    } catch (const ckpt::DamagedError& error) {
+      status = "damaged";
+      detail = error.what();
+    } catch (const ckpt::IoError& error) {
+      status = "unreadable";
+      detail = error.what();
+    }
+    if (status != "ok") code = kExitFailed;
+    rows.push_back({{"path", info.path.string()}, {"status", status}, {"detail", detail}});
+    if (arguments.on("json")) continue;
+    print_line(text::printable(
+        fmt::format("{}: {}{}{}", info.path.string(), status, detail.empty() ? "" : ": ", detail)));
+  }
+  if (rows.empty()) throw InputError(fmt::format("there is no checkpoint in {}", path));
+  if (arguments.on("json")) print_json({{"ok", code == kExitDone}, {"checkpoints", rows}});
+  if (code != kExitDone) note(fmt::format("error: {} did not pass the check", path));
+  return code;
+}
+
+int run_ckpt_diff(const Arguments& arguments) {
+  const auto shown = static_cast<std::size_t>(arguments.integer("top", 1));
+  const ckpt::Reader first = open_checkpoint(arguments.operands()[0]);
+  const ckpt::Reader second = open_checkpoint(arguments.operands()[1]);
+  const auto differences = ckpt::diff(first, second);
+  auto rows = nlohmann::ordered_json::array();
+  std::string report;
+  for (const ckpt::Difference& one : differences) {
+    const bool compared = one.mismatch.empty();
+    rows.push_back({{"name", one.key}});
+    rows.back().update(
+        compared ? nlohmann::ordered_json{{"elements", one.elements}, {"largest", one.largest}}
+                 : nlohmann::ordered_json{{"mismatch", one.mismatch}});
+    if (rows.size() > shown) continue;
+    report +=
+        fmt::format("{}: {}\n", text::printable(one.key),
+                    compared ? fmt::format("largest difference {:.6g}, in {} changed elements",
+                                           one.largest, one.elements)
+                             : one.mismatch);
+  }
+  if (arguments.on("json")) {
+    print_json({{"identical", differences.empty()}, {"differences", rows}});
+  } else if (differences.empty()) {
+    print_line(fmt::format("all {} tensors are identical", first.tensors().size()));
+  } else {
+    print_line(fmt::format("{}tensors that differ: {}", report, differences.size()));
+  }
+  return differences.empty() ? kExitDone : kExitFailed;
+}
+
+/// Oldest first, so that the newest gives its step and side files to the result.
+std::vector<ckpt::Path> checkpoints_to_average(const Arguments& arguments) {
+  const std::vector<std::string>& operands = arguments.operands();
+  const bool by_metric = arguments.given("best");
+  if (by_metric && arguments.given("last")) throw InputError("give --best or --last, not both");
+  if (!by_metric && !arguments.given("last")) {
+    // Listed one by one, they must all be there.
+    std::vector<ckpt::Path> paths;
+    paths.reserve(operands.size());
+    for (const std::string& operand : operands) paths.push_back(open_checkpoint(operand).path());
+    if (paths.size() == 1)
+      note("averaging one checkpoint; --last K or --best K takes several of a run");
+    return paths;
+  }
+  const char* flag = by_metric ? "best" : "last";
+  const auto wanted = static_cast<std::size_t>(arguments.integer(flag, 1));
+  std::vector<ckpt::CheckpointInfo> pool;
+  for (const std::string& operand : operands) {
+    for (ckpt::CheckpointInfo& info : ckpt::list_checkpoints(operand)) {
+      if (!info.damage.empty()) warn("passing over " + info.damage);
+      const bool has_score = info.metric && !std::isnan(*info.metric);
+      if (info.damage.empty() && (has_score || !by_metric)) pool.push_back(std::move(info));
+    }
+  }
+  if (pool.empty()) {
+    throw InputError(fmt::format("--{}: there is no checkpoint {}in {}", flag,
+                                 by_metric ? "with a score " : "", operands[0]));
+  }
+  if (pool.size() < wanted)
+    warn(fmt::format("--{} {}: there are only {}", flag, wanted, pool.size()));
+  if (by_metric) {
+    std::stable_sort(
+        pool.begin(), pool.end(), [&, better = pool[0].better](const auto& a, const auto& b) {
+          return better == ckpt::Better::lower ? a.metric < b.metric : a.metric > b.metric;
+        });
+    pool.resize(std::min(wanted, pool.size()));
+  }
+  std::stable_sort(pool.begin(), pool.end(),
+                   [](const auto& a, const auto& b) { return a.step < b.step; });
+  std::vector<ckpt::Path> paths;
+  for (std::size_t i = pool.size() - std::min(wanted, pool.size()); i < pool.size(); ++i) {
+    paths.push_back(pool[i].path);
+  }
+  return paths;
+}
+
+int run_ckpt_average(const Arguments& arguments) {
+  const std::string output = arguments.required("output");
+  const std::vector<ckpt::Path> paths = checkpoints_to_average(arguments);
+  ckpt::average(paths, output);
+  const std::vector<std::string> inputs(paths.begin(), paths.end());
+  if (arguments.on("json")) {
+    print_json({{"output", output}, {"inputs", inputs}});
+    return kExitDone;
+  }
+  for (const std::string& input : inputs) note("averaged " + input);
+  print_line(text::printable(output));
+  return kExitDone;
+}
+
+int run_ckpt_convert(const Arguments& arguments) {
+  const ckpt::Path output = arguments.operands()[1];
+  if (output.extension() != ".safetensors") {
+    throw InputError(fmt::format("the output {} must end in .safetensors", output.string()));
+  }
+  const ckpt::Reader reader = open_checkpoint(arguments.operands()[0]);
+  std::error_code absent;
+  if (std::filesystem::equivalent(reader.path(), output, absent)) {
+    throw InputError(fmt::format("{} is the input; choose another output", output.string()));
+  }
+  const std::vector<std::string> skipped = ckpt::convert(reader, output);
+  for (const std::string& key : skipped)
+    note(fmt::format("left out \"{}\", which is not numeric", key));
+  const std::size_t count = reader.tensors().size() - skipped.size();
+  if (arguments.on("json")) {
+    print_json({{"output", output.string()}, {"tensors", count}, {"skipped", skipped}});
+  } else {
+    print_line(fmt::format("wrote {} tensors to {}", count, text::printable(output.string())));
+  }
+  return kExitDone;
+}
+
+int run_ckpt_watch(const Arguments& arguments) {
+  const ckpt::Path folder = arguments.operands()[0];
+  std::optional<ckpt::Seconds> timeout;
+  if (arguments.given("timeout")) timeout = ckpt::Seconds(arguments.number("timeout"));
+  if (arguments.on("json") && !timeout)
+    throw InputError("--json prints its list at the end, so it needs --timeout");
+  if (std::filesystem::is_regular_file(folder)) {
+    throw InputError(
+        fmt::format("{} is a file; give a run folder or a folder of checkpoints", folder.string()));
+  }
+  if (!std::filesystem::exists(folder))
+    note(fmt::format("waiting for {} to appear", folder.string()));
+  std::vector<std::string> seen;
+  for (const ckpt::Path& path : ckpt::checkpoints_iterator(folder, ckpt::Seconds(0), timeout)) {
+    if (arguments.on("json")) {
+      seen.push_back(path);
+    } else {
+      print_line(text::printable(path.string()));
+    }
+  }
+  if (arguments.on("json")) print_json(seen);
+  return kExitDone;
+}
+
+}  // namespace
+
+Command ckpt_ls_command() {
+  return {.name = "ckpt ls",
+          .summary = "list the checkpoints of a run or folder, oldest first",
+          .operands = {"PATH", 1, 1},
+          .flags = {json_flag()},
+          .examples = {"cairnn ckpt ls output"},
+          .run = run_ckpt_ls};
+}
+
+Command ckpt_verify_command() {
+  return {.name = "ckpt verify",
+          .summary = "check every byte of a checkpoint, or of all in a run or folder",
+          .details = "The exit code is 1 if any is damaged. Nothing is changed.",
+          .operands = {"PATH", 1, 1},
+          .flags = {json_flag()},
+          .examples = {"cairnn ckpt verify output"},
+          .run = run_ckpt_verify};
+}
+
+Command ckpt_diff_command() {
+  return {
+      .name = "ckpt diff",
+      .summary = "compare the tensors of two checkpoints",
+      .details =
+          std::string("The exit code is 0 only if all are bit-identical. ") + kCheckpointPathHelp,
+      .operands = {"A B", 2, 2},
+      .flags = {{"top", "N", "how many of the largest differences to print", "10"}, json_flag()},
+      .examples = {"cairnn ckpt diff output/save_model/model-100 output"},
+      .run = run_ckpt_diff};
+}
+
+Command ckpt_average_command() {
+  return {.name = "ckpt average",
+          .summary = "write the mean of several checkpoints' weights, for use as --model_path",
+          .details = std::string("Sums are in float64, and averaged weights are preferred where a "
+                                 "checkpoint has them. ") +
+                     kCheckpointPathHelp,
+          .operands = {"PATH...", 1, kAnyNumber},
+          .flags = {{"output", "DIR", "the new checkpoint"},
+                    {"best", "K", "take the K with the best scores from the given runs or folders"},
+                    {"last", "K", "take their K latest"},
+                    json_flag()},
+          .examples = {"cairnn ckpt average output --last 5 --output mean"},
+          .run = run_ckpt_average};
+}
+
+Command ckpt_convert_command() {
+  return {.name = "ckpt convert",
+          .summary = "write a checkpoint's numeric tensors to one safetensors file",
+          .details = std::string("Keys are kept, and partitions joined. ") + kCheckpointPathHelp,
+          .operands = {"PATH OUTPUT.safetensors", 2, 2},
+          .flags = {json_flag()},
+          .examples = {"cairnn ckpt convert model.pt model.safetensors"},
+          .run = run_ckpt_convert};
+}
+
+Command ckpt_watch_command() {
+  return {
+      .name = "ckpt watch",
+      .summary = "print the path of the latest checkpoint, and then of each new one",
+      .details = "The folder need not exist yet.",
+      .operands = {"PATH", 1, 1},
+      .flags = {{"timeout", "SECONDS", "stop when nothing new has come for so long"}, json_flag()},
+      .examples = {"cairnn ckpt watch output --timeout 600"},
+      .run = run_ckpt_watch};
+}
+
+}  // namespace cairnn::cli
