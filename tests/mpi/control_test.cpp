@@ -1,8 +1,6 @@
 #include <gmock/gmock.h>
 
-#include <chrono>
 #include <csignal>
-#include <thread>
 
 #include "mpi/mpirun.h"
 
@@ -80,8 +78,7 @@ TEST(LaunchReplicas, ArgumentsArriveAsTextAndKillingTheLauncherEndsTheReplicas) 
   launcher.send(SIGKILL);
   for (const pid_t rank : ranks) {
     ASSERT_NE(rank, 0);
-    // A survivor fails the test at its time limit.
-    while (!has_ended(rank)) std::this_thread::sleep_for(std::chrono::milliseconds(5));
+    wait_for_end(rank);
   }
 }
 

@@ -2,9 +2,11 @@
 
 #include <gtest/gtest.h>
 
+#include <chrono>
 #include <csignal>
 #include <fstream>
 #include <sstream>
+#include <thread>
 
 namespace cairnn::testing {
 namespace {
@@ -68,9 +70,12 @@ void signal_rank(const Process& launcher, int rank, int signal) {
   kill(process, signal);
 }
 
-bool has_ended(pid_t process) {
-  const char state = status_of(process).state;
-  return state == 'X' || state == 'Z';
+pid_t parent_of(pid_t process) { return status_of(process).parent; }
+
+void wait_for_end(pid_t process) {
+  while (std::string_view("XZ").find(status_of(process).state) == std::string_view::npos) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+  }
 }
 
 int count_of(const std::string& text, const std::string& part) {

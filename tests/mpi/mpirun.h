@@ -25,8 +25,10 @@ pid_t find_rank(pid_t ancestor, int rank);
 /// Signals one rank, which must be running.
 void signal_rank(const Process& launcher, int rank, int signal);
 
-/// Whether the process has ended, collected or not.
-bool has_ended(pid_t process);
+pid_t parent_of(pid_t process);
+
+/// For a process that is not the test's child. One that lives on fails the test at its time limit.
+void wait_for_end(pid_t process);
 
 int count_of(const std::string& text, const std::string& part);
 

@@ -7,4 +7,7 @@ namespace cairnn::testing {
 /// The replicas of replica_worker, while its GoogleTest cases run.
 inline Control* control = nullptr;
 
+/// Trains for an epoch while rank 1 gets wrong sums.
+int train_with_drift(const char* corpus, const char* run_folder);
+
 }  // namespace cairnn::testing

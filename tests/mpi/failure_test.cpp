@@ -1,0 +1,221 @@
+// How a job of replicas stops, fails and is refused.
+
+#include <gmock/gmock.h>
+
+#include <chrono>
+#include <csignal>
+#include <thread>
+
+#include "mpi/training.h"
+
+namespace cairnn::testing {
+namespace {
+
+using ::testing::HasSubstr;
+using ::testing::IsEmpty;
+
+/// Its first epoch has millions of steps, so it saves only when told to.
+class EndlessRun : public ReplicaTraining {
+ protected:
+  EndlessRun() { write_corpus(8'000'000); }
+
+  const Words endless = {"--batch_size", "2", "--num_unrollings", "1", "--valid_frac", "0"};
+
+  bool wait_for_steps(Process& job) const {
+    return job.wait_until([&] {
+      std::error_code error;
+      return std::filesystem::file_size(folder / "run/metrics.jsonl", error) > 0 && !error;
+    });
+  }
+
+  std::vector<ckpt::CheckpointInfo> checkpoints() const {
+    if (!std::filesystem::exists(folder / "run/save_model")) return {};
+    return ckpt::list_checkpoints(folder / "run/save_model");
+  }
+
+  bool is_saving() const {
+    for (const auto& entry : std::filesystem::directory_iterator(folder / "run/save_model")) {
+      if (entry.is_directory() && entry.path().extension() == ".tmp") return true;
+    }
+    return false;
+  }
+
+  /// Every tensor of the only checkpoint, each replica's too, is as after that step of another run.
+  void expect_one_checkpoint_of_one_step() const {
+    ASSERT_EQ(checkpoints().size(), 1);
+    const std::int64_t step = checkpoints()[0].step.value();
+    train("unbroken", 2, step, endless);
+    EXPECT_THAT(differing_tensors(checkpoint("run", step), checkpoint("unbroken", step)),
+                IsEmpty());
+  }
+
+  void expect_clean_stop(const std::function<void(Process&)>& send) const {
+    Process job(command("run", endless + Words{"--replicas", "2"}), options());
+    ASSERT_TRUE(wait_for_steps(job)) << job.err();
+    send(job);
+    const Outcome outcome = job.wait();
+    EXPECT_EQ(outcome.exit_code, 128 + SIGTERM) << outcome;
+    expect_one_checkpoint_of_one_step();
+  }
+};
+
+TEST_F(EndlessRun, SigtermToOneRankGivesOneCheckpoint) {
+  expect_clean_stop([](Process& job) { signal_rank(job, 1, SIGTERM); });
+}
+
+TEST_F(EndlessRun, SigtermToEveryProcessGivesOneCheckpoint) {
+  // As a scheduler does it: to the ranks, to mpirun and to what started that.
+  expect_clean_stop([](Process& job) {
+    const pid_t first = find_rank(job.id(), 0);
+    for (const pid_t process : {parent_of(first), find_rank(job.id(), 1), first, job.id()}) {
+      ASSERT_GT(process, 1);
+      kill(process, SIGTERM);
+    }
+  });
+}
+
+TEST_F(EndlessRun, SigtermToTheCommandGivesOneCheckpoint) {
+  expect_clean_stop([](Process& job) { job.send(SIGTERM); });
+}
+
+TEST_F(EndlessRun, SigtermToMpirunGivesOneCheckpoint) {
+  Process job(
+      mpirun({"-n", "2", "--mca", "odls_base_sigkill_timeout", "3"}) + command("run", endless),
+      options());
+  ASSERT_TRUE(wait_for_steps(job)) << job.err();
+  job.send(SIGTERM);
+  EXPECT_NE(job.wait().exit_code, 0);
+  expect_one_checkpoint_of_one_step();
+}
+
+TEST_F(EndlessRun, Sigusr1SavesAndGoesOn) {
+  Process job(command("run", endless + Words{"--replicas", "2"}), options());
+  ASSERT_TRUE(wait_for_steps(job)) << job.err();
+  signal_rank(job, 1, SIGUSR1);
+  ASSERT_TRUE(job.wait_until([&] { return !checkpoints().empty(); })) << job.err();
+  job.send(SIGINT);
+  EXPECT_EQ(job.wait().exit_code, 128 + SIGINT);
+  EXPECT_EQ(checkpoints().size(), 2);
+}
+
+struct RankLoss {
+  const char* name;
+  int rank;
+  int signal;
+  bool during_save;
+};
+
+class LostRank : public EndlessRun, public ::testing::WithParamInterface<RankLoss> {
+ protected:
+  /// Leaves the rank stopped at a moment when a checkpoint is half written.
+  bool stop_during_save(Process& job, pid_t rank) const {
+    return job.wait_until([&] {
+      kill(rank, SIGSTOP);
+      std::this_thread::sleep_for(std::chrono::microseconds(200));
+      if (is_saving()) return true;
+      kill(rank, SIGCONT);
+      return false;
+    });
+  }
+};
+
+TEST_P(LostRank, EndsTheJobWithAMessageAndTheSameCommandResumes) {
+  const RankLoss loss = GetParam();
+  const Words flags = endless + Words{"--save_every",      loss.during_save ? "1" : "500",
+                                      "--max_to_keep",     "2",
+                                      "--replica_timeout", "5"};
+  Process job(command("run", flags + Words{"--replicas", "2"}), options());
+  ASSERT_TRUE(job.wait_until([&] { return !checkpoints().empty(); })) << job.err();
+  const std::array ranks = {find_rank(job.id(), 0), find_rank(job.id(), 1)};
+  ASSERT_THAT(ranks, ::testing::Each(::testing::Gt(0)));
+  ASSERT_TRUE(!loss.during_save || stop_during_save(job, ranks[loss.rank])) << job.err();
+  kill(ranks[loss.rank], loss.signal);
+
+  const Outcome outcome = job.wait();
+  EXPECT_EQ(outcome.exit_code, 1) << outcome;
+  EXPECT_THAT(outcome.err,
+              HasSubstr(loss.signal == SIGKILL ? "died (Killed)" : "heard nothing from"));
+  for (const pid_t rank : ranks) wait_for_end(rank);
+  for (const ckpt::CheckpointInfo& each : checkpoints())
+    EXPECT_NO_THROW(ckpt::Reader::open(each.path).verify());
+
+  const std::int64_t step = checkpoints().back().step.value();
+  EXPECT_THAT(train("run", 2, step + 3, flags).err,
+              HasSubstr("at step " + std::to_string(step) + "\n"));
+  train("unbroken", 2, step + 3, endless);
+  EXPECT_THAT(differing_tensors(checkpoint("run", step + 3), checkpoint("unbroken", step + 3)),
+              IsEmpty());
+}
+
+INSTANTIATE_TEST_SUITE_P(Replica, LostRank,
+                         ::testing::Values(RankLoss{"KilledInAStep", 1, SIGKILL, false},
+                                           RankLoss{"StoppedInAStep", 1, SIGSTOP, false},
+                                           RankLoss{"KilledInASave", 1, SIGKILL, true},
+                                           RankLoss{"WriterKilledInASave", 0, SIGKILL, true},
+                                           RankLoss{"WriterStoppedInASave", 0, SIGSTOP, true}),
+                         [](const auto& loss) { return loss.param.name; });
+
+class RefusedReplicas : public ReplicaTraining {
+ protected:
+  void expect_refusal(const Outcome& outcome, const std::string& cause) const {
+    EXPECT_EQ(outcome.exit_code, 2) << outcome;
+    EXPECT_EQ(count_of(outcome.err, "error: "), 1) << outcome;
+    EXPECT_THAT(outcome.err, HasSubstr(cause));
+    EXPECT_FALSE(std::filesystem::exists(folder / "run"));
+  }
+};
+
+TEST_F(RefusedReplicas, MoreThanStreams) {
+  expect_refusal(run(mpirun({"-n", "3"}) + command("run", {"--batch_size", "2"})),
+                 "3 replicas but only 2 streams");
+}
+
+TEST_F(RefusedReplicas, WithDifferentCorpora) {
+  write_corpus(1400, "other.txt", 2);
+  expect_refusal(run(mpirun({"-n", "1"}) + command("run", {}) + Words{":", "-n", "1"} +
+                     command("run", {"--data_file", "other.txt"})),
+                 "different corpora");
+}
+
+TEST_F(RefusedReplicas, WithDifferentSettings) {
+  expect_refusal(run(mpirun({"-n", "1"}) + command("run", {}) + Words{":", "-n", "1"} +
+                     command("run", {"--seed", "5"})),
+                 "different settings");
+}
+
+#ifdef CAIRNN_HAS_SIMULATOR
+TEST_F(RefusedReplicas, TwoOnOneGpu) {
+  device = "cuda";
+  ProcessOptions one_gpu = options();
+  one_gpu.environment.emplace_back("CAIRNN_SIM_GPUS=1");
+  expect_refusal(run_process(command("run", {"--replicas", "2"}), one_gpu), "GPU");
+}
+
+TEST_F(ReplicaTraining, AutoMeansTheCpuUnlessEveryReplicaHasAGpu) {
+  device = "cuda";
+  const Words program = command("run", {"--device", "auto", "--max_steps", "1"});
+  const Outcome outcome = run(mpirun({"-n", "1"}) + program +
+                              Words{":", "-n", "1", "env", "CAIRNN_SIM_FAULT=no_gpu"} + program);
+  EXPECT_EQ(outcome.exit_code, 0) << outcome;
+  EXPECT_THAT(outcome.err, HasSubstr("cpu"));
+}
+#endif
+
+TEST_F(ReplicaTraining, DriftedWeightsStopTheRunUnsaved) {
+  const Outcome outcome =
+      run(mpirun({"-n", "2", CAIRNN_REPLICA_WORKER, "drift", "corpus.txt", "run"}));
+  EXPECT_EQ(outcome.exit_code, 1) << outcome;
+  EXPECT_THAT(outcome.err, HasSubstr("drifted"));
+  EXPECT_EQ(ckpt::latest_checkpoint(folder / "run"), std::nullopt);
+}
+
+TEST_F(ReplicaTraining, BenchTrainReportsOnceForAllReplicas) {
+  const Outcome outcome =
+      run(program_argv({"bench", "train", "--replicas", "2", "--device", "cpu", "--hidden_size",
+                        "8", "--seconds", "0", "--rounds", "1", "--save_every", "2", "--json"}));
+  EXPECT_EQ(outcome.exit_code, 0) << outcome;
+  EXPECT_EQ(count_of(outcome.out, "\"replicas\": 2"), 1) << outcome;
+}
+
+}  // namespace
+}  // namespace cairnn::testing
