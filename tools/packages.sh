@@ -10,7 +10,7 @@ declare -A packages=(
     libcxxopts-dev libdnnl-dev libfmt-dev libhwy-dev libisal-dev libprotozero-dev librandom123-dev
     libsnappy-dev libxxhash-dev libzip-dev nlohmann-json3-dev
     libopenmpi-dev openmpi-bin"
-  [test]="libboost-context-dev libgmock-dev libgtest-dev librapidcheck-dev"
+  [test]="dpkg-dev libboost-context-dev libgmock-dev libgtest-dev librapidcheck-dev"
   [lint]="clang-format clang-tidy git python3 python3-venv shellcheck"
 )
 

@@ -180,10 +180,9 @@ std::optional<int> launch_replicas(int count, std::span<const char* const> argv)
         count));
   }
 
-  mpi_plugin();  // What is missing is said once, not by every replica.
-  auto command = mpirun_command(count, argv);
   const BlockedSignals signals;
-  return supervise(start_mpirun(std::move(command)), count, signals);
+  mpi_plugin();  // What is missing is said once, not by every replica.
+  return supervise(start_mpirun(mpirun_command(count, argv)), count, signals);
 }
 
 }  // namespace cairnn

@@ -1,0 +1,20 @@
+# A user's project. It takes cairnn from -DFROM_GIT=<url>, or else through find_package.
+cmake_minimum_required(VERSION 3.22)
+project(cairnn_user LANGUAGES CXX)
+
+if(FROM_GIT)
+  include(FetchContent)
+  FetchContent_Declare(cairnn GIT_REPOSITORY ${FROM_GIT} GIT_TAG ${FROM_COMMIT})
+  FetchContent_MakeAvailable(cairnn)
+elseif(CAIRNN_CKPT_ONLY)
+  find_package(cairnn 0.1 REQUIRED COMPONENTS ckpt)
+else()
+  find_package(cairnn 0.1 REQUIRED)
+endif()
+
+add_executable(save_state ../../examples/save_state.cpp)
+target_link_libraries(save_state PRIVATE cairnn::ckpt)
+if(NOT CAIRNN_CKPT_ONLY)
+  add_executable(residual ../../examples/residual.cpp)
+  target_link_libraries(residual PRIVATE cairnn::nn cairnn::backends)
+endif()
