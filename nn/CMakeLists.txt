@@ -11,7 +11,12 @@ cairnn_module(nn
   src/graph/tape_rnn.cpp
   src/lm/best_model.cpp
   src/lm/char_model.cpp
+  src/lm/export.cpp
   src/lm/foreign_model.cpp
+  src/lm/foreign_names.cpp
+  src/lm/foreign_pytorch.cpp
+  src/lm/foreign_run.cpp
+  src/lm/foreign_tensorflow.cpp
   src/lm/load_model.cpp
   src/lm/model_source.cpp
   src/lm/run_folder.cpp

@@ -10,6 +10,7 @@ add_library(cairnn_cli STATIC
   cli/device_flags.cpp
   cli/doctor.cpp
   cli/eval_command.cpp
+  cli/export_command.cpp
   cli/flags.cpp
   cli/help.cpp
   cli/output.cpp

@@ -7,3 +7,10 @@ cairnn_test(foreign_tests
     readers_test.cpp
   LIBRARIES cairnn::ckpt nlohmann_json::nlohmann_json
   PRIVATE_HEADERS ckpt)
+
+cairnn_test(migration_tests
+  SOURCES
+    pytorch_models_test.cpp
+    tensorflow_runs_test.cpp
+  LIBRARIES cairnn::ckpt nlohmann_json::nlohmann_json)
+add_dependencies(migration_tests cairnn)

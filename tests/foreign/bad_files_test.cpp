@@ -28,7 +28,7 @@ class SpoiltFixture {
       const auto reader = ckpt::Reader::open(path_, {.files = &files_});
       for (const ckpt::TensorInfo& tensor : reader.tensors()) {
         all += tensor.key;
-        reader.source().read(&tensor - reader.tensors().data(), 0, [&](auto piece) {
+        reader.stream(tensor.key, [&](auto piece) {
           all.append(reinterpret_cast<const char*>(piece.data()), piece.size());
         });
       }

@@ -6,6 +6,7 @@ namespace cairnn::cli {
 Command train_command();
 Command sample_command();
 Command eval_command();
+Command export_command();
 Command ckpt_ls_command();
 Command ckpt_show_command();
 Command ckpt_verify_command();
@@ -22,6 +23,7 @@ std::vector<Command> all_commands() {
   commands.push_back(train_command());
   commands.push_back(sample_command());
   commands.push_back(eval_command());
+  commands.push_back(export_command());
   commands.push_back(ckpt_ls_command());
   commands.push_back(ckpt_show_command());
   commands.push_back(ckpt_verify_command());

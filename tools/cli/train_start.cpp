@@ -147,7 +147,12 @@ void start_from_weights(TrainStart& start, const TrainSettings& asked, const ckp
     request.name_map.emplace_back(pair.substr(0, pair.find('=')), pair.substr(pair.find('=') + 1));
   }
   lm::SavedModel& model = start.weights.emplace(lm::open_model(request));
-  const TrainSettings shape = with_shape({}, model);
+  TrainSettings shape = with_shape({}, model);
+  if (model.learning_rate && !asked.given("learning_rate")) {
+    shape.learning_rate = *model.learning_rate;
+    warn(fmt::format("going on at the learning rate of {}, {}; --learning_rate sets another",
+                     asked.init_model, shape.learning_rate));
+  }
   start.settings = resolve_settings(with_cell_of(asked, model), &shape);
   start.vocabulary = model.vocabulary;
   start.record.init_model = asked.init_model;

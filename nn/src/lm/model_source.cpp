@@ -7,15 +7,11 @@
 
 #include "cairnn/core/error.h"
 #include "graph/layout.h"
+#include "lm/foreign_model.h"
 #include "train/state_graph.h"
 
 namespace cairnn::lm {
 namespace {
-
-bool is_native_model(const ckpt::Reader& checkpoint) {
-  return checkpoint.format() == "cairnn" && checkpoint.side_file("param.json") &&
-         checkpoint.side_file("vocab.json");
-}
 
 std::vector<float> read_floats(const ckpt::Reader& checkpoint, const std::string& key,
                                const Shape& shape) {
@@ -50,10 +46,19 @@ void read_description(const ckpt::Reader& checkpoint, SavedModel& model) {
 
 }  // namespace
 
+bool is_native_model(const ckpt::Reader& checkpoint) {
+  return checkpoint.format() == "cairnn" && checkpoint.side_file("param.json") &&
+         checkpoint.side_file("vocab.json");
+}
+
 SavedModel open_model(const ModelRequest& request) {
-  const ckpt::Reader checkpoint =
+  ckpt::Reader checkpoint =
       ckpt::Reader::open(request.checkpoint.empty() ? request.run : request.checkpoint,
                          {.prefer_best = request.use == Use::scoring, .warn = request.warn});
+  if (request.use == Use::scoring && request.checkpoint.empty() &&
+      checkpoint.format() == "tensorflow") {
+    checkpoint = open_recorded_best(request.run).value_or(checkpoint);
+  }
   const bool as_saved = request.name_map.empty() && request.vocab_file.empty();
   return as_saved && is_native_model(checkpoint) ? read_native_model(checkpoint, request)
                                                  : read_foreign_model(checkpoint, request);

@@ -32,7 +32,8 @@ struct SavedModel {
   /// that a name map leaves out is absent.
   std::map<std::string, SavedParameter> parameters;
   std::int64_t step = 0;
-  std::int64_t adam_updates = 0;  ///< 0 without Adam's state
+  std::int64_t adam_updates = 0;        ///< 0 without Adam's state
+  std::optional<double> learning_rate;  ///< where it is part of that state, as in PyTorch
 };
 
 enum class Use {
@@ -54,6 +55,9 @@ struct ModelRequest {
 
 /// Throws InputError or ckpt::Error, naming the path and the way out.
 SavedModel open_model(const ModelRequest& request);
+
+/// Whether it is a checkpoint of our own `train`.
+bool is_native_model(const ckpt::Reader& checkpoint);
 
 /// The two cases of open_model: a checkpoint of our own `train`, with no name map, and all else.
 SavedModel read_native_model(const ckpt::Reader& checkpoint, const ModelRequest& request);

@@ -12,6 +12,7 @@ find_package(Threads REQUIRED)
 find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
 add_subdirectory(${root}/ckpt ckpt)
+set_target_properties(cairnn_ckpt PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 16)
 
 add_executable(fuzz main.cpp targets.cpp)
 target_include_directories(fuzz PRIVATE ${root}/ckpt/src)

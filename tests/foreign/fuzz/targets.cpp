@@ -5,6 +5,7 @@
 
 #include "../read_only_files.h"
 #include "foreign/formats.h"
+#include "manifest.h"
 #include "safetensors.h"
 #include "slices.h"
 #include "state_file.h"
@@ -54,6 +55,21 @@ bool fuzz_safetensors(std::string_view input) {
   return accepts([&] { return ckpt::open_safetensors(files, "f"); });
 }
 
+/// The input is all that follows the checksum.
+bool fuzz_manifest(std::string_view input) {
+  ckpt::Manifest manifest;
+  try {
+    manifest = ckpt::parse_manifest(ckpt::seal_manifest(input));
+  } catch (const ckpt::Error&) {
+    return false;
+  }
+  const std::string encoded = ckpt::encode_manifest(manifest.inventory, manifest.record);
+  const ckpt::Manifest again = ckpt::parse_manifest(encoded);
+  promise(ckpt::encode_manifest(again.inventory, again.record) == encoded,
+          "what was read can be written and read again");
+  return true;
+}
+
 bool fuzz_shard_index(std::string_view input) {
   ReadOnlyFiles files;
   files.contents["d/m.index.json"] = input;
@@ -96,9 +112,10 @@ bool fuzz_torch_zip(std::string_view input) {
 
 const std::map<std::string, FuzzTarget>& fuzz_targets() {
   static const std::map<std::string, FuzzTarget> kTargets = {
-      {"pickle", fuzz_pickle},           {"safetensors", fuzz_safetensors},
-      {"shard_index", fuzz_shard_index}, {"state_file", fuzz_state_file},
-      {"tensorflow", fuzz_tensorflow},   {"torch_zip", fuzz_torch_zip}};
+      {"manifest", fuzz_manifest},       {"pickle", fuzz_pickle},
+      {"safetensors", fuzz_safetensors}, {"shard_index", fuzz_shard_index},
+      {"state_file", fuzz_state_file},   {"tensorflow", fuzz_tensorflow},
+      {"torch_zip", fuzz_torch_zip}};
   return kTargets;
 }
 

@@ -1,0 +1,198 @@
+// Brings tensorflow-char-rnn's variables into PyTorch's layout.
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "cairnn/core/error.h"
+#include "lm/foreign_model.h"
+
+namespace cairnn::lm {
+namespace {
+
+/// One product of a cell, [x, h] * kernel + bias, and which of our gates each of its own is.
+struct CellProduct {
+  const char* scope;
+  const char* old_scope;  ///< before TensorFlow 1.0
+  std::vector<std::int64_t> gates;
+};
+
+const std::map<Cell, std::vector<CellProduct>>& cell_products() {
+  static const std::map<Cell, std::vector<CellProduct>> kProducts = {
+      {Cell::rnn, {{"basic_rnn_cell", "BasicRNNCell", {0}}}},
+      {Cell::lstm, {{"basic_lstm_cell", "BasicLSTMCell", {0, 2, 1, 3}}}},
+      {Cell::gru_reset_before,
+       {{"gru_cell/gates", "GRUCell/Gates", {0, 1}},
+        {"gru_cell/candidate", "GRUCell/Candidate", {2}}}}};
+  return kProducts;
+}
+
+struct ProductKeys {
+  std::string kernel, bias;
+};
+
+std::optional<ProductKeys> find_product(const ckpt::Reader& checkpoint, std::int64_t layer,
+                                        const CellProduct& product) {
+  const std::string scope = fmt::format("rnn/multi_rnn_cell/cell_{}/{}/", layer, product.scope);
+  const std::string old =
+      fmt::format("RNN/MultiRNNCell/Cell{}/{}/Linear/", layer, product.old_scope);
+  for (const ProductKeys& keys : {ProductKeys{scope + "kernel", scope + "bias"},
+                                  ProductKeys{scope + "weights", scope + "biases"},
+                                  ProductKeys{old + "Matrix", old + "Bias"}}) {
+    if (checkpoint.find(keys.kernel)) return keys;
+  }
+  return {};
+}
+
+std::optional<Cell> find_tensorflow_cell(const ckpt::Reader& checkpoint) {
+  for (const auto& [cell, products] : cell_products()) {
+    if (find_product(checkpoint, 0, products[0])) return cell;
+  }
+  return {};
+}
+
+/// Columns of a stored matrix that become rows of a parameter. A vector is a matrix of one row.
+struct TransposedBlock {
+  std::string key;
+  std::int64_t first_row, first_column, columns, to_row;
+};
+
+class TensorFlowImport {
+ public:
+  TensorFlowImport(const ckpt::Reader& checkpoint, const ModelRequest& request)
+      : checkpoint_(checkpoint) {
+    offer_.cell = find_tensorflow_cell(checkpoint);
+    if (request.use != Use::training) return;
+    offer_.step = checkpoint.step().value_or(0);
+    if (checkpoint.find("global_step")) {
+      const double step = checkpoint.load(require_shape("global_step", {})).to_doubles().at(0);
+      if (step >= 0 && step < 1e18) offer_.step = static_cast<std::int64_t>(step);
+    }
+    if (checkpoint.find("softmax/softmax_w/Adam")) offer_.adam_updates = offer_.step;
+  }
+
+  Offer run() {
+    const ckpt::Shape& softmax = matrix_shape("softmax/softmax_w");
+    const std::int64_t hidden = softmax[0], vocabulary = softmax[1];
+    add("output/weight", {vocabulary, hidden}, {{"softmax/softmax_w", 0, 0, vocabulary, 0}});
+    add("output/bias", {vocabulary},
+        {{require_shape("softmax/softmax_b", {vocabulary}), 0, 0, vocabulary, 0}});
+    std::int64_t input = vocabulary;
+    if (checkpoint_.find("embedding")) {
+      input = matrix_shape("embedding")[1];
+      add_parts("embedding/weight", {vocabulary, input},
+                [&checkpoint = checkpoint_, key = require_shape("embedding", {vocabulary, input})](
+                    const std::string& slot) { return load_slot(checkpoint, key, slot); });
+    }
+    for (std::int64_t layer = 0; add_layer(layer, input, hidden); ++layer) input = hidden;
+    return std::move(offer_);
+  }
+
+ private:
+  static std::vector<float> load_slot(const ckpt::Reader& checkpoint, const std::string& key,
+                                      const std::string& slot) {
+    if (checkpoint.tensor(key + slot).shape != checkpoint.tensor(key).shape) {
+      throw InputError(
+          fmt::format("{}: {}{} differs in shape from its variable; add --weights_only",
+                      checkpoint.path().string(), key, slot));
+    }
+    return load_as_floats(checkpoint, key + slot);
+  }
+
+  [[noreturn]] void refuse_shape(const std::string& key, const std::string& wanted) const {
+    throw InputError(fmt::format("{} is not a model of tensorflow-char-rnn: {} is {}, not {}",
+                                 checkpoint_.path().string(), key,
+                                 ckpt::shape_text(checkpoint_.tensor(key).shape), wanted));
+  }
+
+  const ckpt::Shape& matrix_shape(const std::string& key) const {
+    const ckpt::Shape& shape = checkpoint_.tensor(key).shape;
+    if (shape.size() != 2 || shape[0] == 0 || shape[1] == 0) refuse_shape(key, "a matrix");
+    return shape;
+  }
+
+  std::string require_shape(const std::string& key, const ckpt::Shape& shape) const {
+    if (checkpoint_.tensor(key).shape != shape) refuse_shape(key, ckpt::shape_text(shape));
+    return key;
+  }
+
+  bool add_layer(std::int64_t layer, std::int64_t input, std::int64_t hidden) {
+    const Cell cell = offer_.cell.value();
+    std::vector<TransposedBlock> from_input, from_state, biases;
+    for (const CellProduct& product : cell_products().at(cell)) {
+      const std::optional<ProductKeys> keys = find_product(checkpoint_, layer, product);
+      if (!keys && biases.empty()) return false;
+      if (!keys) {
+        throw InputError(fmt::format("{} lacks {} of layer {}", checkpoint_.path().string(),
+                                     product.scope, layer));
+      }
+      const std::int64_t width = hidden * std::ssize(product.gates);
+      require_shape(keys->kernel, {input + hidden, width});
+      require_shape(keys->bias, {width});
+      for (std::int64_t gate = 0; gate < std::ssize(product.gates); ++gate) {
+        const std::int64_t to_row = product.gates[gate] * hidden;
+        from_input.push_back({keys->kernel, 0, gate * hidden, hidden, to_row});
+        from_state.push_back({keys->kernel, input, gate * hidden, hidden, to_row});
+        biases.push_back({keys->bias, 0, gate * hidden, hidden, to_row});
+      }
+    }
+    const std::int64_t rows = gate_count(cell) * hidden;
+    const auto path = [&](const char* name) { return fmt::format("rnn/{}_l{}", name, layer); };
+    add(path("weight_ih"), {rows, input}, from_input);
+    add(path("weight_hh"), {rows, hidden}, from_state);
+    add(path("bias_ih"), {rows}, biases);
+    // The second bias starts from zero. It has the first one's gradient, and so its moments.
+    offer_.tensors[path("bias_hh")] = {{rows}, [load = offer_.tensors[path("bias_ih")].load] {
+                                         SavedParameter bias = load();
+                                         std::ranges::fill(bias.values, 0.0F);
+                                         return bias;
+                                       }};
+    return true;
+  }
+
+  void add(const std::string& path, const ckpt::Shape& shape,
+           const std::vector<TransposedBlock>& blocks) {
+    add_parts(path, shape, [&checkpoint = checkpoint_, shape, blocks](const std::string& slot) {
+      const std::int64_t width = shape.size() == 2 ? shape[1] : 1;
+      std::vector<float> values, stored;
+      for (std::size_t i = 0; i < blocks.size(); ++i) {
+        const TransposedBlock& block = blocks[i];
+        if (i == 0 || block.key != blocks[i - 1].key)
+          stored = load_slot(checkpoint, block.key, slot);
+        values.resize(shape[0] * width);
+        const std::int64_t stored_width = checkpoint.tensor(block.key).shape.back();
+        for (std::int64_t row = 0; row < block.columns; ++row) {
+          for (std::int64_t column = 0; column < width; ++column) {
+            values[(block.to_row + row) * width + column] =
+                stored[(block.first_row + column) * stored_width + block.first_column + row];
+          }
+        }
+      }
+      return values;
+    });
+  }
+
+  /// `load` takes the suffix of a slot's key, which is empty for the variable itself.
+  void add_parts(const std::string& path, const ckpt::Shape& shape,
+                 const std::function<std::vector<float>(const std::string&)>& load) {
+    offer_.tensors[path] = {shape, [load, with_adam = offer_.adam_updates > 0] {
+                              if (!with_adam) return SavedParameter{load("")};
+                              return SavedParameter{load(""), load("/Adam"), load("/Adam_1")};
+                            }};
+  }
+
+  const ckpt::Reader& checkpoint_;
+  Offer offer_;
+};
+
+}  // namespace
+
+bool is_tensorflow_char_rnn(const ckpt::Reader& checkpoint) {
+  return checkpoint.find("softmax/softmax_w") && find_tensorflow_cell(checkpoint);
+}
+
+Offer tensorflow_offer(const ckpt::Reader& checkpoint, const ModelRequest& request) {
+  return TensorFlowImport(checkpoint, request).run();
+}
+
+}  // namespace cairnn::lm
