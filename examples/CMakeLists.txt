@@ -1,3 +1,10 @@
-
 add_executable(save_state save_state.cpp)
 target_link_libraries(save_state PRIVATE cairnn::ckpt)
+
+add_executable(residual residual.cpp)
+target_link_libraries(residual PRIVATE cairnn::nn cairnn::backends)
+if(CAIRNN_CUDA_ENABLED)
+  target_sources(residual PRIVATE softsign.cu)
+  target_compile_definitions(residual PRIVATE WITH_SOFTSIGN_CU)
+  target_link_libraries(residual PRIVATE cairnn::cuda_launch CUDA::cudart)
+endif()

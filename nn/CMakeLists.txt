@@ -43,6 +43,5 @@ cairnn_module(nn
   src/train/weight_graph.cpp
 )
 target_link_libraries(cairnn_nn
-  PUBLIC cairnn::core $<TARGET_NAME_IF_EXISTS:cairnn_ckpt>
+  PUBLIC cairnn::core cairnn::ckpt
   PRIVATE cairnn_logs cairnn_text fmt::fmt nlohmann_json::nlohmann_json)
-target_include_directories(cairnn_nn PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/ckpt/include>)

@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "cairnn/core/error.h"
+#include "device_with.h"
 #include "kernels.h"
 
 namespace cairnn {
@@ -57,8 +58,12 @@ class ImmediateStream final : public Stream {
 
 class CpuDevice final : public Device {
  public:
-  CpuDevice(int threads, Precision precision)
-      : precision_(precision), team_(threads), kernels_(simd_, team_, precision), stream_(team_) {}
+  CpuDevice(const Simd& simd, int threads, Precision precision)
+      : precision_(precision),
+        simd_(simd),
+        team_(threads),
+        kernels_(simd_, team_, precision),
+        stream_(team_) {}
 
   std::string name() const override { return "cpu"; }
   std::string description() const override {
@@ -90,16 +95,15 @@ class CpuDevice final : public Device {
 
  private:
   Precision precision_;
-  Simd simd_ = best_simd();
+  Simd simd_;
   Team team_;
   CpuKernels kernels_;
   ImmediateStream stream_;
 };
 
 }  // namespace
-}  // namespace cpu
 
-std::unique_ptr<Device> make_cpu_device(const DeviceOptions& options) {
+std::unique_ptr<Device> make_device_with(const Simd& simd, const DeviceOptions& options) {
   constexpr int kMostThreads = 4096;
   if (options.precision == Precision::tf32) {
     throw InputError("precision tf32 is for GPUs only; on the CPU use fp32 or bf16");
@@ -108,8 +112,14 @@ std::unique_ptr<Device> make_cpu_device(const DeviceOptions& options) {
     throw InputError("cannot run " + std::to_string(options.threads) + " threads; give 1 to " +
                      std::to_string(kMostThreads) + ", or 0 for all allowed cores");
   }
-  return std::make_unique<cpu::CpuDevice>(options.threads > 0 ? options.threads : allowed_cores(),
-                                          options.precision);
+  return std::make_unique<CpuDevice>(simd, options.threads > 0 ? options.threads : allowed_cores(),
+                                     options.precision);
+}
+
+}  // namespace cpu
+
+std::unique_ptr<Device> make_cpu_device(const DeviceOptions& options) {
+  return cpu::make_device_with(cpu::best_simd(), options);
 }
 
 }  // namespace cairnn

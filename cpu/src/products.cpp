@@ -8,12 +8,13 @@ namespace {
 // Block sizes. A left block and two panels fit in half of a 1 MiB L2 cache.
 constexpr Index kBlockRows = 192;
 constexpr Index kBlockDepth = 512;
-constexpr Index kGradientRows = 128;
+constexpr Index kGradientDepth = 128;  // doubled for gradients that do not stay in the cache
+constexpr Index kCachedGradients = 128 * 1024;
 constexpr Index kGradientOutputs = 384;
 
 // A task's scratch space: two left sides, and a panel or its result.
 constexpr Index kLeftFloats = 256 * 1024;
-constexpr Index kPanelFloats = std::max(kBlockRows, kGradientRows) * kWidestPanel;
+constexpr Index kPanelFloats = std::max(kBlockRows, 2 * kGradientDepth) * kWidestPanel;
 
 /// The multiply-adds that repay handing work to another thread.
 constexpr Index kLeastProductWork = 200'000;
@@ -163,66 +164,83 @@ void Products::multiply(const Linear& linear) const {
   });
 }
 
-void Products::add_gradient(int task, const WeightGradient& gradient, Range rows, Range outputs,
-                            Range inputs) const {
-  const Matrix dy = gradient.dy.from(rows.begin, outputs.begin);
-  const Matrix x = gradient.x.from(rows.begin, inputs.begin);
-  PanelProduct product{
-      .left = {dy.data, 1, dy.stride},
-      .panel = panel_result(task),
-      .rows = outputs.size(),
-      .depth = packed_depth(format_, rows.size()),
-  };
-  if (format_ != Format::fp32 && inputs.size() > 0) {
-    const Matrix converted{scratch_.from(task, kPanelFloats).data, padded_stride(outputs.size())};
-    simd_.pack_rows(format_, dy, rows.size(), outputs.size(), converted);
+void Products::add_gradient(int task, const GradientBlock& block, const GradientBlock& next) const {
+  const WeightGradient& gradient = *block.of;
+  const Index rows = block.rows.size();
+  const Index outputs = block.outputs.size();
+  const Matrix dy = block.dy();
+  const Panels panels = cut(block.inputs.size());
+  PanelProduct product{.left = {dy.data, 1, dy.stride},
+                       .panel = panel_result(task),
+                       .rows = outputs,
+                       .depth = packed_depth(format_, rows)};
+  if (format_ != Format::fp32 && panels.count > 0) {
+    const Matrix converted{scratch_.from(task, kPanelFloats).data, padded_stride(outputs)};
+    simd_.pack_rows(format_, dy, rows, outputs, converted);
     product.left = {converted.data, 1, converted.stride};
   }
-  const Panels panels = cut(inputs.size());
   for (Index panel = 0; panel < panels.count; ++panel) {
     const Range columns = panels[panel];
-
+    simd_.pack_rows(format_, block.x().from(0, columns.begin), rows, columns.size(), product.panel);
     product.columns = columns.size();
-
-    simd_.pack_rows(format_, x.from(0, columns.begin), rows.size(), columns.size(), product.panel);
-    product.start = product.result =
-        gradient.dweight.from(outputs.begin, inputs.begin + columns.begin);
-    // Each panel fetches the next one's x, and its part of the next rows' dy.
-    const Range fetched = share(outputs.size(), panels.count, panel, kLine);
-    const Matrix next_x =
-        columns.end < inputs.size() ? x.from(0, columns.end) : x.from(rows.size());
-    product.ahead = {
-        {{next_x, panel_width()}, {dy.from(rows.size(), fetched.begin), fetched.size()}}};
+    product.result = gradient.dweight.from(block.outputs.begin, block.inputs.begin + columns.begin);
+    product.start = product.result;
+    const Matrix next_x = panel + 1 < panels.count ? block.x().from(0, columns.end) : next.x();
+    const Range part = share(next.outputs.size(), panels.count, panel, kLine);
+    product.ahead = {{{next_x, next_x ? panel_width() : 0, rows},
+                      {next.dy().from(0, part.begin), part.size(), next.rows.size()}}};
     multiply_(product);
   }
   if (gradient.ids != nullptr) {
-    simd_.scatter_rows(dy, rows.size(), outputs.size(), gradient.ids + rows.begin,
-                       gradient.dweight.from(0, outputs.begin));
+    simd_.scatter_rows(dy, rows, outputs, gradient.ids + block.rows.begin,
+                       gradient.dweight.from(0, block.outputs.begin));
   }
-  if (gradient.dbias != nullptr && inputs.begin == 0) {
-    simd_.add_rows(dy, rows.size(), outputs.size(), gradient.dbias + outputs.begin);
+  if (gradient.dbias != nullptr && block.inputs.begin == 0) {
+    simd_.add_rows(dy, rows, outputs, gradient.dbias + block.outputs.begin);
   }
 }
 
 void Products::add_gradients(std::span<const WeightGradient> gradients, Index rows) const {
-  Index work = 0;
-  for (const WeightGradient& gradient : gradients) {
-    work += rows * gradient.outputs * gradient.inputs;
-  }
-  const int tasks = team_.tasks_for(work, kLeastProductWork);
+  const auto width_of = [](const WeightGradient& each) {
+    return each.x && each.dweight ? each.inputs : 0;
+  };
+  Index weights = 0;
+  for (const WeightGradient& each : gradients) weights += each.outputs * width_of(each);
+  const int tasks = team_.tasks_for(rows * weights, kLeastProductWork);
+  const Index depth = kGradientDepth * (weights > tasks * kCachedGradients ? 2 : 1);
+
   team_.run(tasks, [&](int task) {
-    // The rows are outermost, so that gradients which share dy find it in the cache.
-    for_blocks({0, rows}, kGradientRows, 2, [&](Range block) {
-      for (const WeightGradient& gradient : gradients) {
-        const Index width = gradient.x && gradient.dweight ? gradient.inputs : 0;
-        const Grid grid = choose_grid(tasks, gradient.outputs, kLine, width, 2 * kLine);
-        if (task >= grid.tasks()) continue;
-        const Range inputs = share(width, grid.column_parts, task % grid.column_parts, 2 * kLine);
-        for_blocks(share(gradient.outputs, grid.row_parts, task / grid.column_parts, kLine),
-                   kGradientOutputs, kLine,
-                   [&](Range outputs) { add_gradient(task, gradient, block, outputs, inputs); });
+    std::array<GradientBlock, kMostGradients> mine;
+    Index slices = 0;
+    for (std::size_t i = 0; i < gradients.size(); ++i) {
+      const WeightGradient& each = gradients[i];
+      const Grid grid = choose_grid(tasks, each.outputs, kLine, width_of(each), 2 * kLine);
+      if (task >= grid.tasks()) continue;
+      mine[i] = {
+          .of = &each,
+          .outputs = share(each.outputs, grid.row_parts, task / grid.column_parts, kLine),
+          .inputs = share(width_of(each), grid.column_parts, task % grid.column_parts, 2 * kLine)};
+      slices = std::max(slices, divide_up(mine[i].outputs.size(), kGradientOutputs));
+    }
+    // The gradients are innermost, so that they share dy in the cache. A block runs once the one
+    // after it is known.
+    GradientBlock waiting;
+    for_blocks({0, rows}, format_ == Format::paired ? 2 * depth : depth, 2, [&](Range some_rows) {
+      for (Index slice = 0; slice < slices; ++slice) {
+        for (const GradientBlock& all : mine) {
+          const Range outputs = share(all.outputs.size(), slices, slice, kLine);
+          if (outputs.size() == 0) continue;
+          const GradientBlock next{
+              all.of,
+              some_rows,
+              {all.outputs.begin + outputs.begin, all.outputs.begin + outputs.end},
+              all.inputs};
+          if (waiting.of != nullptr) add_gradient(task, waiting, next);
+          waiting = next;
+        }
       }
     });
+    if (waiting.of != nullptr) add_gradient(task, waiting, waiting);
   });
 }
 

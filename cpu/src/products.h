@@ -43,6 +43,8 @@ struct WeightGradient {
 /// inside that task of the team, and use its scratch space. The others run the team.
 class Products {
  public:
+  static constexpr std::size_t kMostGradients = 3;
+
   Products(const Simd& simd, Team& team, Precision precision);
 
   const Simd& simd() const { return simd_; }
@@ -79,12 +81,21 @@ class Products {
   };
   void multiply(const Linear& linear) const;
 
+  /// It takes at most kMostGradients, which are best given together if they share dy.
   void add_gradients(std::span<const WeightGradient> gradients, Index rows) const;
 
  private:
   void multiply(int task, const Linear& linear, Range panels) const;
-  void add_gradient(int task, const WeightGradient& gradient, Range rows, Range outputs,
-                    Range inputs) const;
+  /// The part of a weight gradient that a task makes at once.
+  struct GradientBlock {
+    const WeightGradient* of = nullptr;
+    Range rows, outputs, inputs;
+
+    Matrix dy() const { return of->dy.from(rows.begin, outputs.begin); }
+    Matrix x() const { return of->x.from(rows.begin, inputs.begin); }
+  };
+  /// Meanwhile it fetches the inputs of `next`.
+  void add_gradient(int task, const GradientBlock& block, const GradientBlock& next) const;
 
   const Simd& simd_;
   Team& team_;

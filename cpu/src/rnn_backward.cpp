@@ -74,8 +74,15 @@ void RnnLayer::backward(const Input& input, Matrix dy, Matrix dx, const RnnWeigh
 
 void RnnLayer::add_weight_gradients(const Input& input, const RnnWeights& gradients) const {
   const Index hidden = spec_.hidden_size;
-  std::array<WeightGradient, 3> all;
+  std::array<WeightGradient, Products::kMostGradients> all;
   std::size_t count = 0;
+  const Matrix dweight = matrix_of(gradients.weight_ih);
+  all[count++] = {.dy = gates_.from(0),
+                  .x = input.x,
+                  .dweight = spec_.one_hot ? table_gradient_.from(0) : dweight,
+                  .outputs = gate_columns(),
+                  .inputs = spec_.input_size,
+                  .ids = input.ids};
   for (const Segment& segment : segments_) {
     const bool of_reset_state = spec_.cell == Cell::gru_reset_before && segment.first_gate > 0;
     all[count++] = {.dy = gates_.from(0, segment.first_slot * hidden),
@@ -84,13 +91,6 @@ void RnnLayer::add_weight_gradients(const Input& input, const RnnWeights& gradie
                     .outputs = segment.gates * hidden,
                     .inputs = hidden};
   }
-  const Matrix dweight = matrix_of(gradients.weight_ih);
-  all[count++] = {.dy = gates_.from(0),
-                  .x = input.x,
-                  .dweight = spec_.one_hot ? table_gradient_.from(0) : dweight,
-                  .outputs = gate_columns(),
-                  .inputs = spec_.input_size,
-                  .ids = input.ids};
   products_.add_gradients({all.data(), count}, row_of(spec_.steps, 0));
   if (!spec_.one_hot) return;
 

@@ -94,6 +94,7 @@ void Gpu::poll(const std::function<cudaError_t()>& query) {
   const auto start = std::chrono::steady_clock::now();
   for (;;) {
     const cudaError_t status = query();
+    if (status == cudaErrorNotReady) cudaGetLastError();
     const std::chrono::duration<double> waited = std::chrono::steady_clock::now() - start;
     {
       // The watch comes second: work that an abort has released looks finished.

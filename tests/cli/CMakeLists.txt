@@ -1,6 +1,17 @@
 cairnn_test(cli_test
   SOURCES
+    ckpt_commands_test.cpp
+    eval_test.cpp
     flags_test.cpp
+    framework_test.cpp
+    interruption_test.cpp
+    program_test.cpp
+    resume_fixture.cpp
+    resume_test.cpp
+    run_fixture.cpp
+    sample_test.cpp
+    train_output_test.cpp
     train_settings_test.cpp
+    train_text_test.cpp
   LIBRARIES cairnn_cli)
-add_dependencies(cli_test cairnn)
+add_dependencies(cli_test cairnn residual)

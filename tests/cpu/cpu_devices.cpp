@@ -1,9 +1,12 @@
 #include <gmock/gmock.h>
 #include <hwy/targets.h>
 
+#include <bit>
+
 #include "cairnn/core/error.h"
 #include "cairnn/cpu/device.h"
 #include "device/device_suite.h"
+#include "device_with.h"
 
 // Lets the suite see a refused allocation, at which sanitizers would otherwise stop.
 // NOLINTBEGIN(bugprone-reserved-identifier)
@@ -30,6 +33,29 @@ DeviceCase cpu_case(const char* name, std::int64_t targets, int threads) {
   return {name, [=](Precision precision) { return open_cpu(targets, {threads, precision}); }};
 }
 
+/// What the bf16 micro-kernel computes, so that its packing is tested on any processor.
+void multiply_pairs_plainly(const cpu::PanelProduct& product) {
+  const auto half = [](float pair, int which) {
+    return std::bit_cast<float>(std::bit_cast<std::uint32_t>(pair) >> (16 * which) << 16);
+  };
+  for (cpu::Index row = 0; row < product.rows; ++row) {
+    for (cpu::Index column = 0; column < product.columns; ++column) {
+      float sum = product.start ? product.start.row(row)[column] : 0;
+      for (cpu::Index k = 0; k < product.depth; ++k) {
+        const float left = *product.left.from(row, k).data, right = product.panel.row(k)[column];
+        sum += half(left, 0) * half(right, 0) + half(left, 1) * half(right, 1);
+      }
+      product.result.row(row)[column] = sum;
+    }
+  }
+}
+
+std::unique_ptr<Device> open_with_pairs(Precision precision) {
+  cpu::Simd simd = cpu::best_simd();
+  simd.multiply_pairs = multiply_pairs_plainly;
+  return cpu::make_device_with(simd, {1, precision});
+}
+
 TEST(CpuDevice, DescribesItsThreadsAndInstructionSet) {
   EXPECT_THAT(make_cpu_device({})->description(),
               ::testing::StartsWith(std::to_string(allowed_cores()) + " thread"));
@@ -50,8 +76,10 @@ TEST(CpuDevice, RefusesTf32AndAbsurdThreadCounts) {
 
 std::vector<DeviceCase> devices_under_test() {
   constexpr std::int64_t kAny = -1;
-  return {cpu_case("best_1", kAny, 1), cpu_case("best_16", kAny, 16),
-          cpu_case("avx2_3", HWY_AVX2, 3), cpu_case("portable_2", kPortableTargets, 2)};
+  return {{"paired_1", open_with_pairs},
+          cpu_case("best_16", kAny, 16),
+          cpu_case("avx2_3", HWY_AVX2, 3),
+          cpu_case("portable_2", kPortableTargets, 2)};
 }
 
 }  // namespace cairnn::testing

@@ -25,5 +25,16 @@ set(simulated_suite cairnn_device_suite cairnn_gpu_paths cairnn_simulated_device
 cairnn_simulate_kernels(simulator_test.cu)
 cairnn_test(sim_test SOURCES limited_gpu_test.cpp simulator_test.cu LIBRARIES ${simulated_suite})
 cairnn_test(sim_nccl_test SOURCES nccl_test.cpp LIBRARIES cairnn_simulator LABELS threads)
+cairnn_test(sim_program_test
+  SOURCES program_test.cpp
+  LIBRARIES cairnn::ckpt nlohmann_json::nlohmann_json)
+add_dependencies(sim_program_test cairnn cairnn-sim)
+
+set(example ${PROJECT_SOURCE_DIR}/examples)
+cairnn_simulate_kernels(${example}/softsign.cu)
+add_executable(residual-sim ${example}/residual.cpp ${example}/softsign.cu)
+target_compile_definitions(residual-sim PRIVATE WITH_SOFTSIGN_CU)
+target_link_libraries(residual-sim PRIVATE cairnn::nn cairnn::backends cairnn_simulator)
+add_dependencies(sim_program_test residual-sim)
 
 include(planted_faults.cmake)

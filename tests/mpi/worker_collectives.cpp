@@ -127,8 +127,10 @@ TEST(HostCollective, GatherJoinsUnevenPartsOnRankZero) {
   }
 }
 
-// It needs 4.3 GiB for each rank, so it runs only with --gtest_also_run_disabled_tests.
-TEST(Control, DISABLED_MessagesMayExceedTwoGibibytes) {
+TEST(Control, MessagesMayExceedTwoGibibytes) {
+  if (std::getenv("CAIRNN_LARGE_TESTS") == nullptr) {
+    GTEST_SKIP() << "it needs 4.3 GiB for each rank; set CAIRNN_LARGE_TESTS to run it";
+  }
   const std::size_t length = (std::size_t{1} << 31) + 5;
   std::string bytes = control->rank() == 0 ? std::string(length - 1, 'a') + 'z' : "";
   control->broadcast(bytes);

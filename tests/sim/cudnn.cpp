@@ -11,7 +11,6 @@
 #include "sim/rnn_layout.h"
 
 namespace cairnn::sim {
-namespace {
 
 constexpr int kScribble = 0xff;
 
@@ -36,7 +35,6 @@ struct TrainingPass {
   bool has_data_gradients = false;
 };
 
-}  // namespace
 }  // namespace cairnn::sim
 
 struct cudnnContext {

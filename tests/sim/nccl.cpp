@@ -14,7 +14,6 @@
 #include "sim/mailboxes.h"
 
 namespace cairnn::sim {
-namespace {
 
 struct Exchange {
   Intent intent;
@@ -112,7 +111,6 @@ ncclResult_t begin_exchange(Rank& rank, Exchange exchange) {
   return in_group ? ncclSuccess : ncclInProgress;
 }
 
-}  // namespace
 }  // namespace cairnn::sim
 
 using cairnn::sim::Intent;

@@ -15,12 +15,14 @@
 namespace cairnn::cli {
 namespace {
 
-/// A reader that goes away must not kill a run. A handler, unlike SIG_IGN, does not reach children.
-void survive_closed_pipes() {
+/// A reader that goes away or a limit on file sizes must fail a write, not kill a run. A handler,
+/// unlike SIG_IGN, does not reach children.
+void survive_failed_writes() {
   struct sigaction action = {};
   action.sa_handler = [](int) {};
   action.sa_flags = SA_RESTART;
   sigaction(SIGPIPE, &action, nullptr);
+  sigaction(SIGXFSZ, &action, nullptr);
 }
 
 bool asks_for_help(std::string_view word) { return word == "--help" || word == "-h"; }
@@ -96,7 +98,7 @@ int report_failure(std::string_view message, int code) {
 }  // namespace
 
 int run_program(int argc, const char* const* argv) {
-  survive_closed_pipes();
+  survive_failed_writes();
   try {
     const int code = dispatch({argv + std::min(argc, 1), argv + argc});
     print("");  // reports a failure of any write that is still buffered

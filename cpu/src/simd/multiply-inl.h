@@ -114,29 +114,38 @@ template <class Dot, int kVectors>
 constexpr auto kTileKernels =
     tile_kernels<Dot, kVectors>(std::make_integer_sequence<int, tallest_tile(kVectors)>());
 
-/// Shares a product's prefetching among its tiles. A single run is spread over them all. Of rows,
-/// each tile takes one line's width.
+/// Shares a product's prefetching among its tiles. A single run is spread over them all. Of several
+/// rows, each tile takes one line's width, as far down as it is deep.
 class FetchPlan {
  public:
   FetchPlan(const PanelProduct& product, Index tiles) : ahead_(product.ahead) {
-    if (ahead_[0].from.stride == 0) {
+    if (ahead_[0].rows == 1) {
       run_step_ = std::min(kLine, divide_up(ahead_[0].columns, tiles * product.depth));
     }
   }
 
   void aim_next(Tile& tile) {
-    Prefetch& next = ahead_[ahead_[0].columns > 0 ? 0 : 1];
-    const bool idle = next.columns <= 0;
-    const bool is_run = next.from.stride == 0;
-    tile.fetch = reinterpret_cast<std::uintptr_t>(idle ? tile.panel.data : next.from.data);
-    tile.fetch_step = idle ? 0 : sizeof(float) * (is_run ? run_step_ : next.from.stride);
-    const Index covered = is_run ? run_step_ * tile.depth : kLine;
-    next = {next.from.from(0, covered), next.columns - covered};
+    if (ahead_[0].columns <= 0) ahead_[0] = std::exchange(ahead_[1], {});
+    Prefetch& next = ahead_[0];
+    if (next.columns <= 0) {
+      tile.fetch = reinterpret_cast<std::uintptr_t>(tile.panel.data);
+      tile.fetch_step = 0;
+      return;
+    }
+    tile.fetch = reinterpret_cast<std::uintptr_t>(next.from.row(row_));
+    tile.fetch_step = sizeof(float) * (next.rows == 1 ? run_step_ : next.from.stride);
+    row_ += tile.depth;
+    if (row_ < next.rows) return;
+    row_ = 0;
+    const Index covered = next.rows == 1 ? run_step_ * tile.depth : kLine;
+    next.from.data += covered;
+    next.columns -= covered;
   }
 
  private:
   std::array<Prefetch, 2> ahead_;
   Index run_step_ = 0;
+  Index row_ = 0;
 };
 
 template <class Dot>

@@ -36,11 +36,11 @@ struct Left {
   }
 };
 
-/// Memory to fetch into the cache while a product runs. It is either a single run of floats, or as
-/// many rows as the product is deep, which is marked by a stride.
+/// Memory to fetch into the cache while a product runs: a single run of floats, or several rows.
 struct Prefetch {
   Matrix from;
   Index columns = 0;
+  Index rows = 1;
 
   /// One of `parts` pieces of a single run.
   Prefetch piece(Index parts, Index part) const {

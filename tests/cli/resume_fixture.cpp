@@ -1,0 +1,66 @@
+#include "cli/resume_fixture.h"
+
+#include <nlohmann/json.hpp>
+#include <set>
+#include <sstream>
+
+#include "cairnn/ckpt/reader.h"
+
+namespace cairnn::testing {
+
+Words ResumeFixture::stateful(const Words& flags) {
+  Words words = {"--num_epochs=3",        "--num_layers=2",      "--embedding_size=4",
+                 "--dropout=0.2",         "--input_dropout=0.1", "--weight_dropout=0.1",
+                 "--lr_schedule=plateau", "--decay_rate=0.7",    "--learning_rate=0.3",
+                 "--ema_decay=0.5",       "--update_cycle=2",    "--n_save=4",
+                 "--progress_freq=2"};
+  words.insert(words.end(), flags.begin(), flags.end());
+  return words;
+}
+
+::testing::AssertionResult ResumeFixture::same_state(const std::string& a,
+                                                     const std::string& b) const {
+  const ckpt::Reader first = ckpt::Reader::open(folder_ / a);
+  const ckpt::Reader second = ckpt::Reader::open(folder_ / b);
+  if (first.scalars() != second.scalars() || first.tensors().size() != second.tensors().size()) {
+    return ::testing::AssertionFailure()
+           << first.path() << " is not where " << second.path() << " is";
+  }
+  for (const ckpt::TensorInfo& tensor : first.tensors()) {
+    if (first.load(tensor.key).bytes != second.load(tensor.key).bytes) {
+      return ::testing::AssertionFailure() << tensor.key << " differs";
+    }
+  }
+  return ::testing::AssertionSuccess();
+}
+
+std::vector<std::int64_t> ResumeFixture::steps_in(const std::string& folder) const {
+  std::vector<std::int64_t> steps;
+  for (const ckpt::CheckpointInfo& info : ckpt::list_checkpoints(folder_ / folder)) {
+    steps.push_back(info.step.value_or(-1));
+  }
+  return steps;
+}
+
+std::vector<std::string> ResumeFixture::curves(const std::string& run) const {
+  std::vector<std::string> lines;
+  std::istringstream file(read(run + "/metrics.jsonl"));
+  for (std::string line; std::getline(file, line);) {
+    const nlohmann::json record = nlohmann::json::parse(line);
+    // A training loss is the mean since the last point or the last start.
+    const char* value = record.at("split") == "train" ? "learning_rate" : "loss";
+    lines.push_back(nlohmann::json{record.at("split"), record.at("step"), record.at(value)}.dump());
+  }
+  return lines;
+}
+
+std::string ResumeFixture::snapshot(const std::string& folder) const {
+  using Walk = std::filesystem::recursive_directory_iterator;
+  std::string all;
+  for (const auto& path : std::set<std::filesystem::path>(Walk(folder_ / folder), Walk())) {
+    all += path.string() + (is_regular_file(path) ? read_file(path) : "");
+  }
+  return all;
+}
+
+}  // namespace cairnn::testing

@@ -1,0 +1,262 @@
+// Whole runs of cairnn-sim, beside cairnn on the CPU.
+
+#include <gmock/gmock.h>
+
+#include <cmath>
+#include <nlohmann/json.hpp>
+#include <sstream>
+
+#include "cairnn/ckpt/reader.h"
+#include "support/process.h"
+
+namespace cairnn::testing {
+namespace {
+
+using ::testing::AllOf;
+using ::testing::HasSubstr;
+using ::testing::Not;
+using Words = std::vector<std::string>;
+
+Words operator+(Words first, const Words& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+Outcome run_simulated(const Words& arguments, const Words& environment = {}) {
+  return run_process(program_argv(arguments, "cairnn-sim"), {.environment = environment});
+}
+
+/// The largest, over all saved tensors, of |a - b| / |b|.
+double distance(const std::filesystem::path& a, const std::filesystem::path& b) {
+  const ckpt::Reader first = ckpt::Reader::open(a);
+  const ckpt::Reader second = ckpt::Reader::open(b);
+  EXPECT_EQ(first.step(), second.step());
+  EXPECT_FALSE(second.tensors().empty());
+  double largest = 0;
+  for (const ckpt::TensorInfo& tensor : second.tensors()) {
+    const std::vector<double> actual = first.load(tensor.key).to_doubles();
+    const std::vector<double> expected = second.load(tensor.key).to_doubles();
+    double difference = 0;
+    double size = 0;
+    for (std::size_t i = 0; i < expected.size(); ++i) {
+      difference = std::hypot(difference, actual.at(i) - expected[i]);
+      size = std::hypot(size, expected[i]);
+    }
+    EXPECT_TRUE(std::isfinite(difference)) << tensor.key;
+    if (difference > 0) largest = std::max(largest, difference / size);
+  }
+  return largest;
+}
+
+class SimulatedRun : public ::testing::TestWithParam<const char*> {
+ protected:
+  SimulatedRun() {
+    std::string text;
+    for (int i = 0; i < 30; ++i) text += "line " + std::to_string(i * i) + " of the text\n";
+    write_file(corpus(), text);
+  }
+
+  std::filesystem::path corpus() const { return folder_ / "corpus.txt"; }
+  std::filesystem::path run(const std::string& name) const { return folder_ / name; }
+  std::filesystem::path saved(const std::string& name, int step) const {
+    return run(name) / "save_model" / ("model-" + std::to_string(step));
+  }
+
+  /// An epoch has 16 steps.
+  Words train(const std::string& name, int last_step) const {
+    return {"train",
+            "--data_file=" + corpus().string(),
+            "--output_dir=" + run(name).string(),
+            "--max_steps=" + std::to_string(last_step),
+            "--hidden_size=13",
+            "--batch_size=5",
+            "--num_unrollings=7",
+            "--dropout=0.2",
+            "--ema_decay=0.9",
+            "--max_to_keep=0",
+            "--threads=1"};
+  }
+
+  static void on_cpu(const Words& arguments) {
+    const Outcome outcome = run_cairnn(arguments + Words{"--device=cpu"});
+    ASSERT_EQ(outcome.exit_code, 0) << outcome;
+  }
+
+  static void on_gpu(const Words& arguments, const Words& environment = {}) {
+    const Outcome outcome = run_simulated(arguments + Words{"--device=cuda"}, environment);
+    ASSERT_EQ(outcome.exit_code, 0) << outcome;
+  }
+
+  /// The simulator's trace of a run.
+  Words trace_of(const Words& arguments, const Words& environment) const {
+    const std::filesystem::path file = folder_ / "trace";
+    std::filesystem::remove(file);
+    on_gpu(arguments, environment + Words{"CAIRNN_SIM_TRACE=" + file.string()});
+    Words lines;
+    std::istringstream text(read_file(file));
+    for (std::string line; std::getline(text, line);) lines.push_back(line);
+    return lines;
+  }
+
+ private:
+  TempDir folder_;
+};
+
+const auto kNameByValue = [](const auto& each) { return each.param; };
+
+class EachCell : public SimulatedRun {};
+INSTANTIATE_TEST_SUITE_P(Cells, EachCell,
+                         ::testing::Values("rnn", "lstm", "gru", "gru_reset_before"), kNameByValue);
+
+TEST_P(EachCell, TrainedByTurnsOnTheGpuAndTheCpuEndsWhereAnUnbrokenCpuRunDoes) {
+  const Words learned = {"--embedding_size=9", "--input_dropout=0.1", "--weight_dropout=0.1"};
+  for (const bool one_hot : {true, false}) {
+    const std::string name = one_hot ? "one_hot" : "learned";
+    const Words model = Words{"--model", GetParam()} + (one_hot ? Words{} : learned);
+    on_cpu(train(name + "_unbroken", 40) + model);
+    on_gpu(train(name, 9) + model);
+    on_cpu(train(name, 14) + model);
+    on_gpu(train(name, 35) + model, {"CAIRNN_SIM_REVERSE=1", "CAIRNN_SIM_SCHEDULE=compute"});
+    on_cpu(train(name, 40) + model);
+    const double apart = distance(run(name), run(name + "_unbroken"));
+    RecordProperty(name, (std::ostringstream() << apart).str());
+    EXPECT_LT(apart, 1e-3) << name;
+  }
+}
+
+class EachSchedule : public SimulatedRun {};
+INSTANTIATE_TEST_SUITE_P(Schedules, EachSchedule,
+                         ::testing::Values("lazy", "eager", "compute", "copy"), kNameByValue);
+
+TEST_P(EachSchedule, ASaveAtEveryStepHoldsExactlyThatStep) {
+  constexpr int kSteps = 5;
+  on_gpu(train("saving", kSteps) + Words{"--save_every=1"},
+         {std::string("CAIRNN_SIM_SCHEDULE=") + GetParam(), "CAIRNN_SIM_HOLD_MS=50"});
+  // A run that stops has no later step that could leak into its checkpoint.
+  for (int step = 1; step <= kSteps; ++step) {
+    on_gpu(train("stopping", step));
+    EXPECT_EQ(distance(saved("saving", step), saved("stopping", step)), 0) << "step " << step;
+  }
+}
+
+TEST_F(SimulatedRun, TheNextPassesRunWhileASnapshotsCopyIsHeldBack) {
+  int overlaps = 0;
+  bool copy_waiting = false;
+  bool forward_ran = false;
+  for (const std::string& line :
+       trace_of(train("run", 9) + Words{"--save_every=2"},
+                {"CAIRNN_SIM_SCHEDULE=compute", "CAIRNN_SIM_HOLD_MS=500"})) {
+    EXPECT_NE(line, "queue copy download_pageable");
+    if (line == "queue copy download") copy_waiting = true;
+    if (line == "run copy download") copy_waiting = forward_ran = false;
+    if (line == "run compute rnn_forward") forward_ran = copy_waiting;
+    if (line == "run compute rnn_backward_weights" && std::exchange(forward_ran, false)) ++overlaps;
+  }
+  EXPECT_GT(overlaps, 0);
+}
+
+TEST_F(SimulatedRun, WarmStepsAreGraphsThatTheHostQueuesAheadOfTheGpu) {
+  int graphs = 0;
+  int ahead = 0;
+  int most_ahead = 0;
+  for (const std::string& line : trace_of(train("run", 12), {})) {
+    if (line == "run compute graph") --ahead;
+    if (line != "queue compute graph") continue;
+    ++graphs;
+    most_ahead = std::max(most_ahead, ++ahead);
+  }
+  // Each step after the first has one for the passes and one for the update.
+  EXPECT_GE(graphs, 2 * 11);
+  EXPECT_GE(most_ahead, 2 * 2);
+}
+
+TEST_F(SimulatedRun, WhereCaptureFailsTrainingGoesOnToTheSameBits) {
+  on_gpu(train("graphs", 20));
+  const Words trace = trace_of(train("plain", 20), {"CAIRNN_SIM_FAULT=no_capture"});
+  EXPECT_THAT(trace, Not(::testing::Contains("run compute graph")));
+  EXPECT_EQ(distance(run("plain"), run("graphs")), 0);
+}
+
+TEST_F(SimulatedRun, ACheckpointCarriesTheChoiceOfAlgorithmIntoTheResumedRun) {
+  on_gpu(train("run", 2), {"CAIRNN_SIM_FAULT=no_persistent"});
+  on_gpu(train("run", 4));
+  const std::string record = ckpt::Reader::open(run("run")).side_file("record.json").value();
+  EXPECT_THAT(record, AllOf(HasSubstr(",5x7,train,fp32=standard"),
+                            Not(HasSubstr(",5x7,train,fp32=persistent"))));
+}
+
+TEST_F(SimulatedRun, TheExampleRunsItsOwnKernelAndEndsWhereItDoesOnTheCpu) {
+  for (const char* device : {"cuda", "cpu"}) {
+    const Outcome outcome = run_process(
+        program_argv({corpus().string(), run(device).string(), "3", device}, "residual-sim"));
+    ASSERT_EQ(outcome.exit_code, 0) << outcome;
+  }
+  const double apart = distance(run("cuda"), run("cpu"));
+  EXPECT_LT(apart, 1e-3);
+  EXPECT_GT(apart, 0) << "two devices do not round alike";
+}
+
+TEST_F(SimulatedRun, Bf16AndTf32LearnWhatFp32Does) {
+  const auto perplexity = [&](const std::string& precision) {
+    on_gpu(train(precision, 32) + Words{"--precision", precision, "--learning_rate=0.02"});
+    return ckpt::Reader::open(run(precision), {.prefer_best = true}).metric().value();
+  };
+  const double exact = perplexity("fp32");
+  for (const char* precision : {"tf32", "bf16"}) {
+    const double rounded = perplexity(precision);
+    EXPECT_NE(rounded, exact) << precision;
+    EXPECT_NEAR(rounded, exact, 0.02 * exact) << precision;
+  }
+}
+
+TEST_F(SimulatedRun, AModelTooLargeForTheGpuSaysWhatToLower) {
+  const Outcome outcome =
+      run_simulated(train("run", 1) + Words{"--hidden_size=700"}, {"CAIRNN_SIM_MEMORY_MIB=16"});
+  EXPECT_EQ(outcome.exit_code, 1) << outcome;
+  EXPECT_THAT(outcome.err, AllOf(HasSubstr("out of memory"), HasSubstr("--batch_size")));
+}
+
+TEST_F(SimulatedRun, WithNoGpuCudaIsRefusedAndAutoSaysThatItChoseTheCpu) {
+  const ProcessOptions hidden{.environment = {"CUDA_VISIBLE_DEVICES="}};
+  const Outcome refused = run_cairnn(train("run", 1) + Words{"--device=cuda"}, hidden);
+  EXPECT_EQ(refused.exit_code, 2) << refused;
+  EXPECT_THAT(refused.err, AllOf(HasSubstr("--device cuda: "), HasSubstr("--device cpu")));
+  EXPECT_FALSE(std::filesystem::exists(run("run")));
+
+  const Outcome automatic = run_cairnn(train("run", 1), hidden);
+  EXPECT_EQ(automatic.exit_code, 0) << automatic;
+  EXPECT_THAT(automatic.err, ::testing::ContainsRegex("auto.*cpu"));
+}
+
+TEST(Program, LoadsNoneOfNvidiasLibrariesAtStartUp) {
+  const Outcome listed = run_cairnn({}, {.environment = {"LD_TRACE_LOADED_OBJECTS=1"}});
+  EXPECT_THAT(listed.out,
+              AllOf(HasSubstr("libc.so"), Not(HasSubstr("libcu")), Not(HasSubstr("libnccl"))));
+}
+
+TEST(Doctor, ChecksEveryDevice) {
+  const Outcome outcome = run_simulated({"doctor", "--json"}, {"CAIRNN_SIM_GPUS=2"});
+  ASSERT_EQ(outcome.exit_code, 0) << outcome;
+  const auto devices = nlohmann::json::parse(outcome.out).at("devices");
+  ASSERT_EQ(devices.size(), 3U);
+  EXPECT_EQ(devices[2]["name"], "cuda:1");
+  EXPECT_EQ(devices[2]["checks"].size(), 10U);
+  for (const auto& check : devices[2]["checks"]) EXPECT_LT(check.at("error"), 1e-5) << check;
+}
+
+TEST(Doctor, NamesThePartsThatAFaultyGpuGetsWrong) {
+  const Outcome outcome =
+      run_simulated({"doctor"}, {"CAIRNN_SIM_GPUS=1", "CAIRNN_SIM_FAULT=wrong_products"});
+  EXPECT_EQ(outcome.exit_code, 1) << outcome;
+  EXPECT_THAT(outcome.out, AllOf(::testing::ContainsRegex("linear +WRONG"),
+                                 Not(::testing::ContainsRegex("dropout +WRONG"))));
+}
+
+TEST(Doctor, ExplainsAnOldDriverWithoutFailing) {
+  const Outcome outcome = run_simulated({"doctor"}, {"CAIRNN_SIM_FAULT=old_driver"});
+  EXPECT_EQ(outcome.exit_code, 0) << outcome;
+  EXPECT_THAT(outcome.out, HasSubstr("Update the driver"));
+}
+
+}  // namespace
+}  // namespace cairnn::testing
