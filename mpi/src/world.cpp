@@ -190,6 +190,7 @@ void World::fail(const std::string& reason) {
 
 void World::say_farewell(std::int64_t operations) {
   constexpr double kSendSeconds = 0.2;
+  if (farewells_[rank_] == operations) return;
   farewells_[rank_] = operations;
   for (int peer = 0; peer < size_; ++peer) {
     if (peer == rank_) continue;
@@ -221,6 +222,9 @@ void World::fail_if_any_left() {
   collect_farewells();
   for (int peer = 0; peer < size_; ++peer) {
     if (farewells_[peer] == kPresent || farewells_[peer] >= operations_) continue;
+    // The launcher ends the job at the first exit, so the one that knows the cause goes first.
+    say_farewell(kFailed);
+    std::this_thread::sleep_for(std::chrono::seconds(1));
     fail(fmt::format("replica {} stops because replica {} has left the run", rank_, peer));
   }
 }

@@ -164,8 +164,11 @@ TEST_F(Faults, AFailedReadIsAnErrorAndSetsNothingAside) {
   for (const auto& [operation, code] : {std::pair("read", EIO), std::pair("open", EACCES)}) {
     for (const char* file : {"manifest.json", "model.safetensors", "replica-0.safetensors"}) {
       fail(operation, code, std::string("model-2/") + file);
-      EXPECT_THROW(manage().open_latest(), IoError);
-      EXPECT_THROW(open(run), IoError);
+      // A replica's file is first read when it is restored.
+      Training state;
+      EXPECT_THROW(restore(manage().open_latest().value(), state), IoError) << file;
+      EXPECT_THROW(restore(open(run), state), IoError) << file;
+      EXPECT_TRUE(state.holds(-1));
     }
   }
   EXPECT_THAT(files.names(recent), ElementsAre("checkpoint", "model-1", "model-2"));

@@ -123,8 +123,8 @@ TEST_F(Restoring, ReadingAnOverlapLeavesOutLostReplicas) {
 
 class WarmStarting : public InMemory {
  protected:
-  Weighted old_a{{{"w", {1}}, {"v", {2}}}};
-  Weighted old_a1{{{"w", {3}}}};
+  Weighted old_a{{"w", {1}}, {"v", {2}}};
+  Weighted old_a1{{"w", {3}}};
   Floats old_table{4, 5, 6, 7};
   Object old{[&](Visitor& visitor) {
     visitor.child("a", old_a);
@@ -133,8 +133,8 @@ class WarmStarting : public InMemory {
   }};
   const Reader checkpoint = saved(old);
 
-  Weighted c{{{"w", {0}}, {"v", {0}}}};
-  Weighted c1{{{"w", {0}}}};
+  Weighted c{{"w", {0}}, {"v", {0}}};
+  Weighted c1{{"w", {0}}};
   Floats top{0}, bottom{0, 0, 0};
   std::vector<Slice> parts{{view_of(top), {0}}, {view_of(bottom), {1}}};
   Object model{[&](Visitor& visitor) {

@@ -8,12 +8,13 @@
 
 namespace cairnn::testing {
 
+// The first validations miss the score to beat, so the plateau schedule acts.
 Words ResumeFixture::stateful(const Words& flags) {
-  Words words = {"--num_epochs=3",        "--num_layers=2",      "--embedding_size=4",
-                 "--dropout=0.2",         "--input_dropout=0.1", "--weight_dropout=0.1",
-                 "--lr_schedule=plateau", "--decay_rate=0.7",    "--learning_rate=0.3",
-                 "--ema_decay=0.5",       "--update_cycle=2",    "--n_save=4",
-                 "--progress_freq=2"};
+  Words words = {"--num_epochs=3",        "--num_layers=2",       "--embedding_size=4",
+                 "--dropout=0.2",         "--input_dropout=0.1",  "--weight_dropout=0.1",
+                 "--lr_schedule=plateau", "--decay_rate=0.7",     "--learning_rate=0.3",
+                 "--ema_decay=0.5",       "--update_cycle=2",     "--n_save=4",
+                 "--progress_freq=2",     "--best_valid_ppl=13.5"};
   words.insert(words.end(), flags.begin(), flags.end());
   return words;
 }

@@ -16,7 +16,7 @@ using ::testing::Not;
 using Train = RunFixture;
 
 TEST_F(Train, LeavesTheDocumentedRunFolder) {
-  EXPECT_EQ(train({"--num_epochs=2"}).out, "");
+  EXPECT_THAT(train({"--num_epochs=2"}).out, ::testing::StartsWith("finished at step 36;"));
   // An epoch is 3,600 characters in batches of 200.
   const nlohmann::json result = read_json("run/result.json");
   EXPECT_EQ(result.at("latest_model"), "save_model/model-36");

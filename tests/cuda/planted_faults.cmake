@@ -35,8 +35,14 @@ plant_fault(missing_event_wait stream.cpp
   "cudaStreamWaitEvent(handle(), handle_of(event), 0)" "cudaSuccess"
   EventsOrderASnapshotBetweenTwoWrites ${wrong_result})
 plant_fault(missing_barrier kernels/reductions.cu
-  "__syncthreads();\n  double total" "double total"
-  AdamClipsDecaysAndAveragesAsItsContractSays ${wrong_result})
+  "__syncthreads();" ""
+  LinearLayersOfOddSizesMatchTheReference ${wrong_result})
+if(NOT CAIRNN_SANITIZE MATCHES address)
+  # Here the values left by earlier blocks would add up to the right sum.
+  plant_fault(stale_shared_memory kernels/reductions.cu
+    "__syncthreads();\n  double total" "double total"
+    AdamClipsDecaysAndAveragesAsItsContractSays ${wrong_result})
+endif()
 plant_fault(overrun kernels/pointwise.cu
   "y.as(), y.elements());" "y.as(), y.elements() + 1);"
   VectorLoadsGiveWhatScalarOnesDo "simulator: overrun|AddressSanitizer: use-after-poison")

@@ -9,7 +9,8 @@ namespace {
 
 TEST(RealGpu, ThePluginLoadsWithNvidiasLibrariesAndFindsAGpuOrSaysWhyNot) {
   std::string reason;
-  if (cuda_plugin().count_devices(reason) == 0) {
+  // Unlike cuda_plugin(), this does not first ask for a driver.
+  if (load_plugin<CudaPlugin>("cuda").count_devices(reason) == 0) {
     ASSERT_NE(reason, "");
     GTEST_SKIP() << "the device tests do not run on a real GPU here: " << reason;
   }

@@ -65,7 +65,12 @@ using std::isfinite;
 #define __global__
 #define __device__
 #define __host__
+// Each block starts with NaN in this section. ASan guards only variables outside such sections.
+#ifdef __SANITIZE_ADDRESS__
 #define __shared__ static
+#else
+#define __shared__ static __attribute__((section("simulated_shared")))
+#endif
 #define __grid_constant__
 #define __launch_bounds__(...)
 

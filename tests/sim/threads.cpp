@@ -13,6 +13,12 @@
 
 #include "sim/machine.h"
 
+// The linker's bounds of all __shared__ variables; null if there are none.
+extern "C" {
+[[gnu::weak]] extern char shared_begin[] asm("__start_simulated_shared");
+[[gnu::weak]] extern char shared_end[] asm("__stop_simulated_shared");
+}
+
 namespace cairnn::sim {
 
 ThreadPlace thread_place;
@@ -75,6 +81,7 @@ class KernelRunner {
   }
 
   void run_block() {
+    std::fill(shared_begin, shared_end, static_cast<char>(0xff));
     const std::size_t warps = (threads_.size() + kLanes - 1) / kLanes;
     do {
       for (std::size_t i = 0; i < warps; ++i) {

@@ -32,7 +32,12 @@ std::vector<std::string> ReplicaGroup::all_gather(std::string_view mine) const {
 }
 
 std::unique_ptr<Collective> ReplicaGroup::make_collective(Device& device) const {
-  return control_ != nullptr ? device.make_collective(*control_) : nullptr;
+  if (control_ == nullptr) return nullptr;
+  try {
+    return device.make_collective(*control_);
+  } catch (const InputError& refusal) {
+    throw SharedInputError(refusal.what());  // all replicas judge their placement alike
+  }
 }
 
 void ReplicaGroup::together(const std::function<void()>& work) const {

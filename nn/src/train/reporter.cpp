@@ -42,7 +42,7 @@ void Reporter::write_point(double epochs_done) {
                      {"save_stall_ms", stall_ms_}});
   }
   if (verbose_) {
-    console_.info(fmt::format("step {}: perplexity {:.3f}, {:.0f} characters/s", last_.step,
+    console_.info(fmt::format("step {}: perplexity {:.3f}, {:.0f} chars/s", last_.step,
                               trained_.perplexity(), shown_speed_));
   }
   trained_ = {};
