@@ -25,20 +25,30 @@ void report_flops(benchmark::State& state, double per_iteration) {
 constexpr int kChains = 12;
 constexpr int kRounds = 200'000;
 
-__attribute__((target("avx512f"))) void run_fma_chains() {
+__attribute__((target("avx512f"))) void run_avx512_chains() {
   __m512 sums[kChains] = {};
-  __m512 factor = _mm512_set1_ps(1e-3F);
+  const __m512 factor = _mm512_set1_ps(1e-3F);
   for (int round = 0; round < kRounds; ++round) {
 #pragma GCC unroll 12
     for (__m512& sum : sums) asm volatile("vfmadd231ps %1, %1, %0" : "+v"(sum) : "v"(factor));
   }
 }
 
+__attribute__((target("avx2,fma"))) void run_avx2_chains() {
+  __m256 sums[kChains] = {};
+  const __m256 factor = _mm256_set1_ps(1e-3F);
+  for (int round = 0; round < kRounds; ++round) {
+#pragma GCC unroll 12
+    for (__m256& sum : sums) asm volatile("vfmadd231ps %1, %1, %0" : "+x"(sum) : "x"(factor));
+  }
+}
+
 void fma_peak(benchmark::State& state) {
-  if (!__builtin_cpu_supports("avx512f")) return state.SkipWithError("this needs AVX-512");
-  while (state.KeepRunning()) run_fma_chains();
+  if (!__builtin_cpu_supports("fma")) return state.SkipWithError("this needs AVX2 and FMA");
+  const bool wide = __builtin_cpu_supports("avx512f");
+  while (state.KeepRunning()) wide ? run_avx512_chains() : run_avx2_chains();
   // The library multiplies by all threads' iterations, and then sums over the threads.
-  report_flops(state, 2.0 * 16 * kChains * kRounds / state.threads());
+  report_flops(state, 2.0 * (wide ? 16 : 8) * kChains * kRounds / state.threads());
 }
 BENCHMARK(fma_peak)->Threads(allowed_cores())->UseRealTime();
 #endif
