@@ -64,8 +64,14 @@ bool may_be_native(FileSystem& files, const Path& folder) {
   if (is_native(files, folder)) return true;
   const auto names = names_in(files, folder);
   if (names.empty()) return kind_of(files, folder) == FileSystem::Kind::folder;
-  return std::binary_search(names.begin(), names.end(), kManifestName) &&
-         std::binary_search(names.begin(), names.end(), "model.safetensors");
+  if (std::binary_search(names.begin(), names.end(), kManifestName) &&
+      std::binary_search(names.begin(), names.end(), "model.safetensors")) {
+    return true;
+  }
+  // A copy that was cut short may have brought any of the files.
+  return std::any_of(names.begin(), names.end(), [&](const std::string& name) {
+    return name.ends_with(kTensorSuffix) && is_our_tensor_file(files, folder / name);
+  });
 }
 
 std::vector<Stored> scan_folder(FileSystem& files, const Path& folder, Names names) {

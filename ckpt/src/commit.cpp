@@ -1,5 +1,7 @@
 #include "commit.h"
 
+#include <fmt/core.h>
+
 #include <cstring>
 #include <future>
 
@@ -56,6 +58,17 @@ std::unique_ptr<WriteFile> copy_one_file(FileSystem& files, const Path& from, co
   return copy;
 }
 
+/// Some folders cannot be deleted: a user has made a folder inside, or NFS keeps a file that a
+/// reader has open. That must not stop later saves, so a failure is left to the next start.
+bool try_remove_folder(FileSystem& files, const Path& folder) {
+  try {
+    remove_folder(files, folder);
+    return true;
+  } catch (const IoError&) {
+    return false;
+  }
+}
+
 /// `fill` writes into the folder that it is given, and returns the files that need a sync.
 void stage_with(FileSystem& files, const Path& target,
                 const std::function<OpenFiles(const Path&)>& fill) {
@@ -69,13 +82,34 @@ void stage_with(FileSystem& files, const Path& target,
       files.sync_dir(staging);
     });
   } catch (const std::exception&) {
-    try {
-      remove_folder(files, staging);
-    } catch (const IoError&) {
-      // The first failure is the one to report, and a later save or start clears the rest.
-    }
+    try_remove_folder(files, staging);
     throw;
   }
+}
+
+/// Renames `folder`, a checkpoint that was or is named `target`, to a hidden name that is free.
+Path move_to_trash(FileSystem& files, const Path& folder, const Path& target) {
+  Path trash = hidden_sibling(target, kTrashSuffix);
+  try_remove_folder(files, trash);
+  for (int copy = 2; kind_of(files, trash) != FileSystem::Kind::absent; ++copy) {
+    trash = hidden_sibling(target, fmt::format(".{}{}", copy, kTrashSuffix));
+  }
+  rename_path(files, folder, trash);
+  return trash;
+}
+
+/// What is left under the stand-in's name would pass for the checkpoint once that is pruned.
+void remove_replaced(FileSystem& files, const Path& target) {
+  const Path replaced = hidden_sibling(target, kReplacedSuffix);
+  if (!try_remove_folder(files, replaced)) move_to_trash(files, replaced, target);
+}
+
+bool is_replaceable(FileSystem& files, const Path& target) {
+  if (kind_of(files, target) != FileSystem::Kind::folder) return false;
+  if (names_in(files, target).empty()) return true;
+  // A folder of the user's may hold a copy of a checkpoint's weights, marks and all.
+  return is_native(files, target) &&
+         (step_of(target.filename().string()) || has_our_manifest(files, target));
 }
 
 }  // namespace
@@ -144,7 +178,7 @@ void settle_replaced(FileSystem& files, const Path& target) {
     rename_path(files, replaced, target);
   } else {
     sync_folder(files, parent_of(target));
-    remove_folder(files, replaced);
+    remove_replaced(files, target);
   }
 }
 
@@ -154,8 +188,7 @@ void publish(FileSystem& files, const Path& target) {
   settle_replaced(files, target);
   const FileSystem::Kind kind = kind_of(files, target);
   if (kind != FileSystem::Kind::absent) {
-    if (kind == FileSystem::Kind::file ||
-        !(is_native(files, target) || names_in(files, target).empty())) {
+    if (!is_replaceable(files, target)) {
       remove_folder(files, staging);
       throw InputError(target.string() + " exists and is not a checkpoint; move it away");
     }
@@ -164,18 +197,18 @@ void publish(FileSystem& files, const Path& target) {
   }
   rename_path(files, staging, target);
   sync_folder(files, parent_of(target));
-  if (kind != FileSystem::Kind::absent) remove_folder(files, replaced);
+  if (kind != FileSystem::Kind::absent) remove_replaced(files, target);
 }
 
 void delete_checkpoints(FileSystem& files, const std::vector<Path>& victims) {
   if (victims.empty()) return;
+  std::vector<Path> trash;
   for (const Path& victim : victims) {
-    const Path trash = hidden_sibling(victim, kTrashSuffix);
-    remove_folder(files, trash);
-    if (kind_of(files, victim) != FileSystem::Kind::absent) rename_path(files, victim, trash);
+    if (kind_of(files, victim) == FileSystem::Kind::absent) continue;
+    trash.push_back(move_to_trash(files, victim, victim));
   }
   sync_folder(files, parent_of(victims.front()));
-  for (const Path& victim : victims) remove_folder(files, hidden_sibling(victim, kTrashSuffix));
+  for (const Path& folder : trash) remove_folder(files, folder);
 }
 
 }  // namespace cairnn::ckpt

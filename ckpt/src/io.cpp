@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <exception>
 
 #include "source.h"
 
@@ -152,9 +153,16 @@ void remove_folder(FileSystem& files, const Path& folder) {
   } catch (const IoError& error) {
     if (error.code() != ENOTEMPTY && error.code() != EEXIST) throw;
   }
+  // An entry that cannot go does not keep the rest, which may be large.
+  std::exception_ptr failure;
   for (const std::string& name : names_in(files, folder)) {
-    retry_stale([&] { files.remove(folder / name); });
+    try {
+      retry_stale([&] { files.remove(folder / name); });
+    } catch (const IoError&) {
+      if (!failure) failure = std::current_exception();
+    }
   }
+  if (failure) std::rethrow_exception(failure);
   retry_stale([&] { files.remove(folder); });
 }
 

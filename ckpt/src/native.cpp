@@ -20,6 +20,11 @@ std::string start_of_file(FileSystem& files, const Path& path, std::uint64_t byt
   }
 }
 
+bool has_mark(FileSystem& files, const Path& path, std::string_view mark) {
+  constexpr std::uint64_t kMarkWithin = 64;
+  return start_of_file(files, path, kMarkWithin).find(mark) != std::string::npos;
+}
+
 class NativeSource final : public Source {
  public:
   NativeSource(FileSystem& files, const Path& folder, LoadedManifest loaded) {
@@ -166,13 +171,16 @@ class NativeSource final : public Source {
 
 }  // namespace
 
+bool has_our_manifest(FileSystem& files, const Path& folder) {
+  return has_mark(files, folder / kManifestName, R"("format":"cairnn-checkpoint")");
+}
+
+bool is_our_tensor_file(FileSystem& files, const Path& file) {
+  return has_mark(files, file, fmt::format(R"("{}":"{}")", kMarkKey, kMarkValue));
+}
+
 bool is_native(FileSystem& files, const Path& folder) {
-  constexpr std::uint64_t kMarkWithin = 64;
-  const auto has_mark = [&](std::string_view name, const std::string& mark) {
-    return start_of_file(files, folder / name, kMarkWithin).find(mark) != std::string::npos;
-  };
-  return has_mark(kManifestName, R"("format":"cairnn-checkpoint")") ||
-         has_mark("model.safetensors", fmt::format(R"("{}":"{}")", kMarkKey, kMarkValue));
+  return has_our_manifest(files, folder) || is_our_tensor_file(files, folder / "model.safetensors");
 }
 
 LoadedManifest load_manifest(FileSystem& files, const Path& folder) {

@@ -36,7 +36,7 @@ void RunFolder::clear_leftovers(const Path& folder) {
     if (!owner) owner = owner_of_sibling(name, kTrashSuffix);
     if (!owner) continue;
     try {
-      if (step_of(*owner)) remove_folder(files_, folder / name);
+      if (step_of(owner->substr(0, owner->find('.')))) remove_folder(files_, folder / name);
       if (*owner == kStateName || *owner == kTopName || *owner == kLogName) {
         remove_file(files_, folder / name);
       }

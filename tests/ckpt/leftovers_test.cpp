@@ -1,0 +1,78 @@
+// Folders that are no longer whole checkpoints, or hold more than one.
+
+#include "samples.h"
+
+namespace cairnn::ckpt::test {
+namespace {
+
+class Leftovers : public InMemory {
+ protected:
+  void put(const Path& file, const std::string& text) {
+    files.create(file, false);
+    files.contents(file) = text;
+  }
+
+  /// As Jupyter does beside a file that it opens.
+  void add_subfolder(const Path& checkpoint) {
+    files.make_dir(checkpoint / ".ipynb_checkpoints");
+    put(checkpoint / ".ipynb_checkpoints/notes", "mine");
+  }
+};
+
+TEST_F(Leftovers, ASubfolderInAReplacedCheckpointStopsNoSaveAndNoRestart) {
+  {
+    Manager manager = manage({.latest = 1});
+    save_step(manager, {.step = 1});
+    for (int again = 0; again < 2; ++again) {
+      add_subfolder(recent / "model-1");
+      save_step(manager, {.step = 1});
+    }
+    add_subfolder(recent / "model-1");
+    save_step(manager, {.step = 2});
+    save_step(manager, {.step = 3});
+  }
+  EXPECT_EQ(manage().open_latest()->step(), 3);
+  EXPECT_EQ(steps_in(recent), Steps{3});
+  EXPECT_THAT(files.names(recent / ".model-1.trash"), ElementsAre(".ipynb_checkpoints"));
+}
+
+TEST_F(Leftovers, AReplacedCheckpointThatIsBusyIsClearedOnceItIsFree) {
+  {
+    Manager manager = manage();
+    save_step(manager, {.step = 1});
+    files.before = [](const std::string& operation, const Path& path) {
+      if (operation == "remove" && path.filename() == "model.safetensors") {
+        throw IoError("cannot remove " + path.string(), EBUSY);
+      }
+    };
+    for (const std::int64_t step : {1, 1, 2}) save_step(manager, {.step = step});
+  }
+  files.before = {};
+  EXPECT_EQ(manage().open_latest()->step(), 2);
+  EXPECT_THAT(files.names(recent), ElementsAre("checkpoint", "model-1", "model-2"));
+}
+
+TEST_F(Leftovers, AHalfCopiedCheckpointIsDamageAndNotAFreshStart) {
+  {
+    Manager manager = manage();
+    save_step(manager, {.step = 1});
+  }
+  files.remove(recent / "model-1/manifest.json");
+  files.remove(recent / "model-1/model.safetensors");
+  EXPECT_THROW(manage().open_latest(), DamagedError);
+  EXPECT_THROW(open(run), DamagedError);
+}
+
+TEST_F(Leftovers, AFolderThatHoldsACopyOfTheWeightsIsNotReplaced) {
+  Training state(1);
+  saved(state);
+  files.make_dir("/project");
+  put("/project/model.safetensors", files.contents("/saved/model.safetensors"));
+  put("/project/thesis.tex", "mine");
+  Writer writer({.warn = warn, .files = &files});
+  EXPECT_THROW(writer.save(Plan(state), "/project").wait(), InputError);
+  EXPECT_THAT(files.names("/project"), ElementsAre("model.safetensors", "thesis.tex"));
+}
+
+}  // namespace
+}  // namespace cairnn::ckpt::test
