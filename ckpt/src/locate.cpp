@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <map>
 
 #include "cairnn/ckpt/reader.h"
 #include "catalog.h"
@@ -180,13 +181,15 @@ std::vector<CheckpointInfo> list_folder(FileSystem& files, const Path& folder, N
 
 std::vector<CheckpointInfo> list_run(FileSystem& files, const Path& run, Listing listing) {
   std::vector<CheckpointInfo> listed = list_folder(files, run / kRecentFolder, Names::managed);
+  std::map<std::string, std::size_t> by_name;
+  for (std::size_t i = 0; i < listed.size(); ++i) by_name.emplace(listed[i].path.filename(), i);
   for (CheckpointInfo& best : list_folder(files, run / kBestFolder, Names::managed)) {
-    const auto twin = std::find_if(listed.begin(), listed.end(), [&](const CheckpointInfo& recent) {
-      return recent.path.filename() == best.path.filename() &&
-             (recent.metric == best.metric || !recent.damage.empty() || !best.damage.empty());
-    });
-    if (twin != listed.end()) twin->best = true;
-    if (twin == listed.end() || listing == Listing::every_copy) listed.push_back(std::move(best));
+    const auto namesake = by_name.find(best.path.filename());
+    CheckpointInfo* recent = namesake == by_name.end() ? nullptr : &listed[namesake->second];
+    const bool twins = recent && (recent->metric == best.metric || !recent->damage.empty() ||
+                                  !best.damage.empty());
+    if (twins) recent->best = true;
+    if (!twins || listing == Listing::every_copy) listed.push_back(std::move(best));
   }
   std::stable_sort(listed.begin(), listed.end(),
                    [](const auto& a, const auto& b) { return a.step < b.step; });

@@ -5,6 +5,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <unordered_map>
 
 #include "names.h"
 #include "native.h"
@@ -12,11 +13,17 @@
 namespace cairnn::ckpt {
 namespace {
 
+/// Path::filename allocates, and each save looks at every name.
+std::string_view last_name(const Path& path) {
+  const std::string_view text = path.native();
+  return text.substr(text.rfind('/') + 1);
+}
+
 template <typename List>
 auto find_by_name(List& list, const Path& path) {
-  const Path name = path.filename();
+  const std::string_view name = last_name(path);
   return std::find_if(list.begin(), list.end(),
-                      [&](const Stored& one) { return one.path.filename() == name; });
+                      [&](const Stored& one) { return last_name(one.path) == name; });
 }
 
 /// Takes out of `list`, which has the most wanted first, all past the first `keep` that `count`.
@@ -177,19 +184,35 @@ void RunFolder::enlist(Stored stored) {
   list.insert(place, std::move(stored));
 }
 
+std::vector<const Stored*> RunFolder::contenders(std::optional<std::int64_t> just_saved) const {
+  std::unordered_map<std::string_view, std::optional<double>> listed;
+  for (const Stored& one : best_) listed.emplace(last_name(one.path), one.standing.metric);
+  const auto may_enter = [&](const Stored& one) {
+    const auto namesake = listed.find(last_name(one.path));
+    if (namesake != listed.end()) {
+      return one.standing.step == just_saved || namesake->second != one.standing.metric;
+    }
+    return retention_.best > 0 && (std::ssize(best_) < retention_.best ||
+                                   !outranks(best_[retention_.best - 1], one, retention_.better));
+  };
+  std::vector<const Stored*> found;
+  for (const Stored& one : recent_) {
+    if (one.standing.ranked && one.competes() && beats_given_score(one) && may_enter(one)) {
+      found.push_back(&one);
+    }
+  }
+  std::sort(found.begin(), found.end(),
+            [&](auto* a, auto* b) { return outranks(*a, *b, retention_.better); });
+  return found;
+}
+
 void RunFolder::fill_best(std::optional<std::int64_t> just_saved) {
   if (best_is_filled_) return;
   const auto listed_already = [&](const Stored& one) {
     const auto namesake = find_by_name(best_, one.path);
     return namesake != best_.end() && !namesake->standing.adopted;
   };
-  std::vector<const Stored*> ranked;
-  for (const Stored& one : recent_) {
-    if (one.standing.ranked && one.competes() && beats_given_score(one)) ranked.push_back(&one);
-  }
-  std::sort(ranked.begin(), ranked.end(),
-            [&](auto* a, auto* b) { return outranks(*a, *b, retention_.better); });
-  for (const Stored* one : ranked) {
+  for (const Stored* one : contenders(just_saved)) {
     const bool fresh = one->standing.step == just_saved;
     // A step that is saved again with its score is linked again, for its newer side files.
     if (!deserves_best(*one) && !(fresh && listed_already(*one))) continue;

@@ -48,6 +48,8 @@ class RunFolder {
   bool beats_given_score(const Stored& stored) const;
   bool deserves_best(const Stored& stored) const;
   void enlist(Stored stored);
+  /// The recent checkpoints that might change the best list, best first, found in one pass.
+  std::vector<const Stored*> contenders(std::optional<std::int64_t> just_saved) const;
   /// Links into the best list the recent checkpoints that belong there.
   void fill_best(std::optional<std::int64_t> just_saved = {});
   void prune();
