@@ -1,0 +1,270 @@
+#!/usr/bin/env python3
+"""Measures cairnn's saves beside other ways to save, in turns and on the same disk.
+
+It needs PyTorch, safetensors and fio. The parts are:
+  peers        the stall, the time until durable, and cairnn's peak memory
+  tensors      a checkpoint of 100,000 tensors against one of 10,000
+  checkpoints  a run of 1,000 checkpoints against one of 100
+
+examples:
+  benchmarks/save_vs_peers.py --dir /scratch
+  benchmarks/save_vs_peers.py peers --mib 256 --json
+"""
+
+import argparse
+import json
+import math
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+import torch.distributed.checkpoint
+
+MIB = 1 << 20
+TENSORS = 64
+
+# A child's peak memory starts at its parent's, so a small process stands between.
+PEAK_KIB = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
+
+Figures = dict[str, float]
+
+
+def run(*command: object) -> str:
+    result = subprocess.run([str(word) for word in command], capture_output=True, text=True)
+    if result.returncode != 0:
+        sys.exit(f"{command[0]} failed:\n{result.stderr}")
+    return result.stdout
+
+
+def ms_since(start: float) -> float:
+    return (time.perf_counter() - start) * 1000
+
+
+def run_ms(*command: object) -> float:
+    start = time.perf_counter()
+    run(*command)
+    return ms_since(start)
+
+
+def sync(*paths: Path) -> None:
+    for path in paths:
+        descriptor = os.open(path, os.O_RDONLY)
+        os.fsync(descriptor)
+        os.close(descriptor)
+
+
+def clear(folder: Path) -> None:
+    """The sync keeps the cost of freeing the blocks out of the next turn."""
+    shutil.rmtree(folder)
+    folder.mkdir()
+    sync(folder.parent)
+
+
+def in_turns(
+    turns: dict[str, Callable[[], Figures]], rounds: int, folder: Path
+) -> dict[str, Figures]:
+    """The medians of each turn's figures. Taking turns lets noise touch them alike."""
+    samples: dict[str, list[Figures]] = {name: [] for name in turns}
+    for _ in range(rounds):
+        for name, turn in turns.items():
+            samples[name].append(turn())
+            clear(folder)
+    return {
+        name: {key: statistics.median(one[key] for one in taken) for key in taken[0]}
+        for name, taken in samples.items()
+    }
+
+
+class Cairnn:
+    def __init__(self, program: Path, folder: Path) -> None:
+        self.program, self.folder = program, folder
+
+    def bench_command(self, size: int, tensors: int) -> list[object]:
+        flags = [f"--size={size}", f"--tensors={tensors}", f"--dir={self.folder}"]
+        return [self.program, "bench", "save", "--json", "--device=cpu", "--repeats=1", *flags]
+
+    def save(self, size: int, tensors: int) -> Figures:
+        start = time.perf_counter()
+        result = json.loads(run(*self.bench_command(size, tensors)))
+        figures = {key: result[f"{key}_ms"] for key in ("stall", "durable", "restore", "memcpy")}
+        return figures | {"whole command": ms_since(start)}
+
+    def peak_mib(self, size: int) -> float:
+        """Of a process that holds the state and two slots, and both saves and restores."""
+        return int(run(sys.executable, "-c", PEAK_KIB, *self.bench_command(size, TENSORS))) / 1024
+
+    def run_of(self, checkpoints: int) -> Figures:
+        """Times whole commands, on a tiny model that saves at each step and keeps all."""
+        text, output = self.folder / "text.txt", self.folder / "run"
+        text.write_text("abcdefgh" * (checkpoints + 100))
+        train = [self.program, "train", f"--data_file={text}", f"--output_dir={output}"]
+        train += ["--hidden_size=4", "--num_layers=1", "--batch_size=1", "--num_unrollings=4"]
+        train += ["--device=cpu", "--threads=1", "--save_every=1", "--max_to_keep=0"]
+        return {
+            "save all": run_ms(*train, f"--max_steps={checkpoints}"),
+            "ckpt ls": run_ms(self.program, "ckpt", "ls", output),
+            "ckpt verify": run_ms(self.program, "ckpt", "verify", output),
+            "resume": run_ms(*train, f"--max_steps={checkpoints + 1}"),
+        }
+
+
+class Peers:
+    """Each peer has its default settings, and is durable once its files and names are synced."""
+
+    def __init__(self, size: int, folder: Path) -> None:
+        self.size, self.folder = size, folder
+        self.state = {f"tensor_{i}": torch.rand(size // 4 // TENSORS) for i in range(TENSORS)}
+
+    def fio(self) -> Figures:
+        flags = ["--name=write", "--rw=write", "--direct=1", "--end_fsync=1", "--ioengine=psync"]
+        flags += [f"--size={self.size}", f"--bs={math.gcd(self.size, 64 * MIB)}"]
+        # To fio, a bare colon separates two folders.
+        flags += ["--directory=" + str(self.folder).replace(":", r"\:"), "--output-format=json"]
+        output = run("fio", *flags)
+        return {"durable": json.loads(output[output.index("{") :])["jobs"][0]["job_runtime"]}
+
+    def blocking(self, save: Callable[[Any, Path], None]) -> Figures:
+        path, start = self.folder / "state", time.perf_counter()
+        save(self.state, path)
+        stall = ms_since(start)
+        sync(path, self.folder)
+        return {"stall": stall, "durable": ms_since(start)}
+
+    def async_save(self) -> Figures:
+        path, start = self.folder / "state", time.perf_counter()
+        saving = torch.distributed.checkpoint.async_save(self.state, checkpoint_id=path)
+        stall = ms_since(start)
+        saving.result()
+        sync(path, self.folder)  # it has synced its own files
+        return {"stall": stall, "durable": ms_since(start)}
+
+
+class Report:
+    def __init__(self, as_json: bool) -> None:
+        self.stream = sys.stderr if as_json else sys.stdout
+
+    def table(self, heads: list[str], rows: list[list[str]]) -> None:
+        lines = [f"| {' | '.join(row)} |" for row in (heads, *rows)]
+        lines.insert(1, "|---|" + "--:|" * (len(heads) - 1))
+        print("\n".join(lines), end="\n\n", file=self.stream, flush=True)
+
+
+def compare_with_peers(cairnn: Cairnn, options: argparse.Namespace, report: Report) -> object:
+    size = options.mib * MIB
+    peak = cairnn.peak_mib(size)
+    peers = Peers(size, cairnn.folder)
+    turns: dict[str, Callable[[], Figures]] = {
+        "fio": peers.fio,
+        "torch.save": lambda: peers.blocking(torch.save),
+        "safetensors": lambda: peers.blocking(safetensors.torch.save_file),
+        "async_save": peers.async_save,
+    }
+    in_turns(turns, 1, cairnn.folder)  # a warm-up, which `bench save` does by itself
+    turns["cairnn"] = lambda: cairnn.save(size, TENSORS)
+    ms = in_turns(turns, options.rounds, cairnn.folder)
+    ms = {"memcpy": {"stall": ms["cairnn"].pop("memcpy")}} | ms
+    report.table(
+        [f"{options.mib:,} MiB, in ms", "stall", "until durable"],
+        [
+            [name, *(f"{one[key]:,.1f}" if key in one else "" for key in ("stall", "durable"))]
+            for name, one in ms.items()
+        ],
+    )
+    stall, durable = ms["cairnn"]["stall"], ms["cairnn"]["durable"]
+    summary = {
+        "stall, cairnn / memcpy": stall / ms["memcpy"]["stall"],
+        "stall, async_save / cairnn": ms["async_save"]["stall"] / stall,
+        "until durable, cairnn / fio": durable / ms["fio"]["durable"],
+        "until durable, async_save / cairnn": ms["async_save"]["durable"] / durable,
+        "peak MiB, saving and restoring": peak,
+        "of which beyond the state and two slots": peak - 3 * options.mib,
+    }
+    report.table(["measure", "value"], [[key, f"{value:,.2f}"] for key, value in summary.items()])
+    return {"ms": ms, "summary": summary}
+
+
+def compare_with_a_tenth(
+    what: str, count: int, turn: Callable[[int], Figures], rounds: int, folder: Path, report: Report
+) -> object:
+    """Time that grows linearly gives a ratio of about 10, or less where a fixed cost weighs."""
+    few, many = f"{count // 10:,} {what}", f"{count:,} {what}"
+    ms = in_turns({few: lambda: turn(count // 10), many: lambda: turn(count)}, rounds, folder)
+    pairs = {key: (ms[few][key], ms[many][key]) for key in ms[few]}
+    report.table(
+        ["ms", few, many, "ratio"],
+        [[key, f"{a:,.1f}", f"{b:,.1f}", f"{b / a:.1f}"] for key, (a, b) in pairs.items()],
+    )
+    return ms
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parts = ["peers", "tensors", "checkpoints"]
+    parser.add_argument("parts", nargs="*", metavar="PART", help="(default: all)")
+    built = Path(__file__).resolve().parents[1] / "build/bin/cairnn"
+    parser.add_argument("--cairnn", type=Path, default=built, help="the program")
+    parser.add_argument("--dir", type=Path, default=Path(), help="on the disk to measure")
+    parser.add_argument("--mib", type=int, default=1024, help="of the state (default: 1024)")
+    parser.add_argument("--rounds", type=int, default=5, help="turns for each (default: 5)")
+    parser.add_argument("--json", action="store_true", help="print a JSON object, not tables")
+    options = parser.parse_args()
+    options.parts = options.parts or parts
+    if not set(options.parts) <= set(parts):
+        parser.error(f"a part is one of {', '.join(parts)}")
+    if min(options.mib, options.rounds) <= 0:
+        parser.error("--mib and --rounds must be positive")
+    if not options.dir.is_dir():
+        parser.error(f"--dir {options.dir} is not a folder")
+    if "peers" in options.parts and not shutil.which("fio"):
+        parser.error("fio is not installed")
+    options.cairnn = options.cairnn.resolve()
+    if not options.cairnn.is_file():
+        parser.error(f"{options.cairnn} does not exist; build it, or give --cairnn")
+    return options
+
+
+def main() -> None:
+    options = parse_options()
+    warnings.filterwarnings("ignore", message="torch.distributed is ")
+    report = Report(options.json)
+    versions = f"PyTorch {torch.__version__}, safetensors {safetensors.__version__}"
+    cores = len(os.sched_getaffinity(0))
+    print(f"{versions}, {cores} cores, medians of {options.rounds}\n", file=report.stream)
+    results = {}
+    with tempfile.TemporaryDirectory(prefix="cairnn-bench-", dir=options.dir) as scratch:
+        folder = Path(scratch) / "turn"
+        folder.mkdir()
+        cairnn = Cairnn(options.cairnn, folder)
+        if "peers" in options.parts:
+            results["peers"] = compare_with_peers(cairnn, options, report)
+        scalings: dict[str, tuple[int, Callable[[int], Figures]]] = {
+            "tensors": (100_000, lambda count: cairnn.save(256 * count, count)),
+            "checkpoints": (1_000, cairnn.run_of),
+        }
+        for what, (count, turn) in scalings.items():
+            if what in options.parts:
+                results[what] = compare_with_a_tenth(
+                    what, count, turn, options.rounds, folder, report
+                )
+    if options.json:
+        print(json.dumps(results, indent=2))
+
+
+if __name__ == "__main__":
+    main()
