@@ -122,7 +122,7 @@ using Substitutes = std::map<const Trackable*, Trackable*>;
 /// reads the current values. Immutable and cheap to copy.
 class Plan {
  public:
-  struct Layout;
+  struct Layout;  ///< not for users, nor is what takes or gives one: they may change
 
   explicit Plan(const GraphView& graph, Purpose purpose = Purpose::resume,
                 const Substitutes& substitutes = {});

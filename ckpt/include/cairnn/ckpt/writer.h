@@ -61,7 +61,7 @@ struct SaveResult {
   std::string error;        ///< empty if it succeeded
 };
 
-/// One save's outcome. It may be copied, dropped, or kept longer than its writer.
+/// One save's outcome, which only a writer makes. It may be copied, dropped, or outlive the writer.
 class Ticket {
  public:
   Ticket(std::shared_future<SaveResult> result, double stall_ms, double slot_wait_ms);
@@ -82,7 +82,7 @@ class Ticket {
 /// are busy, `save` waits. One thread drives it.
 class Writer {
  public:
-  class Queue;
+  class Queue;  ///< not for users: it may change
 
   explicit Writer(WriterOptions options = {});
   /// Finishes the pending saves.
