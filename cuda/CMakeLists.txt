@@ -24,6 +24,7 @@ set(sources
   src/nccl_collective.cpp
   src/reset_before_gru.cpp
   src/rnn_planner.cpp
+  src/rnn_trial.cpp
   src/status.cpp
   src/stream.cpp)
 # The tests compile the same files for their simulator.

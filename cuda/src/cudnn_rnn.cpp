@@ -3,7 +3,6 @@
 #include <utility>
 #include <vector>
 
-#include "cairnn/core/error.h"
 #include "cudnn_stack.h"
 
 namespace cairnn::cuda {
@@ -46,16 +45,6 @@ class CudnnRnn final : public RnnPlan {
     if (looks_up(spec)) pass_input_through();
     constexpr std::size_t kOtherCopies = 3;
     copies_.reserve(2 * weight_gates_.size() + kOtherCopies);
-  }
-
-  void try_out() {
-    const auto passes = [this] {
-      stack_.forward();
-      if (spec_.training) stack_.backward();
-    };
-    passes();
-    context_.stream().synchronize();
-    if (!context_.stream().capture(passes)) throw DeviceError("the layer cannot be captured");
   }
 
   void set_weights(std::span<const RnnWeights> weights) override {
@@ -164,9 +153,7 @@ class CudnnRnn final : public RnnPlan {
 
 std::unique_ptr<RnnPlan> make_cudnn_rnn(Context& context, const RnnSpec& spec,
                                         cudnnRNNAlgo_t algorithm) {
-  auto plan = std::make_unique<CudnnRnn>(context, spec, algorithm);
-  if (algorithm != CUDNN_RNN_ALGO_STANDARD) plan->try_out();
-  return plan;
+  return std::make_unique<CudnnRnn>(context, spec, algorithm);
 }
 
 }  // namespace cairnn::cuda

@@ -7,8 +7,7 @@
 
 namespace cairnn::cuda {
 
-/// A plan for any cell but gru_reset_before. cuDNN accepts persistent algorithms for sizes that
-/// they cannot run, so such a plan is first run and captured once. Throws DeviceError if it fails.
+/// A plan for any cell but gru_reset_before.
 std::unique_ptr<RnnPlan> make_cudnn_rnn(Context& context, const RnnSpec& spec,
                                         cudnnRNNAlgo_t algorithm);
 

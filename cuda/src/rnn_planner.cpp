@@ -1,6 +1,7 @@
 #include "rnn_planner.h"
 
 #include <array>
+#include <cstdlib>
 #include <sstream>
 #include <string_view>
 #include <utility>
@@ -8,6 +9,7 @@
 #include "cairnn/core/error.h"
 #include "cudnn_rnn.h"
 #include "reset_before_gru.h"
+#include "rnn_trial.h"
 
 namespace cairnn::cuda {
 namespace {
@@ -29,20 +31,32 @@ std::string shape_key(const RnnSpec& spec, Precision precision) {
 }
 
 // Persistent algorithms keep the recurrent weights on the chip for a whole sequence. The limits
-// follow those that PyTorch found for them.
+// follow those that PyTorch found for them: a wide stack keeps the standard algorithm, which can
+// run its layers side by side.
 cudnnRNNAlgo_t preferred_algorithm(const RnnSpec& spec, Precision precision) {
   const std::int64_t small = (spec.training ? 128 : 192) * (spec.cell == Cell::rnn ? 2 : 1);
   if (spec.hidden_size <= small) return CUDNN_RNN_ALGO_PERSIST_STATIC_SMALL_H;
-  if (precision == Precision::bf16 && spec.cell != Cell::gru && spec.hidden_size <= 1024 &&
-      spec.hidden_size % 128 == 0 && spec.streams <= 128 && spec.streams % 8 == 0) {
+  if (precision == Precision::bf16 && spec.cell != Cell::gru && spec.layers == 1 &&
+      spec.hidden_size <= 1024 && spec.hidden_size % 128 == 0 && spec.streams <= 128 &&
+      spec.streams % 8 == 0) {
     return CUDNN_RNN_ALGO_PERSIST_STATIC;
   }
   return CUDNN_RNN_ALGO_STANDARD;
 }
 
+// A trial cannot recover from a kernel that hangs or faults, so users have a way round it.
+bool standard_is_asked_for() {
+  const char* set = std::getenv("CAIRNN_RNN_ALGORITHM");
+  const std::string value = set == nullptr ? "" : set;
+  if (value.empty() || value == "auto") return false;
+  if (value == "standard") return true;
+  throw InputError("CAIRNN_RNN_ALGORITHM cannot be '" + value + "'. Use auto or standard");
+}
+
 }  // namespace
 
-RnnPlanner::RnnPlanner(Context& context, const std::string& tuning) : context_(context) {
+RnnPlanner::RnnPlanner(Context& context, const std::string& tuning)
+    : context_(context), only_standard_(standard_is_asked_for()) {
   std::istringstream words(tuning);
   for (std::string word; words >> word;) {
     const std::size_t equals = word.find('=');
@@ -61,9 +75,9 @@ std::unique_ptr<RnnPlan> RnnPlanner::make(const RnnSpec& spec) {
   const auto known = chosen_.find(key);
   const cudnnRNNAlgo_t algorithm =
       known != chosen_.end() ? known->second : preferred_algorithm(spec, context_.precision());
-  if (algorithm != CUDNN_RNN_ALGO_STANDARD) {
+  if (algorithm != CUDNN_RNN_ALGO_STANDARD && !only_standard_) {
     try {
-      auto plan = make_cudnn_rnn(context_, spec, algorithm);
+      auto plan = make_tried_rnn(context_, spec, algorithm);
       chosen_[key] = algorithm;
       return plan;
     } catch (const DeviceError&) {

@@ -23,6 +23,7 @@ class RnnPlanner {
 
  private:
   Context& context_;
+  bool only_standard_;
   std::map<std::string, cudnnRNNAlgo_t> chosen_;
 };
 

@@ -2,6 +2,8 @@
 
 #include <gmock/gmock.h>
 
+#include <cstdlib>
+
 #include "cairnn/backends/backends.h"
 #include "cairnn/core/error.h"
 #include "cuda/simulated.h"
@@ -67,6 +69,22 @@ TEST(LimitedGpu, APersistentAlgorithmThatCannotRunOrBeCapturedGivesWayToTheStand
   EXPECT_THAT(tuning_after_planning({.fault = sim::Fault::no_persistent}), EndsWith("=standard"));
   EXPECT_THAT(tuning_after_planning({.fault = sim::Fault::no_persistent_capture}),
               EndsWith("=standard"));
+}
+
+TEST(LimitedGpu, APersistentAlgorithmThatIsWrongGivesWayAndTheGpuIsNotRefused) {
+  EXPECT_THAT(tuning_after_planning({.fault = sim::Fault::wrong_persistent}),
+              EndsWith("=standard"));
+  sim::settings() = {.fault = sim::Fault::wrong_persistent};
+  EXPECT_EQ(open_device("cuda")->name(), "cuda:0");
+}
+
+TEST(LimitedGpu, AskingForTheStandardAlgorithmOutranksTheCheckpoint) {
+  const std::string persistent = tuning_after_planning({});
+  setenv("CAIRNN_RNN_ALGORITHM", "standard", 1);
+  EXPECT_THAT(tuning_after_planning({}, persistent), EndsWith("=standard"));
+  setenv("CAIRNN_RNN_ALGORITHM", "fast", 1);
+  EXPECT_THAT(input_refusal([] { open_simulated(); }), HasSubstr("Use auto or standard"));
+  unsetenv("CAIRNN_RNN_ALGORITHM");
 }
 
 TEST(LimitedGpu, AResumedRunKeepsItsAlgorithmIfThatStillWorks) {

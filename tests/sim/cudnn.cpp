@@ -127,6 +127,9 @@ void run_forward(const RnnCall& call, const ForwardTensors& tensors, const void*
     all_h.set_rows(layer * call.streams, h);
     all_c.set_rows(layer * call.streams, c);
   }
+  if (call.is_persistent() && settings().fault == Fault::wrong_persistent) {
+    for (float& value : sequence.values) value *= 1.25F;
+  }
   tensors.y.write(sequence);
   tensors.hy.write(all_h);
   tensors.cy.write(all_c);

@@ -15,6 +15,7 @@ enum class Fault {
   no_capture,             ///< every capture fails at its end
   no_persistent,          ///< cuDNN's persistent algorithms fail, but only in the backward pass
   no_persistent_capture,  ///< they run, but cannot be captured
+  wrong_persistent,       ///< they run, but their outputs are a quarter too large
   wrong_products,         ///< cuBLAS returns results that are a quarter too large
 };
 
