@@ -55,15 +55,19 @@ cudnnForwardMode_t CudnnStack::mode() const {
 }
 
 void CudnnStack::describe_rnn(cudnnRNNAlgo_t algorithm) {
+  // cuDNN's dropout has a hidden state that no checkpoint could carry to another device. Its rate
+  // is zero rather than its descriptor null, which the setter takes but no document allows.
+  no_dropout_ = create<DropoutDescriptor>(kDescribing, cudnnCreateDropoutDescriptor);
+  check(cudnnSetDropoutDescriptor(no_dropout_.get(), context_.cudnn(), 0, nullptr, 0, 0),
+        kDescribing);
   rnn_ = create<RnnDescriptor>(kDescribing, cudnnCreateRNNDescriptor);
   const int hidden = library_size(spec_.hidden_size);
-  // A projection of the hidden size means none. There is no dropout: cuDNN's has a hidden state
-  // that no checkpoint could carry to another device.
-  check(cudnnSetRNNDescriptor_v8(rnn_.get(), algorithm, cell_mode(spec_.cell),
-                                 CUDNN_RNN_DOUBLE_BIAS, CUDNN_UNIDIRECTIONAL, CUDNN_LINEAR_INPUT,
-                                 data_type(), CUDNN_DATA_FLOAT, math_type(context_.precision()),
-                                 library_size(input_width_), hidden, hidden,
-                                 library_size(spec_.layers), nullptr, CUDNN_RNN_PADDED_IO_ENABLED),
+  // A projection of the hidden size means none.
+  check(cudnnSetRNNDescriptor_v8(
+            rnn_.get(), algorithm, cell_mode(spec_.cell), CUDNN_RNN_DOUBLE_BIAS,
+            CUDNN_UNIDIRECTIONAL, CUDNN_LINEAR_INPUT, data_type(), CUDNN_DATA_FLOAT,
+            math_type(context_.precision()), library_size(input_width_), hidden, hidden,
+            library_size(spec_.layers), no_dropout_.get(), CUDNN_RNN_PADDED_IO_ENABLED),
         kDescribing);
 }
 

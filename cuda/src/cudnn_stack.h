@@ -36,6 +36,7 @@ class CudnnStack {
   Place x, y, hx, hy, cx, cy, dx, dy;
 
  private:
+  using DropoutDescriptor = Owned<cudnnDropoutDescriptor_t, cudnnDestroyDropoutDescriptor>;
   using RnnDescriptor = Owned<cudnnRNNDescriptor_t, cudnnDestroyRNNDescriptor>;
   using DataDescriptor = Owned<cudnnRNNDataDescriptor_t, cudnnDestroyRNNDataDescriptor>;
   using TensorDescriptor = Owned<cudnnTensorDescriptor_t, cudnnDestroyTensorDescriptor>;
@@ -58,6 +59,7 @@ class CudnnStack {
   RnnSpec spec_;
   std::int64_t input_width_;
   Element element_;
+  DropoutDescriptor no_dropout_;
   RnnDescriptor rnn_;
   DataDescriptor x_layout_;
   DataDescriptor y_layout_;

@@ -173,6 +173,13 @@ cudnnStatus_t cudnnSetStream(cudnnHandle_t handle, cudaStream_t streamId) {
   return CUDNN_STATUS_SUCCESS;
 }
 
+cudnnStatus_t cudnnSetDropoutDescriptor(cudnnDropoutDescriptor_t /*dropoutDesc*/,
+                                        cudnnHandle_t /*handle*/, float dropout, void* states,
+                                        size_t /*stateSizeInBytes*/, unsigned long long /*seed*/) {
+  require(dropout == 0 && states == nullptr, "cuDNN's own dropout is not simulated");
+  return CUDNN_STATUS_SUCCESS;
+}
+
 cudnnStatus_t cudnnGetRNNWeightSpaceSize(cudnnHandle_t /*handle*/, cudnnRNNDescriptor_t rnnDesc,
                                          size_t* weightSpaceSize) {
   *weightSpaceSize = RnnLayout(rnnDesc).weight_bytes();

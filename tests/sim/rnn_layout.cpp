@@ -97,8 +97,9 @@ RnnLayout::RnnLayout(cudnnRNNDescriptor_t descriptor) {
   require(cell != CUDNN_RNN_RELU && biases == CUDNN_RNN_DOUBLE_BIAS &&
               direction == CUDNN_UNIDIRECTIONAL && input_mode == CUDNN_LINEAR_INPUT &&
               (type == CUDNN_DATA_FLOAT || type == CUDNN_DATA_BFLOAT16) &&
-              sums == CUDNN_DATA_FLOAT && projection == hidden && dropout == nullptr,
+              sums == CUDNN_DATA_FLOAT && projection == hidden,
           "this kind of RNN descriptor is not simulated");
+  require(dropout != nullptr, "cuDNN documents no null dropout descriptor");
   require(flags == CUDNN_RNN_PADDED_IO_ENABLED, "unpacked sequences need padded I/O");
   require(input % 8 == 0, "an input size that is no multiple of 8 keeps cuDNN off tensor cores");
 }
