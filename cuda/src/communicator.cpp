@@ -1,13 +1,38 @@
 #include "communicator.h"
 
+#include <algorithm>
 #include <chrono>
 #include <cstring>
+#include <future>
 #include <sstream>
 #include <thread>
 
 #include "cairnn/core/error.h"
 
 namespace cairnn::cuda {
+namespace {
+
+// Even a non-blocking communicator is freed only once the other replicas of its host have let go
+// of theirs, which a stopped one never does. So the call gets a thread that can be left behind.
+void free_within(double seconds, ncclResult_t (*release)(ncclComm_t), ncclComm_t handle) {
+  int gpu = 0;
+  cudaGetDevice(&gpu);
+  std::packaged_task<void()> task([=] {
+    cudaSetDevice(gpu);  // or NCCL could open a context on GPU 0
+    release(handle);
+  });
+  const std::future<void> freed = task.get_future();
+  std::thread thread(std::move(task));
+  constexpr double kLongest = 1e8;  // an infinite deadline would overflow the clock
+  if (freed.wait_for(std::chrono::duration<double>(std::min(seconds, kLongest))) ==
+      std::future_status::ready) {
+    thread.join();
+  } else {
+    thread.detach();
+  }
+}
+
+}  // namespace
 
 Communicator::Communicator(Control& control) : deadline_seconds_(control.deadline_seconds()) {
   ncclUniqueId id{};
@@ -26,7 +51,7 @@ Communicator::Communicator(Control& control) : deadline_seconds_(control.deadlin
 Communicator::~Communicator() {
   try {
     call(ncclCommFinalize);
-    ncclCommDestroy(handle_);
+    free_within(deadline_seconds_, ncclCommDestroy, handle_);
   } catch (const ReplicaError&) {
     // It has been aborted, which frees it too.
   }
@@ -82,7 +107,10 @@ void Communicator::abort(const std::string& cause) {
 
 void Communicator::abort_locked(const std::string& cause) {
   failure_ = cause;
-  if (handle_ != nullptr) ncclCommAbort(handle_);
+  // An abort releases the GPU's work first, and that is all that the way out needs.
+  constexpr double kAbortSeconds = 3;
+  if (handle_ != nullptr)
+    free_within(std::min(deadline_seconds_, kAbortSeconds), ncclCommAbort, handle_);
   handle_ = nullptr;
 }
 

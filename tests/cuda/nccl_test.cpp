@@ -122,8 +122,9 @@ TEST(Nccl, TwoReplicasOnOneGpuAreRefusedByAll) {
 }
 
 // `after` runs on replica 0 once it has started a sum that replica 1 never joins.
-void abandon_a_sum(const std::function<void(Device&, Collective&, const Tensor&)>& after) {
-  sim::settings() = {};
+void abandon_a_sum(const std::function<void(Device&, Collective&, const Tensor&)>& after,
+                   sim::Fault fault = sim::Fault::none) {
+  sim::settings() = {.fault = fault};
   std::latch given_up(1);
   const auto replica = [&](Device& device, Control& control) {
     const Array values(device, {4});
@@ -157,6 +158,13 @@ TEST(Nccl, TheDeadlineHoldsEvenIfTheDrivingThreadNeverWaits) {
     };
     EXPECT_THROW(keep_queueing(), ReplicaError);
   });
+}
+
+TEST(Nccl, TheDeadlineHoldsEvenIfTheAbortNeverReturns) {
+  const auto wait = [](Device& device, Collective& /*collective*/, const Tensor& /*values*/) {
+    EXPECT_THROW(device.compute_stream().synchronize(), ReplicaError);
+  };
+  abandon_a_sum(wait, sim::Fault::stuck_abort);
 }
 
 TEST(NcclDeathTest, TheStandInRejectsCollectivesThatDoNotMatch) {

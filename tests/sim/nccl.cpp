@@ -203,10 +203,13 @@ ncclResult_t ncclCommDestroy(ncclComm_t comm) {
 }
 
 ncclResult_t ncclCommAbort(ncclComm_t comm) {
+  const bool stuck = cairnn::sim::settings().fault == cairnn::sim::Fault::stuck_abort;
   {
     const cairnn::sim::LockedMachine machine;
     comm->rank->aborted = true;
     comm->rank->queued.clear();
   }
-  return ncclCommDestroy(comm);
+  ncclCommDestroy(comm);
+  if (!stuck) return ncclSuccess;
+  for (;;) pause();
 }

@@ -17,6 +17,7 @@ enum class Fault {
   no_persistent_capture,  ///< they run, but cannot be captured
   wrong_persistent,       ///< they run, but their outputs are a quarter too large
   wrong_products,         ///< cuBLAS returns results that are a quarter too large
+  stuck_abort,  ///< ncclCommAbort never returns, as beside a stopped replica of the same host
 };
 
 /// Each starts from the environment variable CAIRNN_SIM_<NAME>. A test may change them while no
