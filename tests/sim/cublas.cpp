@@ -104,7 +104,9 @@ cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t transa,
   const bool faulty = cairnn::sim::settings().fault == cairnn::sim::Fault::wrong_products;
   const float gain = *static_cast<const float*>(alpha) * (faulty ? 1.25F : 1);
   const float kept = *static_cast<const float*>(beta);
-  const Fraction fraction = fraction_of(computeType);
+  // A fast compute type allows rounding without promising it, so a vector's product does without.
+  const Fraction allowed = fraction_of(computeType);
+  const Fraction fraction = m == 1 || n == 1 ? Fraction::fp32 : allowed;
   const cudaError_t status = machine->submit(handle->stream, "gemm", [=] {
     const Dense result = product(a.read(), b.read(), fraction);
     for (int j = 0; j < n; ++j) {
