@@ -47,7 +47,7 @@ stage() {
 }
 
 pip_folder() {
-  "$python" -c 'import importlib, sys; print(*importlib.import_module(sys.argv[1]).__path__)' \
+  "$python" -c 'import importlib, sys; print(importlib.import_module(sys.argv[1]).__path__[0])' \
     "nvidia.$1" 2>/dev/null || true
 }
 
@@ -74,12 +74,16 @@ sanitize() {
   # Some tests provoke CUDA errors on purpose, and the libraries' kernels take too long to trace.
   local tool command=(compute-sanitizer --error-exitcode 1 --report-api-errors no
     --kernel-name kns=cairnn)
-  if ! timeout 20 "${command[@]}" "$device_tests" \
+  if ((limit - SECONDS < 20)); then
+    row compute-sanitizer skipped 0 "no time was left"
+    return
+  fi
+  if ! timeout --kill-after=5 20 "${command[@]}" "$device_tests" \
     --gtest_filter='*MemoryIsAligned*' >"$results/sanitizer_trial.log" 2>&1; then
     row compute-sanitizer skipped 0 "it does not work here: see sanitizer_trial.log"
     return
   fi
-  for tool in memcheck racecheck; do
+  for tool in memcheck racecheck synccheck; do
     stage "$tool" 40 "${command[@]}" --tool "$tool" "$device_tests" \
       --gtest_filter='*Adam*:*Softmax*:*Embedding*:*Table*:*Dropout*:*Vector*:*Tall*:*OneHot*' || true
   done
@@ -99,14 +103,25 @@ mkdir -p "$results" "$work"
 
 build_for_this_host || exit 1
 # Without a GPU the device tests would all skip, and so pass.
-stage "a GPU opens" 60 "$cairnn" bench train --device cuda --seconds 0.1 --rounds 1 || exit 1
-stage doctor 60 "$cairnn" doctor || true
+opens=("$cairnn" bench train --device cuda --seconds 0.1 --rounds 1)
+if ! stage "a GPU opens" 40 "${opens[@]}"; then
+  # The rest is still worth knowing if only a persistent algorithm is at fault.
+  export CAIRNN_RNN_ALGORITHM=standard
+  if ! stage "a GPU opens with the standard algorithm" 40 "${opens[@]}"; then
+    stage doctor 40 "$cairnn" doctor || true
+    exit 1
+  fi
+fi
+for precision in fp32 tf32 bf16; do
+  stage "doctor in $precision" 40 "$cairnn" doctor --precision "$precision" || true
+done
 stage "device tests" 120 "$device_tests" --gtest_filter='-*Nccl*' || true
 stage "NCCL with one rank" 40 "$device_tests" --gtest_filter='*Nccl*' || true
-for check in resume bf16 speed-default speed-large save-overhead save-stall scaling; do
+for check in resume turns bf16 speed-default speed-large save-overhead save-stall scaling; do
   stage "$check" 90 "$python" "$root/tools/gpu_runs.py" "$check" --program "$cairnn" || true
 done
 sanitize
+stage algorithms 40 "$python" "$root/tools/gpu_runs.py" algorithms --program "$cairnn" || true
 
 echo "The report is $report"
 ((failures == 0))

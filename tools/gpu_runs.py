@@ -1,6 +1,7 @@
 """The whole runs of tools/gpu_check.sh. Each prints one line, and exits 1 if it misses its target.
 
-To rehearse them without a GPU, give --program build/bin/cairnn-sim, or --device cpu.
+To rehearse them without a GPU, give --tiny, and --program build/bin/cairnn-sim or, for those that
+run PyTorch, --device cpu.
 """
 
 import argparse
@@ -20,6 +21,7 @@ from typing import Any
 ROOT = Path(__file__).resolve().parent.parent
 SKIPPED = 77
 LARGE_MODEL = ["--num_layers=3", "--hidden_size=512", "--num_unrollings=100", "--precision=bf16"]
+TINY_MODEL = ["--num_layers=1", "--hidden_size=8", "--num_unrollings=2"]
 
 
 def output_of(command: list[str]) -> str:
@@ -35,34 +37,48 @@ class Host:
     device: str
     steps: int
     folder: Path
+    tiny: bool
 
-    def json(self, *arguments: str) -> Any:
-        command = [self.program, *arguments, f"--device={self.device}", "--json"]
+    def json(self, *arguments: str, device: str = "") -> Any:
+        command = [self.program, *arguments, f"--device={device or self.device}", "--json"]
         return json.loads(output_of(command))
+
+    def model(self, flags: list[str]) -> list[str]:
+        return TINY_MODEL if self.tiny else flags
+
+    def perplexity(self, name: str) -> float:
+        """Of the latest checkpoint, on the CPU, so that a fault of the GPU cannot hide itself."""
+        files = [
+            f"--init_dir={self.folder / name}",
+            f"--model_path={self.folder / name}/save_model",
+        ]
+        return self.json("eval", *files, "--split=valid", device="cpu")["ppl"]
 
     def corpus(self) -> Path:
         """The project's own sources are text that every checkout has."""
         path = self.folder / "corpus.txt"
         sources = sorted(ROOT.glob("c*/src/*.cpp"))
-        path.write_bytes(b"".join(source.read_bytes() for source in sources))
+        path.write_bytes(
+            b"".join(source.read_bytes() for source in sources[: 3 if self.tiny else None])
+        )
         return path
 
-    def train(self, name: str, *flags: str) -> list[str]:
+    def train(self, name: str, *flags: str, device: str = "", steps: int = 0) -> list[str]:
         return [
             self.program,
             "train",
             f"--data_file={self.corpus()}",
             f"--output_dir={self.folder / name}",
-            f"--device={self.device}",
-            f"--max_steps={self.steps}",
+            f"--device={device or self.device}",
+            f"--max_steps={steps or self.steps}",
             "--dropout=0.2",
             *flags,
         ]
 
 
 def resume(host: Host) -> tuple[bool, str]:
-    output_of(host.train("unbroken"))
-    command = host.train("killed", f"--save_every={max(1, host.steps // 20)}")
+    output_of(host.train("unbroken", *host.model([])))
+    command = host.train("killed", *host.model([]), f"--save_every={max(1, host.steps // 20)}")
     with subprocess.Popen(command, stderr=subprocess.DEVNULL) as run:
         while run.poll() is None and not any(host.folder.glob("killed/save_model/model-*")):
             time.sleep(0.002)
@@ -78,11 +94,39 @@ def resume(host: Host) -> tuple[bool, str]:
     return same, f"killed after step {step}; at step {host.steps} it has {bits} an unbroken run"
 
 
+def turns(host: Host) -> tuple[bool, str]:
+    """The width is odd, and for the gated cells too large for a persistent algorithm."""
+    apart = {}
+    for cell in ("rnn", "lstm", "gru", "gru_reset_before"):
+        model = [f"--model={cell}", *host.model(["--hidden_size=139", "--batch_size=11"])]
+        output_of(host.train(f"{cell}-cpu", *model, device="cpu", steps=30))
+        output_of(host.train(cell, *model, device="cpu", steps=5))
+        output_of(host.train(cell, *model, steps=25))
+        output_of(host.train(cell, *model, device="cpu", steps=30))
+        apart[cell] = abs(host.perplexity(cell) / host.perplexity(f"{cell}-cpu") - 1)
+    figures = ", ".join(f"{cell} {share:.1e}" for cell, share in apart.items())
+    return max(apart.values()) <= 1e-3, f"perplexity off a CPU run's by: {figures} (target: 1e-3)"
+
+
+def algorithms(host: Host) -> tuple[bool, str]:
+    """It has no target: it shows whether the rule that picks cuDNN's algorithm suits this GPU."""
+    models = {
+        "default": [],
+        "LSTM 3x512, dropout": [*LARGE_MODEL, "--batch_size=64", "--dropout=0.2"],
+    }
+    figures = []
+    for name, flags in models.items():
+        for algorithm in ("auto", "standard"):
+            os.environ["CAIRNN_RNN_ALGORITHM"] = algorithm
+            result = host.json("bench", "train", "--seconds=0.6", *host.model(flags))
+            figures.append(f"{name}, {algorithm}: {result['step_ms']:.3f}")
+    return True, "ms a step: " + "; ".join(figures)
+
+
 def bf16(host: Host) -> tuple[bool, str]:
     def perplexity(precision: str) -> float:
-        output_of(host.train(precision, f"--precision={precision}"))
-        files = [f"--init_dir={host.folder / precision}", f"--data_file={host.corpus()}"]
-        return host.json("eval", *files, "--split=valid")["ppl"]
+        output_of(host.train(precision, *host.model([]), f"--precision={precision}"))
+        return host.perplexity(precision)
 
     exact, rounded = perplexity("fp32"), perplexity("bf16")
     summary = f"perplexity {rounded:.3f} in bf16, {exact:.3f} in fp32 (target: within 3%)"
@@ -92,6 +136,7 @@ def bf16(host: Host) -> tuple[bool, str]:
 def speed(host: Host, row: str, target: float) -> tuple[bool, str]:
     script = str(ROOT / "benchmarks/train_vs_pytorch.py")
     flags = [f"--cairnn={host.program}", f"--device={host.device}", "--seconds=1", "--json"]
+    row = "lstm,1x8,2x2" if host.tiny else row
     [result] = json.loads(output_of([sys.executable, script, row, *flags]))
     return result["ratio"] >= target, (
         f"{result['row']}: {result['cairnn']:,.0f} characters/s, {result['ratio']:.2f} times"
@@ -101,7 +146,7 @@ def speed(host: Host, row: str, target: float) -> tuple[bool, str]:
 
 def save_overhead(host: Host) -> tuple[bool, str]:
     flags = ["--batch_size=64", "--save_every=100", f"--dir={host.folder}", "--rounds=2"]
-    result = host.json("bench", "train", *LARGE_MODEL, *flags)
+    result = host.json("bench", "train", *host.model(LARGE_MODEL), *flags)
     background, blocking = (result[way]["overhead_percent"] for way in ("background", "blocking"))
     return background <= 1, (
         f"LSTM 3x512, a save every 100 steps: {background:+.1f}% time (target: 1%),"
@@ -137,7 +182,7 @@ def scaling(host: Host) -> tuple[bool, str]:
 
     def chars_per_second(replicas: int) -> float:
         flags = [f"--replicas={replicas}", f"--batch_size={64 * replicas}"]
-        return host.json("bench", "train", *LARGE_MODEL, *flags)["chars_per_second"]
+        return host.json("bench", "train", *host.model(LARGE_MODEL), *flags)["chars_per_second"]
 
     gain = chars_per_second(gpus) / chars_per_second(1)
     return gain > 1, f"LSTM 3x512, 64 streams on each GPU: {gpus} are {gain:.2f} times as fast as 1"
@@ -145,9 +190,11 @@ def scaling(host: Host) -> tuple[bool, str]:
 
 CHECKS: dict[str, Callable[[Host], tuple[bool, str]]] = {
     "resume": resume,
+    "turns": turns,
     "bf16": bf16,
     "speed-default": lambda host: speed(host, "default", 3),
     "speed-large": lambda host: speed(host, "lstm_large_bf16", 1.2),
+    "algorithms": algorithms,
     "save-overhead": save_overhead,
     "save-stall": save_stall,
     "scaling": scaling,
@@ -160,9 +207,12 @@ def main() -> int:
     parser.add_argument("--program", default=str(ROOT / "build/bin/cairnn"))
     parser.add_argument("--device", default="cuda")
     parser.add_argument("--steps", type=int, default=3000, help="of each training run")
+    parser.add_argument(
+        "--tiny", action="store_true", help="use tiny models, whatever the line says"
+    )
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        host = Host(options.program, options.device, options.steps, Path(folder))
+        host = Host(options.program, options.device, options.steps, Path(folder), options.tiny)
         passed, summary = CHECKS[options.check](host)
     print(summary)
     return 0 if passed else 1
