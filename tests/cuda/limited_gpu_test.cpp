@@ -71,6 +71,15 @@ TEST(LimitedGpu, APersistentAlgorithmThatCannotRunOrBeCapturedGivesWayToTheStand
               EndsWith("=standard"));
 }
 
+TEST(LimitedGpu, ASoundPersistentAlgorithmPassesItsTrial) {
+  const auto device = open_simulated({}, {.precision = Precision::bf16});
+  device->kernels().make_rnn({Cell::gru, 301, 5, 2, 4, 3, true, true});
+  device->kernels().make_rnn({Cell::rnn, 11, 18, 2, 1, 1, true, false});
+  device->kernels().make_rnn({Cell::lstm, 8, 256, 1, 1, 8, false, true});
+  EXPECT_THAT(device->tuning(),
+              AllOf(HasSubstr("=persistent "), ::testing::Not(HasSubstr("=standard"))));
+}
+
 TEST(LimitedGpu, APersistentAlgorithmThatIsWrongGivesWayAndTheGpuIsNotRefused) {
   EXPECT_THAT(tuning_after_planning({.fault = sim::Fault::wrong_persistent}),
               EndsWith("=standard"));
