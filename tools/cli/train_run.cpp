@@ -110,6 +110,7 @@ void TrainRun::enter_best(train::Progress& progress) {
                        .perplexity();
     }
     if (perplexity) {
+      start_.store->attach(device_);
       lm::adopt_as_best(manager, *start_.best, *perplexity);
       console_.info(fmt::format("the best so far is {}, with validation perplexity {:.4f}",
                                 start_.best->checkpoint.string(), *perplexity));

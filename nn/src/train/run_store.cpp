@@ -9,6 +9,7 @@ RunStore::RunStore(const std::filesystem::path& folder, ckpt::Warn warn)
                 .warn = std::move(warn)}) {}
 
 void RunStore::attach(Device& device) {
+  if (device_ == &device) return;
   device_ = &device;
   updated_ = device.make_event();
   for (auto& event : copied_) event = device.make_event();
