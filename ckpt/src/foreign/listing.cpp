@@ -76,7 +76,10 @@ class FolderLister {
       return;  // its writer has just pruned it
     }
     if (path.extension() == ".index") {
-      add(Path(path).replace_extension(), true);
+      // A run that is continued in place gains folders of ours under the bundles' prefixes. Such a
+      // path means the folder, so the bundle is then reached only through its own files.
+      const Path prefix = Path(path).replace_extension();
+      if (kind_of(files_, prefix) != FileSystem::Kind::folder) add(prefix, true);
     } else if (format == FileFormat::torch_zip) {
       add(path, has_checkpoint_extension(path));
     } else if (format == FileFormat::safetensors || format == FileFormat::shard_index ||
