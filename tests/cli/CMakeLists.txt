@@ -10,6 +10,7 @@ cairnn_test(cli_test
     resume_test.cpp
     run_fixture.cpp
     sample_test.cpp
+    train_mistakes_test.cpp
     train_output_test.cpp
     train_settings_test.cpp
     train_text_test.cpp

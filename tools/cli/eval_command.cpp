@@ -43,6 +43,8 @@ class TextScorer {
       throw InputError("name the text to score with --data_file");
     }
     const TrainSettings settings = layer_settings(asked_, run);
+    settings.require_data_file();
+    if (split_ == "valid" || split_ == "test") check_fractions(settings);
     text::CorpusOptions options = settings.corpus_options();
     // The splits of a --test run are of its first characters, but "all" is the whole file.
     if (split_ == "all") options.max_characters = text::CorpusOptions().max_characters;

@@ -1,7 +1,10 @@
+#include <fcntl.h>
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <csignal>
+#include <filesystem>
 #include <new>
 #include <system_error>
 
@@ -23,6 +26,14 @@ void survive_failed_writes() {
   action.sa_flags = SA_RESTART;
   sigaction(SIGPIPE, &action, nullptr);
   sigaction(SIGXFSZ, &action, nullptr);
+}
+
+/// A file would take the number of a closed standard stream, and messages would be written into it.
+/// The stand-ins are read-only, so writing to them still fails.
+void occupy_closed_streams() {
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (fcntl(stream, F_GETFD) < 0 && open("/dev/null", O_RDONLY) < 0) return;
+  }
 }
 
 bool asks_for_help(std::string_view word) { return word == "--help" || word == "-h"; }
@@ -99,6 +110,7 @@ int report_failure(std::string_view message, int code) {
 
 int run_program(int argc, const char* const* argv) {
   survive_failed_writes();
+  occupy_closed_streams();
   try {
     const int code = dispatch({argv + std::min(argc, 1), argv + argc});
     print("");  // reports a failure of any write that is still buffered
@@ -109,6 +121,10 @@ int run_program(int argc, const char* const* argv) {
     return report_failure(error.what(), kExitBadInput);
   } catch (const std::bad_alloc&) {
     return report_failure("out of memory; use a smaller model, batch or input", kExitFailed);
+  } catch (const std::filesystem::filesystem_error& error) {
+    return report_failure(
+        fmt::format("cannot use {}: {}", error.path1().string(), error.code().message()),
+        kExitFailed);
   } catch (const std::system_error& error) {
     if (error.code() == std::errc::broken_pipe) return kExitSignalBase + SIGPIPE;
     return report_failure(error.what(), kExitFailed);

@@ -23,12 +23,7 @@ double host_memory_bytes() {
 }
 
 void refuse_conflicts(const TrainSettings& settings) {
-  constexpr double kRounding = 1e-9;
-  if (settings.train_frac + settings.valid_frac > 1 + kRounding) {
-    throw InputError(
-        fmt::format("--train_frac {} and --valid_frac {} add up to more than 1; lower one of them",
-                    settings.train_frac, settings.valid_frac));
-  }
+  check_fractions(settings);
   if (!settings.init_dir.empty() && !settings.init_model.empty()) {
     throw InputError(
         "--init_dir continues a run, and --init_model starts a new one; give only one of them");
@@ -57,6 +52,12 @@ void apply_implications(TrainSettings& settings, bool newlines_are_saved) {
         "after each epoch (add --lr_schedule constant to keep it fixed)",
         settings.decay_rate));
   }
+  if (settings.given("decay_rate") && settings.decay_rate != TrainSettings().decay_rate &&
+      (settings.lr_schedule == "constant" || settings.lr_schedule == "cosine")) {
+    settings.notices.push_back(
+        fmt::format("--decay_rate has no effect with --lr_schedule {}; it needs epoch or plateau",
+                    settings.lr_schedule));
+  }
   if (settings.input_dropout > 0 && settings.embedding_size == 0 && settings.init_model.empty()) {
     settings.notices.emplace_back(
         "--input_dropout has no effect on one-hot input; it needs an --embedding_size above 0");
@@ -71,6 +72,15 @@ TrainSettings resolve_settings(const TrainSettings& asked, const TrainSettings* 
   apply_implications(settings, saved != nullptr && saved->given("newlines"));
   check_host_memory(settings, 1, false);
   return settings;
+}
+
+void check_fractions(const TrainSettings& settings) {
+  constexpr double kRounding = 1e-9;
+  if (settings.train_frac + settings.valid_frac > 1 + kRounding) {
+    throw InputError(
+        fmt::format("--train_frac {} and --valid_frac {} add up to more than 1; lower one of them",
+                    settings.train_frac, settings.valid_frac));
+  }
 }
 
 void check_host_memory(const TrainSettings& settings, std::int64_t vocab_size,

@@ -1,5 +1,6 @@
 #include <fmt/core.h>
 
+#include <filesystem>
 #include <nlohmann/json.hpp>
 
 #include "cli/command.h"
@@ -47,6 +48,12 @@ text::Corpus load_shared_corpus(const Briefing& briefing, const train::ReplicaGr
   replicas.together([&] {
     text::CorpusOptions options = settings.corpus_options();
     if (briefing.vocabulary) options.vocabulary = &*briefing.vocabulary;
+    settings.require_data_file();
+    // A pipe may never end. And the signal that stops us may stop its writer too, so that a
+    // checkpoint would tie the run to a part of the corpus.
+    std::optional<train::ExitOnStopSignal> while_reading;
+    if (std::error_code unknown; !std::filesystem::is_regular_file(settings.data_file, unknown))
+      while_reading.emplace();
     corpus = text::Corpus::load(settings.data_file, options);
     if (text::split_corpus(corpus.size(), settings.train_frac, 0).train.size < 2) {
       throw InputError(fmt::format(
@@ -79,6 +86,11 @@ void describe_run(const TrainStart& start, const text::Corpus& corpus, const tex
   }
   if (splits.valid.size < 2) {
     console.info("no validation text: skipping validation, so the latest model counts as the best");
+    if (settings.patience > 0 || settings.lr_schedule == "plateau") {
+      console.warn(
+          "--patience and --lr_schedule plateau have no effect without validation; raise "
+          "--valid_frac");
+    }
   }
   if (splits.test.size < 2) console.info("no test text: skipping the final test");
   const int replicas = learner.replicas().size();
@@ -107,13 +119,24 @@ void show_debug(const TrainSettings& settings, const text::Corpus& corpus, text:
   console.info("vocabulary: " + nlohmann::ordered_json::parse(vocabulary.to_json()).dump());
 }
 
+std::string how_to_resume(const TrainSettings& settings, std::int64_t step) {
+  std::string command =
+      settings.overwrite ? "the same command without --overwrite" : "the same command";
+  if (settings.max_steps && step >= *settings.max_steps) {
+    command += settings.overwrite ? ", and with a higher --max_steps or none,"
+                                  : " with a higher --max_steps, or none,";
+  }
+  return fmt::format("saved at step {}; {} resumes the run", step, command);
+}
+
 void print_result(const TrainSettings& settings, const lm::RunResult& result) {
   if (settings.json) return print(result.to_json());
   std::string line =
       fmt::format("{} at step {}", result.finished ? "finished" : "stopped", result.step);
-  if (result.best_valid_ppl)
-    line += fmt::format("; best validation perplexity {:.4f}", *result.best_valid_ppl);
-  if (result.test_ppl) line += fmt::format("; test perplexity {:.4f}", *result.test_ppl);
+  if (result.best_valid_ppl) {
+    line += "; best validation perplexity " + logs::format_perplexity(*result.best_valid_ppl);
+  }
+  if (result.test_ppl) line += "; test perplexity " + logs::format_perplexity(*result.test_ppl);
   print_line(line);
 }
 
@@ -171,9 +194,7 @@ int train_replica(const TrainSettings& asked, Runtime& runtime,
   }
   if (replicas.is_root()) {
     const lm::RunResult& result = run.conclude(outcome);
-    if (!result.finished) {
-      console.info(fmt::format("saved at step {}; the same command resumes the run", outcome.step));
-    }
+    if (!result.finished) console.info(how_to_resume(settings, outcome.step));
     print_result(settings, result);
   }
   return outcome.exit_code();

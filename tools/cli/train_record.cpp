@@ -12,6 +12,7 @@ TrainRecord TrainRecord::of(const ckpt::Reader& checkpoint) {
     TrainRecord record{.corpus_fingerprint = json.at("corpus_fingerprint"),
                        .corpus_size = json.at("corpus_size"),
                        .init_model = json.value("init_model", ""),
+                       .init_dir = json.value("init_dir", ""),
                        .best_model = json.value("best_model", ""),
                        .more_epochs = json.value("more_epochs", std::int64_t{0}),
                        .device_tuning = json.value("device_tuning", "")};
@@ -33,9 +34,16 @@ std::string TrainRecord::to_json() const {
                                  {"init_model", init_model},
                                  {"best_model", best_model},
                                  {"more_epochs", more_epochs}};
+  if (!init_dir.empty()) json["init_dir"] = init_dir;
   if (score_to_beat) json["score_to_beat"] = *score_to_beat;
   if (continued_at_epoch) json["continued_at_epoch"] = *continued_at_epoch;
   return json.dump(-1, ' ', true, nlohmann::json::error_handler_t::replace);
+}
+
+std::string TrainRecord::as_recorded(const std::string& path) {
+  using Json = nlohmann::json;
+  return Json::parse(Json(path).dump(-1, ' ', true, Json::error_handler_t::replace))
+      .get<std::string>();
 }
 
 }  // namespace cairnn::cli

@@ -13,6 +13,7 @@ struct TrainRecord {
   std::string corpus_fingerprint;
   std::int64_t corpus_size = 0;
   std::string init_model;  ///< as typed when the run began
+  std::string init_dir;    ///< likewise, if that was another folder
   std::string best_model;
   std::optional<double> score_to_beat;
   /// The N of the `--init_dir D --num_epochs N` that set the run's end, or 0.
@@ -23,6 +24,8 @@ struct TrainRecord {
 
   static TrainRecord of(const ckpt::Reader& checkpoint);
   std::string to_json() const;
+  /// A path as it comes back from a record, which holds only UTF-8.
+  static std::string as_recorded(const std::string& path);
 };
 
 }  // namespace cairnn::cli

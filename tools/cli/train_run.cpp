@@ -38,6 +38,9 @@ TrainRun::TrainRun(TrainStart& start, const text::Corpus& corpus, Device& device
 
 train::Extras TrainRun::prepare(train::TrainingLoop& loop, const lm::CharModel& model) {
   train::Progress& progress = loop.progress();
+  if (start_.settings.log_to_file && start_.kind == TrainStart::Kind::resumed) {
+    console_.log_to(folder_ / lm::kLogFileName);
+  }
   if (start_.checkpoint) loop.restore(*start_.checkpoint);
   if (start_.weights) {
     lm::warm_start(*start_.weights, loop.learner(), progress);
@@ -86,7 +89,7 @@ void TrainRun::claim_folder() {
     const logs::MetricLog cleared(folder_, 0,
                                   [this](const std::string& text) { console_.warn(text); });
   }
-  if (start_.settings.log_to_file) console_.log_to(folder_ / lm::kLogFileName);
+  if (start_.settings.log_to_file && !resumed) console_.log_to(folder_ / lm::kLogFileName);
   // A foreign run is read through its own files until it has a checkpoint of ours. A run that goes
   // on stays as it was recorded until it has a new one.
   if (!resumed && start_.kind != TrainStart::Kind::taken_over) write_result();

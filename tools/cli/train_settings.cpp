@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <filesystem>
 #include <nlohmann/json.hpp>
 #include <stdexcept>
 #include <type_traits>
@@ -98,7 +99,8 @@ std::vector<Flag> flags_of_groups(bool only_step) {
 enum class Author { run, user };
 
 TrainSettings settings_of_json(std::string_view json, std::string_view origin, Author author) {
-  nlohmann::json object = text::parse_json(json, origin);
+  nlohmann::json object = text::parse_json(
+      json, origin, author == Author::user ? text::NonFinite::word : text::NonFinite::null);
   if (!object.is_object()) {
     throw InputError(
         fmt::format(R"({} must hold a JSON object, such as {{"hidden_size": 256}})", origin));
@@ -145,6 +147,19 @@ text::CorpusOptions TrainSettings::corpus_options() const {
   options.format = {.encoding = encoding, .keep_newlines = newlines == "keep"};
   if (test) options.max_characters = kTestCharacters;
   return options;
+}
+
+void TrainSettings::require_data_file() const {
+  std::error_code other_problem;  // opening the file names it
+  if (data_file == "-" || std::filesystem::exists(data_file, other_problem) || other_problem)
+    return;
+  if (given("data_file")) {
+    throw InputError(fmt::format("--data_file {} does not exist; check the path", data_file));
+  }
+  throw InputError(fmt::format(
+      "{}, {}, is not there; name the text with --data_file",
+      data_file == TrainSettings().data_file ? "the default corpus" : "the run's corpus",
+      data_file));
 }
 
 std::vector<Flag> train_flags() { return flags_of_groups(false); }

@@ -89,6 +89,8 @@ struct TrainSettings {
   DeviceChoice device_choice() const;
   /// The encoding, the line ends and the limit of --test.
   text::CorpusOptions corpus_options() const;
+  /// Throws InputError if data_file does not exist, saying where the path came from.
+  void require_data_file() const;
 };
 
 /// What a setting is to a run.
@@ -117,6 +119,9 @@ TrainSettings layer_settings(const TrainSettings& asked, const TrainSettings& sa
 /// The settings to run with: `asked`, over those of the run being continued, if any. It works out
 /// what they imply and checks them against each other; throws InputError. given() is as in `asked`.
 TrainSettings resolve_settings(const TrainSettings& asked, const TrainSettings* saved = nullptr);
+
+/// Throws InputError if the two fractions add up to more than 1.
+void check_fractions(const TrainSettings& settings);
 
 /// Throws InputError if training cannot possibly fit this host's memory. The estimate errs low.
 void check_host_memory(const TrainSettings& settings, std::int64_t vocab_size, bool trains_on_host);

@@ -27,7 +27,51 @@ ckpt::Warn warnings_to(logs::Console& console) {
 
 bool same_place(const fs::path& a, const fs::path& b) {
   std::error_code absent;
-  return a.lexically_normal() == b.lexically_normal() || fs::equivalent(a, b, absent);
+  return (a / "").lexically_normal() == (b / "").lexically_normal() || fs::equivalent(a, b, absent);
+}
+
+bool is_recorded_as(const std::string& typed, const std::string& recorded) {
+  return same_place(typed, recorded) || same_place(TrainRecord::as_recorded(typed), recorded);
+}
+
+/// A run inside a checkpoint would damage it, and go when it is pruned.
+void require_run_folder(std::string_view flag, const std::string& folder) {
+  if (!lm::is_checkpoint_folder(folder)) return;
+  throw InputError(fmt::format(
+      "--{} {} is a checkpoint or a folder of them, not a run folder. To continue a run, name the "
+      "folder that holds its result.json; {}",
+      flag, folder, kNewRunAdvice));
+}
+
+void refuse_overwriting_sources(const TrainStart& start) {
+  for (const std::optional<lm::SavedModel>* source : {&start.weights, &start.best}) {
+    if (!source->has_value()) continue;
+    const fs::path& checkpoint = source->value().checkpoint;
+    if (!lm::is_checkpoint_of(start.settings.output_dir, checkpoint)) continue;
+    throw InputError(fmt::format(
+        "--overwrite would discard {}, which the new run needs; choose another --output_dir",
+        checkpoint.string()));
+  }
+}
+
+/// Takes up --best_model and --best_valid_ppl, unless the run already has.
+void note_best_so_far(TrainStart& start, const TrainSettings& asked, const ckpt::Warn& warn) {
+  TrainRecord& record = start.record;
+  const auto note_change = [&](const char* name, const std::string& before, std::string after) {
+    if (!start.checkpoint) return;
+    start.changes.push_back(
+        {name, SettingScope::free, before.empty() ? "none" : before, std::move(after)});
+  };
+  if (!asked.best_model.empty() && !is_recorded_as(asked.best_model, record.best_model)) {
+    start.best = lm::open_model({.checkpoint = asked.best_model, .warn = warn});
+    note_change("best_model", record.best_model, asked.best_model);
+    record.best_model = asked.best_model;
+  }
+  if (asked.best_valid_ppl && asked.best_valid_ppl != record.score_to_beat) {
+    note_change("best_valid_ppl", record.score_to_beat ? fmt::to_string(*record.score_to_beat) : "",
+                fmt::to_string(*asked.best_valid_ppl));
+    record.score_to_beat = asked.best_valid_ppl;
+  }
 }
 
 bool is_requeued_job() {
@@ -71,12 +115,14 @@ void continue_own_run(TrainStart& start, const TrainSettings& asked, const std::
   const std::string origin = checkpoint.path().string();
   start.record = TrainRecord::of(checkpoint);
   const bool other_start =
-      (!asked.init_model.empty() && !same_place(asked.init_model, start.record.init_model)) ||
-      (!asked.init_dir.empty() && !in_place && !start.record.continued_at_epoch);
+      (!asked.init_model.empty() && !is_recorded_as(asked.init_model, start.record.init_model)) ||
+      (!asked.init_dir.empty() && !in_place &&
+       (!start.record.continued_at_epoch ||
+        !is_recorded_as(asked.init_dir, start.record.init_dir)));
   if (start.kind == StartKind::resumed && other_start) {
     throw InputError(fmt::format(
-        "{} already holds a run that did not start from {}; choose another --output_dir, or add "
-        "--overwrite to discard that run",
+        "{0} already holds a run that did not start from {1}; choose another --output_dir, "
+        "continue that run with --init_dir {0} alone, or add --overwrite to discard it",
         run, asked.init_model + asked.init_dir));
   }
   const TrainSettings saved =
@@ -121,8 +167,8 @@ TrainSettings with_cell_of(TrainSettings asked, const lm::SavedModel& model) {
 
 void take_over_run(TrainStart& start, const TrainSettings& asked, const std::string& run,
                    const ckpt::Warn& warn) {
-  const lm::SavedModel& model =
-      start.weights.emplace(lm::open_model({.run = run, .use = lm::Use::training, .warn = warn}));
+  const lm::SavedModel& model = start.weights.emplace(lm::open_model(
+      {.run = run, .use = lm::Use::training, .vocab_file = asked.vocab_file, .warn = warn}));
   const TrainSettings saved =
       with_shape(parse_saved_settings(model.settings, run + "/result.json"), model);
   start.settings = resolve_settings(with_cell_of(asked, model), &saved);
@@ -135,7 +181,7 @@ void take_over_run(TrainStart& start, const TrainSettings& asked, const std::str
   if (!asked.init_dir.empty() && asked.given("num_epochs")) {
     start.record.more_epochs = asked.num_epochs;
   }
-  start.best = lm::open_model({.run = run, .warn = warn});
+  start.best = lm::open_model({.run = run, .vocab_file = asked.vocab_file, .warn = warn});
 }
 
 void start_from_weights(TrainStart& start, const TrainSettings& asked, const ckpt::Warn& warn) {
@@ -225,6 +271,8 @@ TrainStart find_start(const TrainSettings& asked, logs::Console& console) {
   if (fs::exists(folder) && !fs::is_directory(folder)) {
     throw InputError(fmt::format("{} is a file, but a run needs a folder", folder));
   }
+  if (continues) require_run_folder("init_dir", asked.init_dir);
+  require_run_folder("output_dir", folder);
   TrainStart start{.overwrite = asked.overwrite && !is_requeued_job()};
   if (asked.overwrite && in_place) {
     throw InputError("--overwrite would discard the run that --init_dir continues; leave it out");
@@ -245,14 +293,11 @@ TrainStart find_start(const TrainSettings& asked, logs::Console& console) {
                                    fs::exists(asked.init_dir) ? "" : ": it does not exist"));
     }
     start_anew(start, asked, folder, warnings_to(console));
+    if (continues && !in_place) start.record.init_dir = asked.init_dir;
   }
   start.settings.output_dir = folder;
-
-  if (!asked.best_model.empty() && asked.best_model != start.record.best_model) {
-    start.best = lm::open_model({.checkpoint = asked.best_model, .warn = warnings_to(console)});
-    start.record.best_model = asked.best_model;
-  }
-  if (asked.best_valid_ppl) start.record.score_to_beat = asked.best_valid_ppl;
+  note_best_so_far(start, asked, warnings_to(console));
+  if (start.overwrite) refuse_overwriting_sources(start);
   return start;
 }
 
@@ -264,8 +309,7 @@ void accept_corpus(TrainStart& start, const text::Corpus& corpus) {
   if (other_text) {
     throw InputError(fmt::format(
         "{} is not the corpus that the run in {} was trained on. Give that one as --data_file, "
-        "with "
-        "the same --encoding and --newlines, to continue it; {}",
+        "with the same --encoding and --newlines, to continue it; {}",
         settings.data_file, settings.init_dir.empty() ? settings.output_dir : settings.init_dir,
         kNewRunAdvice));
   }

@@ -1,5 +1,6 @@
 #include "lm/run_folder.h"
 
+#include <algorithm>
 #include <fstream>
 #include <nlohmann/json.hpp>
 #include <sstream>
@@ -112,6 +113,26 @@ bool has_own_checkpoints(const fs::path& folder) {
 bool has_tensorflow_checkpoints(const fs::path& folder) {
   return any_checkpoint_entry(folder, [](const fs::directory_entry& entry) {
     return entry.path().extension() == ".index";
+  });
+}
+
+bool is_checkpoint_folder(const fs::path& folder) {
+  std::error_code absent;
+  const auto is_checkpoint = [&](const fs::path& path) {
+    return fs::exists(path / "manifest.json", absent) &&
+           fs::exists(path / "model.safetensors", absent);
+  };
+  return is_checkpoint(folder) ||
+         std::ranges::any_of(fs::directory_iterator(folder, absent), [&](const fs::path& entry) {
+           return entry.filename().string().starts_with("model-") && is_checkpoint(entry);
+         });
+}
+
+bool is_checkpoint_of(const fs::path& run, const fs::path& checkpoint) {
+  return any_checkpoint_entry(run, [&](const fs::directory_entry& entry) {
+    std::error_code absent;
+    return entry.is_directory() && (fs::equivalent(entry, checkpoint, absent) ||
+                                    fs::equivalent(entry, checkpoint.parent_path(), absent));
   });
 }
 

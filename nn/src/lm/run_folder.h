@@ -34,6 +34,11 @@ bool has_own_checkpoints(const std::filesystem::path& folder);
 /// Whether it has checkpoints that tensorflow-char-rnn left.
 bool has_tensorflow_checkpoints(const std::filesystem::path& folder);
 
+/// Whether the folder is one of our checkpoints, or a folder of them such as save_model/.
+bool is_checkpoint_folder(const std::filesystem::path& folder);
+/// Whether `checkpoint` is one of ours in the run's save_model/ or best_model/.
+bool is_checkpoint_of(const std::filesystem::path& run, const std::filesystem::path& checkpoint);
+
 /// Keeps, as NAME.orig, each file in the folder that a run is about to replace.
 void keep_originals(const std::filesystem::path& folder);
 

@@ -24,6 +24,10 @@ std::string format_duration(double seconds) {
   return fmt::format("{}d{:02}h", s / 86400, s / 3600 % 24);
 }
 
+std::string format_perplexity(double perplexity) {
+  return perplexity < 1e7 ? fmt::format("{:.4f}", perplexity) : fmt::format("{:.4e}", perplexity);
+}
+
 std::string format_progress(const Progress& progress, std::optional<double> seconds_left,
                             std::optional<std::size_t> columns) {
   const double done = std::clamp(

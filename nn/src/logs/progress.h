@@ -21,6 +21,9 @@ struct Progress {
 /// Such as "45s", "3m05s", "2h07m" or "3d04h".
 std::string format_duration(double seconds);
 
+/// With four decimals, or with an exponent where a diverging run would fill lines with digits.
+std::string format_perplexity(double perplexity);
+
 /// One line of ASCII. Given a terminal's `columns`, it has a bar and is narrower than that.
 std::string format_progress(const Progress& progress, std::optional<double> seconds_left,
                             std::optional<std::size_t> columns);

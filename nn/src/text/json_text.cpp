@@ -11,17 +11,17 @@ namespace cairnn::text {
 namespace {
 
 /// Python's json module writes these three words, which JSON lacks.
-std::string with_null_for_non_finite(std::string_view json) {
+std::string without_non_finite(std::string_view json, NonFinite non_finite) {
   std::string result;
   bool in_string = false;
   while (!json.empty()) {
     std::size_t length = in_string && json[0] == '\\' ? 2 : 1;
-    std::string_view replacement = json.substr(0, length);
+    std::string replacement(json.substr(0, length));
     if (json[0] == '"') in_string = !in_string;
     for (const std::string_view word : {"NaN", "Infinity", "-Infinity"}) {
       if (in_string || !json.starts_with(word)) continue;
       length = word.size();
-      replacement = "null";
+      replacement = non_finite == NonFinite::null ? "null" : fmt::format("\"{}\"", word);
     }
     result += replacement;
     json.remove_prefix(std::min(length, json.size()));
@@ -31,7 +31,7 @@ std::string with_null_for_non_finite(std::string_view json) {
 
 }  // namespace
 
-nlohmann::json parse_json(std::string_view json, std::string_view origin) {
+nlohmann::json parse_json(std::string_view json, std::string_view origin, NonFinite non_finite) {
   // Printing or copying a value recurses, so deep nesting would overflow the stack.
   constexpr int kMaxDepth = 64;
   const auto limit_depth = [&](int depth, nlohmann::json::parse_event_t, nlohmann::json&) {
@@ -39,7 +39,7 @@ nlohmann::json parse_json(std::string_view json, std::string_view origin) {
     return true;
   };
   try {
-    return nlohmann::json::parse(with_null_for_non_finite(json), limit_depth, true, true);
+    return nlohmann::json::parse(without_non_finite(json, non_finite), limit_depth, true, true);
   } catch (const nlohmann::json::exception& error) {
     std::string_view cause = error.what();
     cause.remove_prefix(cause.find("] ") + 2);

@@ -42,8 +42,8 @@ void Reporter::write_point(double epochs_done) {
                      {"save_stall_ms", stall_ms_}});
   }
   if (verbose_) {
-    console_.info(fmt::format("step {}: perplexity {:.3f}, {:.0f} chars/s", last_.step,
-                              trained_.perplexity(), shown_speed_));
+    console_.info(fmt::format("step {}: perplexity {}, {:.0f} chars/s", last_.step,
+                              logs::format_perplexity(trained_.perplexity()), shown_speed_));
   }
   trained_ = {};
   predictions_ = stall_ms_ = 0;
@@ -56,9 +56,9 @@ void Reporter::validated(std::int64_t step, double epochs_done, const Score& sco
         "valid", step,
         {{"epoch", epochs_done}, {"loss", score.loss()}, {"perplexity", score.perplexity()}});
   }
-  console_.info(fmt::format("epoch {:.2f}, step {}: validation perplexity {:.4f}, loss {:.4f}{}",
-                            epochs_done, step, score.perplexity(), score.loss(),
-                            best ? " (best so far)" : ""));
+  console_.info(fmt::format("epoch {:.2f}, step {}: validation perplexity {}, loss {:.4f}{}",
+                            epochs_done, step, logs::format_perplexity(score.perplexity()),
+                            score.loss(), best ? " (best so far)" : ""));
   // The training speed leaves validation out.
   since_ = Clock::now();
 }

@@ -12,6 +12,7 @@ constexpr std::array<int, 3> kHandledSignals = {SIGINT, SIGTERM, SIGUSR1};
 std::atomic<int> requested_stop{0};
 std::atomic<bool> requested_save{false};
 std::atomic<bool> interrupted_once{false};
+std::atomic<bool> exits_on_stop{false};
 int open_scopes = 0;
 
 void note_signal(int signal) {
@@ -19,7 +20,7 @@ void note_signal(int signal) {
     requested_save = true;
     return;
   }
-  if (signal == SIGINT && interrupted_once.exchange(true)) _exit(128 + SIGINT);
+  if (exits_on_stop || (signal == SIGINT && interrupted_once.exchange(true))) _exit(128 + signal);
   int none = 0;
   requested_stop.compare_exchange_strong(none, signal);
 }
@@ -49,5 +50,12 @@ SignalScope::~SignalScope() {
 int SignalScope::stop_signal() { return requested_stop; }
 
 bool SignalScope::take_save_request() { return requested_save.exchange(false); }
+
+ExitOnStopSignal::ExitOnStopSignal() {
+  exits_on_stop = true;
+  if (requested_stop != 0) _exit(128 + requested_stop);
+}
+
+ExitOnStopSignal::~ExitOnStopSignal() { exits_on_stop = false; }
 
 }  // namespace cairnn::train

@@ -23,4 +23,14 @@ class SignalScope {
   std::array<struct sigaction, 3> previous_{};
 };
 
+/// Inside a SignalScope, for a wait that may never end and leaves nothing to save: while this
+/// lives, a stop signal, even an earlier one, ends the process at once with 128 + the signal.
+class ExitOnStopSignal {
+ public:
+  ExitOnStopSignal();
+  ~ExitOnStopSignal();
+  ExitOnStopSignal(const ExitOnStopSignal&) = delete;
+  ExitOnStopSignal& operator=(const ExitOnStopSignal&) = delete;
+};
+
 }  // namespace cairnn::train
