@@ -17,6 +17,7 @@ cairnn_module(nn
   src/lm/foreign_pytorch.cpp
   src/lm/foreign_run.cpp
   src/lm/foreign_tensorflow.cpp
+  src/lm/foreign_vocabulary.cpp
   src/lm/load_model.cpp
   src/lm/model_source.cpp
   src/lm/run_folder.cpp

@@ -98,8 +98,31 @@ class TreeWalker {
     }
   }
 
-  /// Lists what state_dict() would.
+  /// Whether it is text, a number, or a list or dictionary of those, such as a vocabulary.
+  bool is_plain_data(Value value) {
+    const auto is_leaf = [](Value each) {
+      return each.kind == Kind::text || each.kind == Kind::integer || each.kind == Kind::real;
+    };
+    if (value.kind != Kind::sequence && value.kind != Kind::dict) return is_leaf(value);
+    count_visits(value.items().size() + value.entries().size());
+    return std::ranges::all_of(value.items(), is_leaf) &&
+           std::ranges::all_of(value.entries(), is_leaf);
+  }
+
+  /// The outermost module's settings are the user's own. Of the many in inner modules, only a
+  /// recurrent one's `mode` tells something that the shapes do not.
+  void visit_settings(Value attributes) {
+    const std::span<const Value> pairs = attributes.entries();
+    for (std::size_t i = 0; i < pairs.size(); i += 2) {
+      const std::string_view name = pairs[i].text();
+      const bool wanted = in_module_ ? name == "mode" : !name.empty() && name[0] != '_';
+      if (wanted && is_plain_data(pairs[i + 1])) visit_child(name, pairs[i + 1], true);
+    }
+  }
+
+  /// Lists the tensors that state_dict() would.
   void visit_module(Value attributes) {
+    visit_settings(attributes);
     visit_entries(attributes.entry("_parameters"), true);
     Value unsaved = attributes.entry("_non_persistent_buffers_set");
     if (unsaved.kind == Kind::call) unsaved = unsaved.arguments().item(0);

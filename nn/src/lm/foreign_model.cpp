@@ -35,7 +35,10 @@ class ModelAssembly {
         mapped_(mapped_keys(offer, request, origin_)),
         known_(mapped_) {
     // What a map leaves out still tells the model's shape.
-    known_.merge(guessed_keys(offer));
+    const std::set<std::string> taken = known_keys();
+    for (const auto& [path, key] : guessed_keys(offer)) {
+      if (!taken.contains(key)) known_.emplace(path, key);
+    }
     shape_ = infer_shape();
     const CharModel described(shape_);
     const Layout layout(described);
@@ -58,6 +61,8 @@ class ModelAssembly {
     }
   }
 
+  const ModelShape& shape() const { return shape_; }
+
   void fill(SavedModel& model) const {
     if (model.vocabulary.size() != shape_.vocab_size) {
       throw InputError(fmt::format(
@@ -74,7 +79,8 @@ class ModelAssembly {
       model.learning_rate = offer_.learning_rate;
     }
     for (const auto& [path, size] : omitted_biases_) model.parameters[path].values.resize(size);
-    warn_of_unknown_layers();
+    report_unknown_layers();
+    warn_of_tied_weights(model);
   }
 
  private:
@@ -140,21 +146,39 @@ class ModelAssembly {
            !offer_.tensors.contains(std::string(weight->second).replace(word, 6, "bias"));
   }
 
-  /// Without such a layer, the model computes something else.
-  void warn_of_unknown_layers() const {
-    std::set<std::string> taken;
-    for (const auto& [path, key] : known_) taken.insert(key);
-    std::vector<std::string> unknown;
-    for (const auto& [key, tensor] : offer_.tensors) {
-      const std::string name = key.substr(key.find_last_of("./") + 1);
-      const bool in_model = key.starts_with(offer_.container) &&
-                            (key.find('/', offer_.container.size()) == std::string::npos);
-      if (in_model && name.starts_with("weight") && !taken.contains(key)) unknown.push_back(key);
-    }
+  std::set<std::string> known_keys() const {
+    std::set<std::string> keys;
+    for (const auto& [path, key] : known_) keys.insert(key);
+    return keys;
+  }
+
+  /// Without such a layer the model computes something else, which only training can make up for.
+  void report_unknown_layers() const {
+    const std::set<std::string> taken = known_keys();
+    std::vector<std::string> unknown = offer_.members;
+    std::erase_if(unknown, [&](const std::string& key) { return taken.contains(key); });
     if (unknown.empty()) return;
-    warn_of(request_, fmt::format("{}: a character model has no place for {}, so its scores may "
-                                  "differ from the original's",
-                                  origin_, fmt::join(unknown, ", ")));
+    if (unknown.size() > 8) {
+      unknown[7] = fmt::format("and {} more", unknown.size() - 7);
+      unknown.resize(8);
+    }
+    const std::string problem = fmt::format(
+        "{}: a character model has no place for {}, so its scores may differ from the original's",
+        origin_, fmt::join(unknown, ", "));
+    if (request_.use == Use::scoring && request_.name_map.empty()) {
+      throw InputError(problem + "; to use it all the same, add --init_map /=/");
+    }
+    warn_of(request_, problem);
+  }
+
+  void warn_of_tied_weights(const SavedModel& model) const {
+    const auto embedding = model.parameters.find("embedding/weight");
+    const auto output = model.parameters.find("output/weight");
+    if (request_.use == Use::scoring || embedding == model.parameters.end() ||
+        output == model.parameters.end() || embedding->second.values != output->second.values) {
+      return;
+    }
+    warn_of(request_, origin_ + " ties its embedding to its output; cairnn trains them apart");
   }
 
   const Offer& offer_;
@@ -200,14 +224,25 @@ void warn_of(const ModelRequest& request, const std::string& text) {
 
 SavedModel read_foreign_model(const ckpt::Reader& checkpoint, const ModelRequest& request) {
   if (is_native_model(checkpoint)) return remap_native_model(checkpoint, request);
-  const Offer offer = is_tensorflow_char_rnn(checkpoint) ? tensorflow_offer(checkpoint, request)
-                                                         : pytorch_offer(checkpoint, request);
+  const bool tensorflow = is_tensorflow_char_rnn(checkpoint);
+  if (!tensorflow && checkpoint.format() == "tensorflow" && request.name_map.empty()) {
+    throw InputError(fmt::format(
+        "{} is not a model of tensorflow-char-rnn, which has softmax/softmax_w and cells under "
+        "rnn/multi_rnn_cell/; 'cairnn ckpt show' lists its tensors, and 'cairnn ckpt convert' "
+        "extracts them",
+        checkpoint.path().string()));
+  }
+  const Offer offer =
+      tensorflow ? tensorflow_offer(checkpoint, request) : pytorch_offer(checkpoint, request);
   const ModelAssembly assembly(offer, request, checkpoint.path());
-  SavedModel model{.checkpoint = checkpoint.path()};
+  SavedModel model{.checkpoint = checkpoint.path(), .shape = assembly.shape()};
   read_run_files(checkpoint, request, model);
   assembly.fill(model);
 
   auto settings = nlohmann::json::parse(model.settings);
+  if (model.shape.cell == Cell::rnn && !tensorflow && settings["model"] != "rnn") {
+    require_tanh(checkpoint, request);
+  }
   if (model.shape.cell == Cell::gru && settings["model"] == "gru_reset_before") {
     model.shape.cell = Cell::gru_reset_before;
   }

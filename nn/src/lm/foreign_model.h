@@ -22,6 +22,8 @@ struct Offer {
   std::map<std::string, OfferedTensor> tensors;
   /// What the model's keys start with, such as "model1/". A name map may leave it out.
   std::string container;
+  /// The keys of the saved model's tensors, or of those that are not offered under other names.
+  std::vector<std::string> members;
   std::optional<Cell> cell;  ///< where the shapes alone would not tell
   std::int64_t step = 0;
   std::int64_t adam_updates = 0;
@@ -39,9 +41,15 @@ Offer tensorflow_offer(const ckpt::Reader& checkpoint, const ModelRequest& reque
 /// The tensors are offered under their own keys. The offer reads from `checkpoint`.
 Offer pytorch_offer(const ckpt::Reader& checkpoint, const ModelRequest& request);
 
+/// Throws InputError if the file says that its plain RNN uses ReLU, and warns if it does not say.
+void require_tanh(const ckpt::Reader& checkpoint, const ModelRequest& request);
+
 /// The scopes that hold each part of a character model, such as "model1/decoder.".
 struct ModelScopes {
-  std::optional<std::string> embedding, rnn, output;
+  std::optional<std::string> embedding, output;
+  /// The recurrent modules from the input up, each with the target that a name map would give it.
+  std::vector<std::pair<std::string, std::string>> cells;
+  bool could_swap = false;  ///< nothing tells the embedding from the output
 };
 
 /// Finds the parts by their shapes, among the keys of the offer's container.
@@ -59,8 +67,15 @@ bool is_required(const ModelRequest& request, const std::string& path);
 /// A sentence with the --init_map flags that would fit, or else with some of the offer's names.
 std::string mapping_advice(const Offer& offer);
 
-/// Sets the settings and vocabulary from the files around a checkpoint that has none of its own.
+/// Sets the settings, and a vocabulary of the size in `model.shape`, from the checkpoint or the
+/// files around it.
 void read_run_files(const ckpt::Reader& checkpoint, const ModelRequest& request, SavedModel& model);
+/// What a TensorFlow run's LSTM adds to its forget gate, which is in no variable. Warns if unsure.
+float recorded_forget_bias(const ckpt::Reader& checkpoint, const ModelRequest& request);
+/// The numbering of `size` characters that is saved among the checkpoint's metadata, if just one
+/// is.
+std::optional<text::Vocabulary> embedded_vocabulary(const ckpt::Reader& checkpoint,
+                                                    std::int64_t size);
 /// The best model that a TensorFlow run's result.json names, if it is there and whole.
 std::optional<ckpt::Reader> open_recorded_best(const std::filesystem::path& run);
 

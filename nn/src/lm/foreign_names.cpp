@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <cctype>
+#include <charconv>
+#include <tuple>
 
 #include "cairnn/core/error.h"
 #include "lm/foreign_model.h"
@@ -31,6 +33,29 @@ bool is_parameter_path(std::string_view path) {
   return path == "embedding/weight" || path == "output/weight" || path == "output/bias";
 }
 
+/// The N of "<start>N<end>".
+std::optional<int> layer_between(std::string_view start, std::string_view name,
+                                 std::string_view end = "") {
+  if (!name.starts_with(start)) return {};
+  name.remove_prefix(start.size());
+  std::uint16_t layer = 0;
+  const auto parsed = std::from_chars(name.data(), name.data() + name.size(), layer);
+  if (parsed.ec != std::errc{} || name.substr(parsed.ptr - name.data()) != end) return {};
+  return layer;
+}
+
+/// The target "rnn/l2/" takes an LSTMCell's weight_ih, or an LSTM's weight_ih_l0, as layer 2's.
+std::string path_in(const std::string& target, const std::string& name) {
+  const std::optional<int> first = layer_between("rnn/l", target, "/");
+  if (!first) return target + name;
+  for (const std::string part : {"weight_ih", "weight_hh", "bias_ih", "bias_hh"}) {
+    if (const auto layer = name == part ? 0 : layer_between(part + "_l", name)) {
+      return fmt::format("rnn/{}_l{}", part, *first + *layer);
+    }
+  }
+  return {};
+}
+
 /// Adds what `source` names, and returns whether it names anything.
 bool map_names(const Offer& offer, const std::string& source, const std::string& target,
                KeyOfPath& keys) {
@@ -40,7 +65,7 @@ bool map_names(const Offer& offer, const std::string& source, const std::string&
     const std::string name = with_slashes(key);
     if (is_scope_name(from) ? !name.starts_with(from) : name != from) continue;
     exists = true;
-    const std::string path = target + name.substr(from.size());
+    const std::string path = path_in(target, name.substr(from.size()));
     if (is_parameter_path(path)) keys[path] = key;
   }
   return exists;
@@ -60,42 +85,90 @@ std::string map_flag(const std::string& source, const std::string& target) {
   return " --init_map " + shell_word((source.empty() ? "/" : source) + "=" + target);
 }
 
+/// The scopes of the container's matrices whose keys end in `name`.
+std::vector<std::string> scopes_with(const Offer& offer, std::string_view name) {
+  std::vector<std::string> scopes;
+  for (const auto& [key, tensor] : offer.tensors) {
+    if (!key.starts_with(offer.container) || !key.ends_with(name)) continue;
+    const std::string scope = key.substr(0, key.size() - name.size());
+    if (tensor.shape.size() == 2 && is_scope_name(scope)) scopes.push_back(scope);
+  }
+  return scopes;
+}
+
+/// An nn.LSTM, an nn.LSTMCell or one of their kin.
+struct RecurrentModule {
+  std::string scope;
+  std::int64_t input, hidden;
+  int layers;  ///< 0 for a cell, whose names have no layer in them
+};
+
+/// From the input up: only the first can have another input width, and the rest go by name.
+std::vector<RecurrentModule> recurrent_modules(const Offer& offer) {
+  std::vector<RecurrentModule> modules;
+  for (const std::string suffix : {"_l0", ""}) {
+    for (const std::string& scope : scopes_with(offer, "weight_hh" + suffix)) {
+      const auto input = offer.tensors.find(fmt::format("{}weight_ih{}", scope, suffix));
+      if (input == offer.tensors.end() || input->second.shape.size() != 2) continue;
+      int layers = 0;
+      while (offer.tensors.contains(fmt::format("{}weight_hh_l{}", scope, layers))) ++layers;
+      modules.push_back({scope, input->second.shape[1],
+                         offer.tensors.at(fmt::format("{}weight_hh{}", scope, suffix)).shape[1],
+                         layers});
+    }
+  }
+  std::ranges::sort(modules, {}, [](const RecurrentModule& module) {
+    return std::tuple(module.input == module.hidden, module.scope.size(), module.scope);
+  });
+  return modules;
+}
+
+/// An embedding can have the output's shape. It has no bias, and its name often tells.
+std::pair<bool, int> likeness_to_embedding(const Offer& offer, const std::string& scope) {
+  const std::string path = with_slashes(scope.substr(0, scope.size() - 1));
+  const std::string name = path.substr(path.rfind('/') + 1);
+  const auto has = [&](std::initializer_list<const char*> words) {
+    return std::ranges::any_of(words, [&](auto word) { return name.find(word) < name.size(); });
+  };
+  return {!offer.tensors.contains(scope + "bias"),
+          int{has({"emb", "enc", "input", "lookup"})} -
+              int{has({"out", "dec", "fc", "head", "linear", "dense", "proj"})}};
+}
+
 }  // namespace
 
 ModelScopes guess_scopes(const Offer& offer) {
-  /// The scopes of the matrices whose keys end in `name`.
-  const auto scopes_with = [&](std::string_view name) {
-    std::vector<std::string> scopes;
-    for (const auto& [key, tensor] : offer.tensors) {
-      if (!key.starts_with(offer.container) || !key.ends_with(name)) continue;
-      const std::string scope = key.substr(0, key.size() - name.size());
-      if (tensor.shape.size() == 2 && is_scope_name(scope)) scopes.push_back(scope);
-    }
-    return scopes;
-  };
-  const auto shape = [&](const std::string& key) { return offer.tensors.at(key).shape; };
-
   ModelScopes found;
-  const std::vector<std::string> cells = scopes_with("weight_hh_l0");
-  if (cells.empty() || std::ranges::count(scopes_with("weight_ih_l0"), cells[0]) == 0) return found;
-  found.rnn = cells[0];
-  const std::int64_t hidden = shape(cells[0] + "weight_hh_l0")[1];
-  const std::int64_t input = shape(cells[0] + "weight_ih_l0")[1];
-  // An embedding can have the output's shape. It has no bias, and its name often tells.
-  const auto likely_embedding = [&](const std::string& scope) {
-    return std::pair(
-        !offer.tensors.contains(scope + "bias"),
-        scope.find("emb") != std::string::npos || scope.find("enc") != std::string::npos);
+  const std::vector<RecurrentModule> modules = recurrent_modules(offer);
+  if (modules.empty()) return found;
+  int layers = 0;
+  for (const RecurrentModule& module : modules) {
+    const bool whole = modules.size() == 1 && module.layers > 0;
+    found.cells.emplace_back(module.scope, whole ? "rnn/" : fmt::format("rnn/l{}/", layers));
+    layers += std::max(module.layers, 1);
+  }
+
+  const auto shape = [&](const std::string& scope) {
+    return offer.tensors.at(scope + "weight").shape;
   };
-  std::vector<std::string> matrices = scopes_with("weight");
-  std::ranges::stable_sort(matrices, {}, likely_embedding);
+  const auto likeness = [&](const std::string& scope) {
+    return likeness_to_embedding(offer, scope);
+  };
+  std::vector<std::string> matrices = scopes_with(offer, "weight");
+  // A square matrix is more often a further hidden layer than the output.
+  std::ranges::stable_sort(matrices, {}, [&](const std::string& scope) {
+    return std::pair(likeness(scope), shape(scope)[0] == shape(scope)[1]);
+  });
   for (const std::string& scope : matrices) {
-    if (!found.output && shape(scope + "weight")[1] == hidden) {
+    if (!found.output && shape(scope)[1] == modules.back().hidden) {
       found.output = scope;
-    } else if (shape(scope + "weight")[1] == input && likely_embedding(scope).first) {
+    } else if (shape(scope)[1] == modules.front().input && likeness(scope).first) {
       found.embedding = scope;
     }
   }
+  found.could_swap = found.output && found.embedding &&
+                     shape(*found.output) == shape(*found.embedding) &&
+                     likeness(*found.output) == likeness(*found.embedding);
   return found;
 }
 
@@ -103,7 +176,7 @@ KeyOfPath guessed_keys(const Offer& offer) {
   const ModelScopes scopes = guess_scopes(offer);
   KeyOfPath keys;
   if (scopes.embedding) map_names(offer, *scopes.embedding, "embedding/", keys);
-  if (scopes.rnn) map_names(offer, *scopes.rnn, "rnn/", keys);
+  for (const auto& [scope, target] : scopes.cells) map_names(offer, scope, target, keys);
   if (scopes.output) map_names(offer, *scopes.output, "output/", keys);
   return keys;
 }
@@ -122,8 +195,10 @@ KeyOfPath mapped_keys(const Offer& offer, const ModelRequest& request, const std
       refuse("a scope, which ends in '/' or '.', maps only to a scope");
     }
     if (!is_parameter_path(target) && !target.empty() && target != "embedding/" &&
-        target != "rnn/" && target != "output/") {
-      refuse("the model has no such name; its scopes are embedding/, rnn/ and output/");
+        target != "rnn/" && target != "output/" && !layer_between("rnn/l", target, "/")) {
+      refuse(
+          "the model has no such name; its scopes are embedding/, rnn/ (or rnn/l0/ and so "
+          "on, for single layers) and output/");
     }
     KeyOfPath added;
     if (!map_names(offer, offer.container + source, target, added) &&
@@ -138,13 +213,17 @@ KeyOfPath mapped_keys(const Offer& offer, const ModelRequest& request, const std
 
 bool is_required(const ModelRequest& request, const std::string& path) {
   return request.name_map.empty() || std::ranges::any_of(request.name_map, [&](const auto& line) {
-           return is_scope_name(line.second) && path.starts_with(with_slashes(line.second));
+           const std::string target = with_slashes(line.second);
+           if (const auto layer = layer_between("rnn/l", target, "/")) {
+             return path.ends_with(fmt::format("_l{}", *layer));
+           }
+           return is_scope_name(target) && path.starts_with(target);
          });
 }
 
 std::string mapping_advice(const Offer& offer) {
   const ModelScopes scopes = guess_scopes(offer);
-  if (!scopes.rnn || !scopes.output) {
+  if (scopes.cells.empty() || !scopes.output) {
     std::string names;
     int shown = 0;
     for (const auto& [key, tensor] : offer.tensors) {
@@ -156,19 +235,23 @@ std::string mapping_advice(const Offer& offer) {
         "output.bias, and --init_map SRC=DST gives them those names",
         names.empty() ? "no tensors, " : names);
   }
-  const std::string rnn = scopes.rnn->substr(offer.container.size());
+  const std::string rnn = scopes.cells[0].first.substr(offer.container.size());
   const std::string wrapper = rnn.substr(0, rnn.size() - std::min<std::size_t>(rnn.size(), 4));
   std::string flags;
   bool only_wrapped = is_scope_name(wrapper);
-  for (const auto& [scope, ours] : {std::pair{scopes.embedding, "embedding/"},
-                                    {scopes.rnn, "rnn/"},
-                                    {scopes.output, "output/"}}) {
-    if (!scope) continue;
-    const std::string source = scope->substr(offer.container.size());
+  auto parts = scopes.cells;
+  if (scopes.embedding) parts.emplace(parts.begin(), *scopes.embedding, "embedding/");
+  parts.emplace_back(*scopes.output, "output/");
+  for (const auto& [scope, ours] : parts) {
+    const std::string source = scope.substr(offer.container.size());
     flags += map_flag(source, ours);
     only_wrapped &= with_slashes(source) == with_slashes(wrapper) + ours;
   }
-  return "By the shapes, this would fit:" + (only_wrapped ? map_flag(wrapper, "/") : flags);
+  std::string doubts;
+  if (scopes.could_swap) doubts += " (check which is the embedding and which the output)";
+  if (scopes.cells.size() > 1) doubts += " (check the order of the layers)";
+  return fmt::format("By the shapes{}, this would fit:{}", doubts,
+                     only_wrapped ? map_flag(wrapper, "/") : flags);
 }
 
 }  // namespace cairnn::lm

@@ -1,29 +1,41 @@
 // Finds a PyTorch model in a checkpoint, and which of Adam's numbered states belongs to each
 // tensor.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 
+#include "cairnn/core/error.h"
 #include "lm/foreign_model.h"
 
 namespace cairnn::lm {
 namespace {
 
 /// The dictionaries around the state_dict that has recurrent weights.
-std::string find_container(const ckpt::Reader& checkpoint) {
-  std::vector<std::string> found;
+std::string find_container(const ckpt::Reader& checkpoint, const ModelRequest& request) {
+  std::set<std::string> found;
   for (const ckpt::TensorInfo& tensor : checkpoint.tensors()) {
-    if (!tensor.key.ends_with("weight_hh_l0")) continue;
+    if (!tensor.key.ends_with("weight_hh_l0") && !tensor.key.ends_with("weight_hh")) continue;
     const std::size_t scope_end = tensor.key.find_last_of("./");
     const std::string scope = tensor.key.substr(0, scope_end == std::string::npos ? 0 : scope_end);
-    found.push_back(scope.substr(0, scope.rfind('/') + 1));
+    found.insert(scope.substr(0, scope.rfind('/') + 1));
   }
-  for (const char* usual : {"model1/", "model/", "state_dict/", "model_state_dict/"}) {
-    if (std::ranges::count(found, usual) > 0) return usual;
+  if (found.size() < 2) return found.empty() ? "" : *found.begin();
+  for (const std::string& container : found) {
+    for (const auto& [source, target] : request.name_map) {
+      if (!container.empty() && source.starts_with(container)) return container;
+    }
   }
-  return found.empty() ? "" : found.front();
+  std::string chosen = *found.begin();
+  for (const char* usual : {"net/", "model_state_dict/", "state_dict/", "model/", "model1/"}) {
+    if (found.contains(usual)) chosen = usual;
+  }
+  warn_of(request, fmt::format("{} holds the models {}; taking {}, unless the sources of "
+                               "--init_map start with another",
+                               checkpoint.path().string(), fmt::join(found, ", "), chosen));
+  return chosen;
 }
 
 /// A number that is saved as a Python value or, by later versions, as a tensor.
@@ -38,8 +50,7 @@ std::optional<double> saved_number(const ckpt::Reader& checkpoint, const std::st
 }
 
 /// The keys of each module's parameters, in the order that it registers them.
-std::vector<std::vector<std::string>> parameters_by_module(const Offer& offer) {
-  const KeyOfPath keys = guessed_keys(offer);
+std::vector<std::vector<std::string>> parameters_by_module(const KeyOfPath& keys) {
   std::vector<std::vector<std::string>> modules(3);
   const auto add = [&](std::size_t module, const std::string& path) {
     if (keys.contains(path)) modules[module].push_back(keys.at(path));
@@ -72,8 +83,9 @@ class SavedOptimizer {
 
   /// The states are numbered in the order of model.parameters(). That depends on the order in which
   /// the model made its three modules, and the shapes tell which it was. Empty if none fits.
-  std::map<std::string, std::string> state_of_key(const Offer& offer) const {
-    const auto modules = parameters_by_module(offer);
+  std::map<std::string, std::string> state_of_key(const Offer& offer,
+                                                  const KeyOfPath& keys_of_paths) const {
+    const auto modules = parameters_by_module(keys_of_paths);
     std::vector<int> order = {0, 1, 2};
     do {
       std::vector<std::string> keys;
@@ -137,9 +149,15 @@ std::vector<std::string> optimizer_scopes(const ckpt::Reader& checkpoint,
 
 void offer_adam_state(const ckpt::Reader& checkpoint, const ModelRequest& request, Offer& offer) {
   const std::vector<std::string> scopes = optimizer_scopes(checkpoint, offer.container);
+  // A map that covers the model knows the order of its layers better than a guess does.
+  KeyOfPath keys = guessed_keys(offer);
+  if (const KeyOfPath mapped = mapped_keys(offer, request, checkpoint.path());
+      mapped.size() >= keys.size()) {
+    keys = mapped;
+  }
   for (const std::string& scope : scopes) {
     const SavedOptimizer optimizer(checkpoint, scope);
-    const auto states = optimizer.state_of_key(offer);
+    const auto states = optimizer.state_of_key(offer, keys);
     if (states.empty()) continue;
     const double updates = saved_number(checkpoint, states.begin()->second + "step").value_or(0);
     if (!(updates >= 1 && updates < 1e18)) continue;
@@ -164,17 +182,43 @@ void offer_adam_state(const ckpt::Reader& checkpoint, const ModelRequest& reques
 }  // namespace
 
 Offer pytorch_offer(const ckpt::Reader& checkpoint, const ModelRequest& request) {
-  Offer offer{.container = find_container(checkpoint)};
+  Offer offer{.container = find_container(checkpoint, request)};
   for (const ckpt::TensorInfo& tensor : checkpoint.tensors()) {
     offer.tensors[tensor.key] = {tensor.shape, [&checkpoint, key = tensor.key] {
                                    return SavedParameter{load_as_floats(checkpoint, key)};
                                  }};
+    // At the top level, a lone number is more likely a loss than a part of the model.
+    const bool is_record = offer.container.empty() && tensor.shape.empty();
+    if (tensor.key.starts_with(offer.container) && !is_record &&
+        tensor.key.find('/', offer.container.size()) == std::string::npos) {
+      offer.members.push_back(tensor.key);
+    }
   }
   if (request.use == Use::training) {
     offer_adam_state(checkpoint, request, offer);
     offer.step = checkpoint.step().value_or(offer.adam_updates);
   }
   return offer;
+}
+
+void require_tanh(const ckpt::Reader& checkpoint, const ModelRequest& request) {
+  bool known = false;
+  for (const auto& [key, value] : checkpoint.scalars()) {
+    const auto* word = std::get_if<std::string>(&value);
+    if (word == nullptr) continue;
+    const bool is_setting = key.ends_with("nonlinearity");
+    if (*word == "RNN_RELU" || (is_setting && *word == "relu")) {
+      throw InputError(fmt::format(
+          "{}: {} is {}, but cairnn's plain cell uses tanh, so these weights would compute "
+          "something else; 'cairnn ckpt convert' extracts them",
+          checkpoint.path().string(), key, *word));
+    }
+    known |= *word == "RNN_TANH" || (is_setting && *word == "tanh");
+  }
+  if (known) return;
+  warn_of(request, fmt::format("{} does not record its nonlinearity; taking it to be tanh, "
+                               "PyTorch's default",
+                               checkpoint.path().string()));
 }
 
 }  // namespace cairnn::lm

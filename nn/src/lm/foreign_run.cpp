@@ -3,6 +3,8 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cstring>
+#include <fstream>
 #include <nlohmann/json.hpp>
 
 #include "cairnn/core/error.h"
@@ -66,7 +68,64 @@ nlohmann::json settings_beside(const std::filesystem::path& folder) {
                                   : nlohmann::json::object();
 }
 
+/// In a serialised graph, the constant that an LSTM adds to the third part of its split. A node
+/// lists its inputs one after the other, so a search finds it without parsing the rest.
+std::optional<float> forget_bias_in_graph(std::string_view graph) {
+  using namespace std::string_view_literals;
+  const auto skip_past = [](std::string_view& text, std::string_view mark) {
+    const std::size_t at = text.find(mark);
+    text = at == std::string_view::npos ? "" : text.substr(at + mark.size());
+    return !text.empty();
+  };
+  for (const std::string_view gate : {"lstm_cell/split:2\x12"sv, "LSTMCell/split:2\x12"sv}) {
+    std::string_view input = graph, node = graph;
+    if (!skip_past(input, gate)) continue;
+    const std::string name(input.substr(0, 1 + static_cast<std::uint8_t>(input[0])));
+    if (!skip_past(node, name + "\x12\x05" + "Const")) continue;
+    node = node.substr(0, 256);
+    float bias = 0;
+    // A TensorProto of type float, with no axes and one value.
+    if (!skip_past(node, "\x08\x01\x12\x00\x2a\x04"sv) || node.size() < sizeof bias) continue;
+    std::memcpy(&bias, node.data(), sizeof bias);
+    return bias;
+  }
+  return {};
+}
+
+[[noreturn]] void ask_for_vocabulary(const SavedModel& model) {
+  constexpr std::int64_t kPythonPrintable = 100;
+  throw InputError(fmt::format(
+      R"({} has no vocab.json beside it; give --vocab_file a JSON file that numbers its {} )"
+      R"(characters, such as {{"a": 0, "b": 1}}{})",
+      model.checkpoint.string(), model.shape.vocab_size,
+      model.shape.vocab_size != kPythonPrintable
+          ? ""
+          : ". If they are Python's string.printable, as in char-rnn.pytorch: python3 -c 'import "
+            "json, string; print(json.dumps(string.printable))' > vocab.json"));
+}
+
 }  // namespace
+
+float recorded_forget_bias(const ckpt::Reader& checkpoint, const ModelRequest& request) {
+  nlohmann::json settings = tensorflow_settings(folders_around(checkpoint.path(), request.run));
+  if (settings["forget_bias"].is_number()) return settings["forget_bias"];
+  // The first step of the graph, which is all that is needed, comes early in the file.
+  constexpr std::size_t kSearchedBytes = 16 << 20;
+  if (std::ifstream file(checkpoint.path().string() + ".meta", std::ios::binary); file) {
+    std::string graph(kSearchedBytes, '\0');
+    graph.resize(file.read(graph.data(), kSearchedBytes).gcount());
+    if (const std::optional<float> bias = forget_bias_in_graph(graph)) return *bias;
+  }
+  if (settings["model"] != "lstm") {
+    warn_of(
+        request,
+        fmt::format(
+            R"({} does not record its forget bias; taking it to be 0, as in tensorflow-char-rnn. For )"
+            R"(TensorFlow's default, put {{"params": {{"forget_bias": 1}}}} in the run's result.json)",
+            checkpoint.path().string()));
+  }
+  return 0;
+}
 
 void read_run_files(const ckpt::Reader& checkpoint, const ModelRequest& request,
                     SavedModel& model) {
@@ -75,15 +134,17 @@ void read_run_files(const ckpt::Reader& checkpoint, const ModelRequest& request,
   const nlohmann::json settings =
       tensorflow ? tensorflow_settings(folders) : settings_beside(folders.front());
   model.settings = settings.dump();
+  // A vocab.json that happens to lie there may be another model's.
+  if (request.vocab_file.empty()) {
+    if (auto embedded = embedded_vocabulary(checkpoint, model.shape.vocab_size)) {
+      model.vocabulary = std::move(*embedded);
+      return;
+    }
+  }
   const auto vocabulary = request.vocab_file.empty()
                               ? find_run_file(folders, "vocab.json", tensorflow)
                               : request.vocab_file;
-  if (!vocabulary) {
-    throw InputError(fmt::format(
-        R"({} has no vocab.json beside it; give --vocab_file a JSON file that numbers its )"
-        R"(characters, such as {{"a": 0, "b": 1}})",
-        checkpoint.path().string()));
-  }
+  if (!vocabulary) ask_for_vocabulary(model);
   model.vocabulary = text::Vocabulary::load(*vocabulary, text_at(settings, "encoding", "utf-8"));
 }
 

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <set>
 
 #include "cairnn/core/error.h"
 #include "lm/foreign_model.h"
@@ -34,11 +35,16 @@ struct ProductKeys {
 std::optional<ProductKeys> find_product(const ckpt::Reader& checkpoint, std::int64_t layer,
                                         const CellProduct& product) {
   const std::string scope = fmt::format("rnn/multi_rnn_cell/cell_{}/{}/", layer, product.scope);
+  // Forks use LSTMCell, which without its options has BasicLSTMCell's variables.
+  const std::string full = product.gates.size() == 4
+                               ? fmt::format("rnn/multi_rnn_cell/cell_{}/lstm_cell/", layer)
+                               : scope;
   const std::string old =
       fmt::format("RNN/MultiRNNCell/Cell{}/{}/Linear/", layer, product.old_scope);
-  for (const ProductKeys& keys : {ProductKeys{scope + "kernel", scope + "bias"},
-                                  ProductKeys{scope + "weights", scope + "biases"},
-                                  ProductKeys{old + "Matrix", old + "Bias"}}) {
+  for (const ProductKeys& keys :
+       {ProductKeys{scope + "kernel", scope + "bias"},
+        ProductKeys{scope + "weights", scope + "biases"},
+        ProductKeys{full + "kernel", full + "bias"}, ProductKeys{old + "Matrix", old + "Bias"}}) {
     if (checkpoint.find(keys.kernel)) return keys;
   }
   return {};
@@ -62,13 +68,18 @@ class TensorFlowImport {
   TensorFlowImport(const ckpt::Reader& checkpoint, const ModelRequest& request)
       : checkpoint_(checkpoint) {
     offer_.cell = find_tensorflow_cell(checkpoint);
+    if (offer_.cell == Cell::lstm) forget_bias_ = recorded_forget_bias(checkpoint, request);
     if (request.use != Use::training) return;
     offer_.step = checkpoint.step().value_or(0);
     if (checkpoint.find("global_step")) {
       const double step = checkpoint.load(require_shape("global_step", {})).to_doubles().at(0);
       if (step >= 0 && step < 1e18) offer_.step = static_cast<std::int64_t>(step);
     }
-    if (checkpoint.find("softmax/softmax_w/Adam")) offer_.adam_updates = offer_.step;
+    if (find_slot(checkpoint, "softmax/softmax_w", "/Adam")) {
+      offer_.adam_updates = offer_.step;
+    } else if (offer_.step > 0) {
+      warn_of(request, checkpoint.path().string() + " has no state of Adam's, which starts afresh");
+    }
   }
 
   Offer run() {
@@ -85,18 +96,40 @@ class TensorFlowImport {
                     const std::string& slot) { return load_slot(checkpoint, key, slot); });
     }
     for (std::int64_t layer = 0; add_layer(layer, input, hidden); ++layer) input = hidden;
+    list_other_variables();
     return std::move(offer_);
   }
 
  private:
+  /// Early versions put slots under the name scope that the optimizer was made in.
+  static const ckpt::TensorInfo* find_slot(const ckpt::Reader& checkpoint, const std::string& key,
+                                           const std::string& slot) {
+    const ckpt::TensorInfo* found = checkpoint.find(key + slot);
+    return found != nullptr ? found : checkpoint.find("training/" + key + slot);
+  }
+
   static std::vector<float> load_slot(const ckpt::Reader& checkpoint, const std::string& key,
                                       const std::string& slot) {
-    if (checkpoint.tensor(key + slot).shape != checkpoint.tensor(key).shape) {
-      throw InputError(
-          fmt::format("{}: {}{} differs in shape from its variable; add --weights_only",
-                      checkpoint.path().string(), key, slot));
+    const ckpt::TensorInfo* found = find_slot(checkpoint, key, slot);
+    if (found == nullptr || found->shape != checkpoint.tensor(key).shape) {
+      throw InputError(fmt::format(
+          "{}: {}{} is missing, or differs in shape from its variable; add --weights_only",
+          checkpoint.path().string(), key, slot));
     }
-    return load_as_floats(checkpoint, key + slot);
+    return load_as_floats(checkpoint, found->key);
+  }
+
+  /// What a fork has added, such as peepholes. Counters and optimizers' slots change no score.
+  void list_other_variables() {
+    for (const ckpt::TensorInfo& tensor : checkpoint_.tensors()) {
+      const std::string owner = tensor.key.substr(0, tensor.key.rfind('/'));
+      const bool is_slot =
+          owner != tensor.key &&
+          (checkpoint_.find(owner) ||
+           (owner.starts_with("training/") && checkpoint_.find(owner.substr(owner.find('/') + 1))));
+      if (tensor.shape.empty() || is_slot || taken_.contains(tensor.key)) continue;
+      offer_.members.push_back(tensor.key);
+    }
   }
 
   [[noreturn]] void refuse_shape(const std::string& key, const std::string& wanted) const {
@@ -111,8 +144,9 @@ class TensorFlowImport {
     return shape;
   }
 
-  std::string require_shape(const std::string& key, const ckpt::Shape& shape) const {
+  std::string require_shape(const std::string& key, const ckpt::Shape& shape) {
     if (checkpoint_.tensor(key).shape != shape) refuse_shape(key, ckpt::shape_text(shape));
+    taken_.insert(key);
     return key;
   }
 
@@ -141,12 +175,15 @@ class TensorFlowImport {
     add(path("weight_ih"), {rows, input}, from_input);
     add(path("weight_hh"), {rows, hidden}, from_state);
     add(path("bias_ih"), {rows}, biases);
-    // The second bias starts from zero. It has the first one's gradient, and so its moments.
-    offer_.tensors[path("bias_hh")] = {{rows}, [load = offer_.tensors[path("bias_ih")].load] {
-                                         SavedParameter bias = load();
-                                         std::ranges::fill(bias.values, 0.0F);
-                                         return bias;
-                                       }};
+    // The second bias starts as what an LSTM adds to its forget gate, or zero. It has the first
+    // one's gradient, and so its moments.
+    offer_.tensors[path("bias_hh")] = {
+        {rows}, [load = offer_.tensors[path("bias_ih")].load, hidden, forget = forget_bias_] {
+          SavedParameter bias = load();
+          std::ranges::fill(bias.values, 0.0F);
+          if (forget != 0) std::fill_n(bias.values.begin() + hidden, hidden, forget);
+          return bias;
+        }};
     return true;
   }
 
@@ -183,6 +220,8 @@ class TensorFlowImport {
 
   const ckpt::Reader& checkpoint_;
   Offer offer_;
+  std::set<std::string> taken_ = {"softmax/softmax_w"};
+  float forget_bias_ = 0;
 };
 
 }  // namespace
