@@ -71,7 +71,10 @@ void Indexes::set(const Path& path, const std::string& text) {
   // Once we have written the file, it is ours.
   const bool examine = known == written_.end() || known->second.empty() || text.empty();
   const auto current = examine ? read_small_file(files_, path) : std::nullopt;
-  const bool foreign = current && *current != text && !is_ours(path, *current);
+  // TensorFlow's file can read just like the first of ours, which names the model that we adopt.
+  const bool ours_again =
+      current == text && kind_of(files_, best_folder_ / kTopName) == FileSystem::Kind::file;
+  const bool foreign = current && !ours_again && !is_ours(path, *current);
   const bool has_original = examine && kind_of(files_, original) == FileSystem::Kind::file;
 
   if (!text.empty()) {
