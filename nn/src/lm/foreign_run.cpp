@@ -77,7 +77,7 @@ std::optional<float> forget_bias_in_graph(std::string_view graph) {
     text = at == std::string_view::npos ? "" : text.substr(at + mark.size());
     return !text.empty();
   };
-  for (const std::string_view gate : {"lstm_cell/split:2\x12"sv, "LSTMCell/split:2\x12"sv}) {
+  for (const std::string_view gate : {"lstm_cell/split:2\x1a"sv, "LSTMCell/split:2\x1a"sv}) {
     std::string_view input = graph, node = graph;
     if (!skip_past(input, gate)) continue;
     const std::string name(input.substr(0, 1 + static_cast<std::uint8_t>(input[0])));
