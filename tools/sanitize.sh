@@ -24,7 +24,7 @@ dir=$root/build-$1
 shift
 "$root/tools/packages.sh" build test
 # nvcc's code cannot be instrumented. The simulator runs the same sources through the C++ compiler.
-configure "$dir" -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS='-O1 -g1' \
+configure "$dir" -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS='-Og -g1' \
   -DCAIRNN_SANITIZE="$sanitizers" -DCAIRNN_WITH_CUDA=OFF
 build "$dir" "$target"
 export UBSAN_OPTIONS=${UBSAN_OPTIONS-print_stacktrace=1}

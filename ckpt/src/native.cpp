@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "names.h"
 
@@ -186,7 +187,10 @@ bool is_native(FileSystem& files, const Path& folder) {
 LoadedManifest load_manifest(FileSystem& files, const Path& folder) {
   const Path path = folder / kManifestName;
   try {
-    const auto text = read_small_file(files, path);
+    auto text = read_small_file(files, path);
+    // A folder that is being replaced is away for a moment.
+    if (!text && kind_of(files, folder) != FileSystem::Kind::absent)
+      text = read_small_file(files, path);
     if (!text) throw DamagedError("it is missing");
     LoadedManifest loaded{parse_manifest(*text), text->substr(0, kSealBytes)};
     loaded.bytes = text->size() + loaded.manifest.record.file_bytes();
@@ -203,8 +207,9 @@ LoadedManifest load_manifest(FileSystem& files, const Path& folder) {
 
 std::unique_ptr<Source> open_native(FileSystem& files, const Path& folder) {
   // A writer may prune or replace the folder between two of our opens, which is not damage. Then
-  // the manifest is no longer the one that we read.
-  for (;;) {
+  // the manifest is no longer the one that we read or, if the new one is equal, the loss does not
+  // show a second time.
+  for (bool seen_loss = false;;) {
     LoadedManifest loaded = load_manifest(files, folder);
     const std::string seal = loaded.seal;
     const auto current_seal = [&] {
@@ -213,9 +218,10 @@ std::unique_ptr<Source> open_native(FileSystem& files, const Path& folder) {
     try {
       auto source = std::make_unique<NativeSource>(files, folder, std::move(loaded));
       const std::string now = current_seal();
-      if (now == seal || (now.empty() && !source->lacks_a_file())) return source;
+      if (!source->lacks_a_file() && (now == seal || now.empty())) return source;
+      if (now == seal && std::exchange(seen_loss, true)) return source;
     } catch (const DamagedError&) {
-      if (current_seal() == seal) throw;
+      if (current_seal() == seal && std::exchange(seen_loss, true)) throw;
     }
   }
 }

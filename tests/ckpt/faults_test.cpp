@@ -206,6 +206,19 @@ TEST_F(Faults, OneStaleHandleAtAnyOperationGoesUnnoticed) {
   }
 }
 
+TEST_F(Faults, AFolderThatIsAwayForOneOpenIsNotTakenForDamage) {
+  save_steps({{.step = 1}});
+  int opens = 1;
+  for (int turn = 0; turn < opens; ++turn) {
+    opens = 0;
+    files.before = [&](const std::string& operation, const Path&) {
+      if (operation == "open" && opens++ == turn) throw IoError("cannot open", ENOENT);
+    };
+    ASSERT_TRUE(is_of_one_step(open(run))) << turn;
+    ASSERT_THAT(warnings, IsEmpty());
+  }
+}
+
 TEST_F(Faults, PruningBetweenAReadersOpensIsNotTakenForDamage) {
   // The reader's own operations give the writer its turn, once, at each point in its way.
   int operations = 1;

@@ -190,7 +190,13 @@ int train_replica(const TrainSettings& asked, Runtime& runtime,
       if (settings.debug) show_debug(settings, corpus, splits.train, console);
     });
     loop.begin(start.store.get(), std::move(extras));
-    outcome = loop.run();
+    try {
+      outcome = loop.run();
+    } catch (const train::SharedError&) {
+      // A run that diverged has set aside checkpoints that its result may name.
+      if (replicas.is_root()) run.refresh_result();
+      throw;
+    }
   }
   if (replicas.is_root()) {
     const lm::RunResult& result = run.conclude(outcome);

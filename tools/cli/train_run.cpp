@@ -135,6 +135,10 @@ void TrainRun::write_result_now_and_then() {
   const auto now = std::chrono::steady_clock::now();
   if (now < next_result_) return;
   next_result_ = now + kResultInterval;
+  refresh_result();
+}
+
+void TrainRun::refresh_result() {
   try {
     write_result();
   } catch (const std::runtime_error& error) {

@@ -19,6 +19,8 @@ class TrainRun {
   /// Tests the best model if training is over, and writes result.json. A signal that cuts the test
   /// short goes into `outcome`.
   const lm::RunResult& conclude(TrainResult& outcome);
+  /// Brings result.json in line with the checkpoints on disk, or warns that it cannot.
+  void refresh_result();
 
  private:
   void claim_folder();
