@@ -163,7 +163,7 @@ void step(benchmark::State& state, Cell cell, Precision precision) {
   const Shape carried{layers, streams, hidden};
   const RnnState memory{bench.zeros(carried), bench.zeros(carried)};
   const std::unique_ptr<RnnPlan> plan = kernels.make_rnn(spec);
-  while (state.KeepRunning()) {
+  const auto take_step = [&] {
     plan->set_weights(values.layers);
     plan->forward(ids, memory, y);
     kernels.linear(y, values.weight, values.bias, logits);
@@ -171,7 +171,9 @@ void step(benchmark::State& state, Cell cell, Precision precision) {
     kernels.linear_backward(y, values.weight, dlogits, dy, gradients.weight, gradients.bias);
     plan->backward(ids, y, dy, {}, gradients.layers);
     kernels.adam_update(update);
-  }
+  };
+  take_step();  // maps the work space
+  while (state.KeepRunning()) take_step();
   const std::int64_t weights = hidden * (gate_count(cell) * hidden * (2 * layers - 1) + kSymbols);
   report_flops(state, 6.0 * static_cast<double>(steps * streams * weights));
   state.SetItemsProcessed(state.iterations() * steps * streams);

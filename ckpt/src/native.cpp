@@ -26,9 +26,19 @@ bool has_mark(FileSystem& files, const Path& path, std::string_view mark) {
   return start_of_file(files, path, kMarkWithin).find(mark) != std::string::npos;
 }
 
+/// A folder that is being replaced is away for a moment, so a loss must show twice.
+std::optional<std::string> read_manifest_text(FileSystem& files, const Path& path) {
+  try {
+    if (auto text = read_small_file(files, path)) return text;
+  } catch (const DamagedError&) {
+    return read_small_file(files, path);
+  }
+  return read_small_file(files, path);
+}
+
 class NativeSource final : public Source {
  public:
-  NativeSource(FileSystem& files, const Path& folder, LoadedManifest loaded) {
+  NativeSource(FileSystem& files, const Path& folder, LoadedManifest&& loaded) {
     auto& [inventory, record] = loaded.manifest;
     contents_ = {.path = folder,
                  .format = "cairnn",
@@ -187,10 +197,7 @@ bool is_native(FileSystem& files, const Path& folder) {
 LoadedManifest load_manifest(FileSystem& files, const Path& folder) {
   const Path path = folder / kManifestName;
   try {
-    auto text = read_small_file(files, path);
-    // A folder that is being replaced is away for a moment.
-    if (!text && kind_of(files, folder) != FileSystem::Kind::absent)
-      text = read_small_file(files, path);
+    const auto text = read_manifest_text(files, path);
     if (!text) throw DamagedError("it is missing");
     LoadedManifest loaded{parse_manifest(*text), text->substr(0, kSealBytes)};
     loaded.bytes = text->size() + loaded.manifest.record.file_bytes();

@@ -8,7 +8,7 @@ namespace {
 // Block sizes. A left block and two panels fit in half of a 1 MiB L2 cache.
 constexpr Index kBlockRows = 192;
 constexpr Index kBlockDepth = 512;
-constexpr Index kGradientDepth = 128;  // doubled for gradients that do not stay in the cache
+constexpr Index kGradientDepth = 128;
 constexpr Index kCachedGradients = 128 * 1024;
 constexpr Index kGradientOutputs = 384;
 
@@ -207,7 +207,10 @@ void Products::add_gradients(std::span<const WeightGradient> gradients, Index ro
   Index weights = 0;
   for (const WeightGradient& each : gradients) weights += each.outputs * width_of(each);
   const int tasks = team_.tasks_for(rows * weights, kLeastProductWork);
-  const Index depth = kGradientDepth * (weights > tasks * kCachedGradients ? 2 : 1);
+  // Deeper blocks pass over the gradients less often. With narrower vectors that traffic is
+  // hidden anyway, and a panel that stays in the L1 cache gains more.
+  const bool deep = simd_.lanes >= kLine && weights > tasks * kCachedGradients;
+  const Index depth = kGradientDepth * (deep ? 2 : 1);
 
   team_.run(tasks, [&](int task) {
     std::array<GradientBlock, kMostGradients> mine;

@@ -23,7 +23,7 @@ class ReplicaTraining : public ::testing::Test {
   /// `device` "cuda" means the simulated GPU.
   Words command(const std::string& run, const Words& flags) const;
   /// Trains up to `step`, and expects success.
-  Outcome train(const std::string& run, int replicas, std::int64_t step,
+  Outcome train(const std::string& name, int replicas, std::int64_t step,
                 const Words& flags = {}) const;
   Outcome run(const Words& argv) const { return run_process(argv, options()); }
   ProcessOptions options() const { return under_mpi(folder.path()); }

@@ -38,7 +38,7 @@ float share_of(int rank, std::size_t index) {
 /// Reduces the pieces of one buffer, with rank `late` falling behind at each.
 std::vector<float> reduced(Collective& collective, const std::vector<std::int64_t>& pieces,
                            int late) {
-  std::vector<float> values(std::accumulate(pieces.begin(), pieces.end(), std::size_t{0}));
+  std::vector<float> values(std::accumulate(pieces.begin(), pieces.end(), std::int64_t{0}));
   float* next = values.data();
   for (std::size_t i = 0, count = values.size(); i < count; ++i)
     next[i] = share_of(control->rank(), i);

@@ -23,6 +23,7 @@ void check_argument(T argument) {
 template <class... Parameters, class... Arguments>
 cudaError_t launch_kernel(const cudaLaunchConfig_t* config, void (*kernel)(Parameters...),
                           const Arguments&... arguments) {
+  // NOLINTNEXTLINE(bugprone-sizeof-expression): a pointer argument takes a pointer's size
   static_assert((sizeof(Parameters) + ... + 0) <= 4096, "a kernel's arguments take 4 KiB at most");
   return [&](Parameters... converted) {
     (check_argument(converted), ...);
@@ -56,6 +57,7 @@ static const dim3& gridDim = cairnn::sim::thread_place.grid_size;
 
 using std::isfinite;
 
+// NOLINTBEGIN(bugprone-reserved-identifier)
 #undef __global__
 #undef __device__
 #undef __host__
@@ -80,3 +82,4 @@ using std::isfinite;
 #define __shfl_xor_sync(...) ::cairnn::sim::shuffle_xor(__LINE__, __VA_ARGS__)
 #define __ballot_sync(...) ::cairnn::sim::ballot(__LINE__, __VA_ARGS__)
 #define __ffs __builtin_ffs
+// NOLINTEND(bugprone-reserved-identifier)

@@ -140,7 +140,7 @@ std::vector<std::string> optimizer_scopes(const ckpt::Reader& checkpoint,
     if (key.ends_with(kMark)) scopes.push_back(key.substr(0, key.size() - kMark.size()));
   }
   if (container.starts_with("model")) {
-    std::ranges::stable_partition(scopes, [&](const std::string& scope) {
+    std::stable_partition(scopes.begin(), scopes.end(), [&](const std::string& scope) {
       return scope == "optimizer" + container.substr(5);
     });
   }

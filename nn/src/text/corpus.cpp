@@ -6,6 +6,7 @@
 #include <stdexcept>
 
 #define XXH_INLINE_ALL
+#define XXH_NO_INLINE_HINTS 1  // forced inlining does not compile at -Og
 #include <xxhash.h>
 
 #include "cairnn/core/error.h"
