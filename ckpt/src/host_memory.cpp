@@ -8,6 +8,10 @@
 #include <cstring>
 #include <future>
 
+#if defined(__SSE2__)
+#include <emmintrin.h>
+#endif
+
 namespace cairnn::ckpt {
 namespace {
 
@@ -18,6 +22,30 @@ std::size_t cores_for_copying() {
   return std::clamp(CPU_COUNT(&allowed), 1, kEnough);
 }
 
+/// A slot is read next by the disk, so a long copy need not fetch it into the cache first. memcpy
+/// does without that only for blocks far larger than most tensors.
+void copy_past_cache(std::byte* to, const std::byte* from, std::size_t bytes) {
+#if defined(__SSE2__)
+  constexpr std::size_t kLine = 64;
+  constexpr std::size_t kLong = 256 << 10;
+  if (bytes >= kLong) {
+    std::size_t at = -reinterpret_cast<std::uintptr_t>(to) % kLine;
+    std::memcpy(to, from, at);
+    for (; at + kLine <= bytes; at += kLine) {
+      const auto* source = reinterpret_cast<const __m128i*>(from + at);
+      auto* target = reinterpret_cast<__m128i*>(to + at);
+#pragma GCC unroll 4
+      for (int i = 0; i < 4; ++i) _mm_stream_si128(target + i, _mm_loadu_si128(source + i));
+    }
+    _mm_sfence();
+    to += at;
+    from += at;
+    bytes -= at;
+  }
+#endif
+  std::memcpy(to, from, bytes);
+}
+
 /// Copies the bytes from `begin` to `end` of all the copies laid end to end.
 void copy_share(std::span<const Copy> copies, std::size_t begin, std::size_t end) {
   std::size_t at = 0;
@@ -25,8 +53,8 @@ void copy_share(std::span<const Copy> copies, std::size_t begin, std::size_t end
     const std::size_t from = std::max(begin, at) - at;
     const std::size_t to = std::clamp(end, at, at + copy.bytes) - at;
     if (from < to) {
-      std::memcpy(static_cast<std::byte*>(copy.slot) + from,
-                  static_cast<const std::byte*>(copy.source) + from, to - from);
+      copy_past_cache(static_cast<std::byte*>(copy.slot) + from,
+                      static_cast<const std::byte*>(copy.source) + from, to - from);
     }
     at += copy.bytes;
   }

@@ -59,6 +59,9 @@ std::unique_ptr<Device> open_with_pairs(Precision precision) {
 TEST(CpuDevice, DescribesItsThreadsAndInstructionSet) {
   EXPECT_THAT(make_cpu_device({})->description(),
               ::testing::StartsWith(std::to_string(allowed_cores()) + " thread"));
+  if (const auto device = open_cpu(HWY_NEON, {.threads = 3})) {
+    EXPECT_EQ(device->description(), "3 threads, NEON");
+  }
   if (const auto device = open_cpu(HWY_AVX2, {.threads = 3})) {
     EXPECT_EQ(device->description(), "3 threads, AVX2");
     EXPECT_EQ(open_cpu(kPortableTargets, {1, Precision::bf16})->description(),

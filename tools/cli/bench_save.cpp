@@ -17,35 +17,13 @@
 #include "cli/ckpt_common.h"
 #include "cli/command.h"
 #include "cli/device_flags.h"
+#include "cli/quantile.h"
+#include "cli/scratch_folder.h"
 
 namespace cairnn::cli {
 namespace {
 
 volatile std::sig_atomic_t bench_save_signal = 0;
-
-/// A new folder inside the user's, which goes with all that is in it.
-class ScratchFolder {
- public:
-  explicit ScratchFolder(const ckpt::Path& parent) {
-    std::error_code error;
-    std::filesystem::create_directories(parent, error);
-    std::string name = parent / "cairnn-bench-XXXXXX";
-    if (!error && !mkdtemp(name.data())) error.assign(errno, std::generic_category());
-    if (error) throw InputError(fmt::format("--dir {}: {}", parent.string(), error.message()));
-    path_ = name;
-  }
-  ~ScratchFolder() {
-    std::error_code ignored;
-    std::filesystem::remove_all(path_, ignored);
-  }
-  ScratchFolder(const ScratchFolder&) = delete;
-  ScratchFolder& operator=(const ScratchFolder&) = delete;
-
-  const ckpt::Path& path() const { return path_; }
-
- private:
-  ckpt::Path path_;
-};
 
 /// Random bytes on a device, which no disk can compress, as tensors of nearly equal size.
 class SyntheticState final : public ckpt::Trackable {
@@ -199,13 +177,6 @@ class SaveBenchmark {
   ckpt::Writer writer_;
 };
 
-double sample_quantile(std::vector<double> samples, double fraction) {
-  std::sort(samples.begin(), samples.end());
-  const double place = fraction * static_cast<double>(samples.size() - 1);
-  return std::lerp(samples[static_cast<std::size_t>(place)],
-                   samples[static_cast<std::size_t>(std::ceil(place))], place - std::floor(place));
-}
-
 void check_room_for_bench(const Arguments& arguments, std::int64_t bytes, const Device& device,
                           const ckpt::Path& folder) {
   const std::int64_t copies = device.is_host() ? 3 : 2;
@@ -268,10 +239,9 @@ int run_bench_save(const Arguments& arguments) {
                                 {"repeats", repeats},
                                 {"device", device->name()},
                                 {"replicas", control->size()}};
-  for (const auto& [name, samples] : benchmark.samples)
-    result[name] = sample_quantile(samples, 0.5);
-  result["stall_p95_ms"] = sample_quantile(benchmark.samples["stall_ms"], 0.95);
-  result["stall_max_ms"] = sample_quantile(benchmark.samples["stall_ms"], 1);
+  for (const auto& [name, samples] : benchmark.samples) result[name] = quantile(samples, 0.5);
+  result["stall_p95_ms"] = quantile(benchmark.samples["stall_ms"], 0.95);
+  result["stall_max_ms"] = quantile(benchmark.samples["stall_ms"], 1);
   arguments.on("json") ? print_json(result) : print_save_costs(result);
   return kExitDone;
 }

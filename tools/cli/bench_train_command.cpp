@@ -8,6 +8,7 @@
 
 #include "cli/command.h"
 #include "cli/output.h"
+#include "cli/quantile.h"
 #include "cli/replica_main.h"
 #include "cli/scratch_folder.h"
 #include "cli/train_options.h"
@@ -102,7 +103,7 @@ std::int64_t steps_in_a_round(const TrainBench& bench, double seconds_a_step) {
 }
 
 /// The median seconds a step for each way of saving; none if a signal stopped it. The ways take
-/// turns, so that a drift in the machine's speed touches them alike.
+/// turns and are compared within each round, so that a drift in the machine's speed cancels.
 std::vector<double> measure(Device& device, const train::ReplicaGroup& replicas,
                             const TrainBench& bench) {
   std::deque<TimedRun> runs;
@@ -124,9 +125,9 @@ std::vector<double> measure(Device& device, const train::ReplicaGroup& replicas,
     }
   }
   std::vector<double> medians;
-  for (std::vector<double>& each : times) {
-    std::ranges::sort(each);
-    medians.push_back((each[(each.size() - 1) / 2] + each[each.size() / 2]) / 2);
+  for (std::vector<double> ratios : times) {
+    std::ranges::transform(ratios, times[0], ratios.begin(), std::divides());
+    medians.push_back(quantile(times[0], 0.5) * quantile(ratios, 0.5));
   }
   return medians;
 }

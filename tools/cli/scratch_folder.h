@@ -2,7 +2,6 @@
 
 #include <cerrno>
 #include <cstdlib>
-#include <cstring>
 #include <filesystem>
 #include <string>
 
@@ -14,10 +13,12 @@ namespace cairnn::cli {
 class ScratchFolder {
  public:
   explicit ScratchFolder(const std::filesystem::path& parent) {
+    std::error_code error;
+    std::filesystem::create_directories(parent, error);
     std::string name = parent / "cairnn-bench-XXXXXX";
-    if (mkdtemp(name.data()) == nullptr) {
-      throw InputError("cannot write in --dir " + parent.string() + ": " + std::strerror(errno));
-    }
+    if (!error && mkdtemp(name.data()) == nullptr) error.assign(errno, std::generic_category());
+    if (error)
+      throw InputError("cannot write in --dir " + parent.string() + ": " + error.message());
     path_ = name;
   }
   ~ScratchFolder() {
