@@ -94,7 +94,7 @@ mkdir -p "$results" "$work"
   echo "# cairnn on a GPU, $(date --utc +%F)"
   echo
   echo "- commit: $(git -C "$root" rev-parse --short HEAD 2>/dev/null || echo unknown)"
-  echo "- GPUs: $(nvidia-smi --query-gpu=name,driver_version --format=csv,noheader 2>&1 | paste -sd';')"
+  echo "- GPUs: $(nvidia-smi --query-gpu=name,driver_version --format=csv,noheader 2>/dev/null | paste -sd';')"
   echo "- nvcc: $(nvcc --version 2>&1 | tail -n 1)"
   echo
   echo "| check | outcome | seconds | result |"

@@ -85,6 +85,16 @@ TEST(TrainingBatches, StreamsThatRemainKeepTheirCursorsUnderAnotherLength) {
   EXPECT_EQ(next_batch(two, {0, 2}).inputs, (Positions{5, 30, 6, 31, 7, 32}));
 }
 
+TEST(ScoringBatches, ScoreNothingFromAColdStateButTheTextsStart) {
+  ScoringBatches batches(positions(3000), 3);
+  const HostBatch batch = next_batch(batches, {0, 3});
+  for (std::int64_t t = 0; t < batches.steps(); ++t) {
+    EXPECT_EQ(batch.targets[3 * t], t + 1);
+    EXPECT_EQ(batch.inputs[3 * t + 1], batch.inputs[1] + t);
+    EXPECT_EQ(batch.targets[3 * t + 1] >= 0, t >= 128) << t;
+  }
+}
+
 TEST(ScoringBatches, MakeEachPredictionOnce) {
   for (const std::int64_t size : {2, 3, 257, 258, 1000}) {
     for (const std::int64_t streams : {1, 3, 7}) {

@@ -10,6 +10,7 @@ namespace {
 constexpr std::int64_t kScoringRows = 1024;
 constexpr std::int64_t kLongestScoringBatch = 256;
 constexpr std::int64_t kShortestValidationStretch = 2000;
+constexpr std::int64_t kLongestLeadIn = 128;
 constexpr std::int64_t kMostValidationStreams = 64;
 constexpr std::int64_t kUploadChunk = 1 << 18;
 
@@ -130,7 +131,8 @@ void TrainingBatches::on_restored() {
 ScoringBatches::ScoringBatches(Ids ids, std::int64_t streams)
     : ids_(std::move(ids)),
       streams_(streams),
-      stretch_(divide_up(ids_.size - 1, streams)),
+      lead_in_(streams == 1 ? 0 : std::min(kLongestLeadIn, ids_.size / streams / 2)),
+      stretch_(lead_in_ + divide_up(ids_.size - 1 - lead_in_, streams)),
       steps_(std::min({stretch_, kLongestScoringBatch, divide_up(kScoringRows, streams)})) {
   if (ids_.size < 2) throw InputError("scoring needs a text of at least 2 characters");
 }
@@ -146,14 +148,15 @@ void ScoringBatches::next(Device& device, StreamRange mine, const Tensor& inputs
   inputs_.assign(inputs.elements(), 0);
   targets_.assign(inputs.elements(), -1);
   for (std::int64_t b = 0; b < mine.count; ++b) {
-    const std::int64_t first = (mine.first + b) * stretch_ + done_;
+    const std::int64_t stream = mine.first + b;
+    const std::int64_t first = stream * (stretch_ - lead_in_) + done_;
     const std::int64_t count = std::min({steps_, stretch_ - done_, ids_.size - 1 - first});
     if (count <= 0) continue;
     window_.resize(count + 1);
     ids_.read(first, window_);
     for (std::int64_t t = 0; t < count; ++t) {
       inputs_[t * mine.count + b] = window_[t];
-      targets_[t * mine.count + b] = window_[t + 1];
+      if (stream == 0 || done_ + t >= lead_in_) targets_[t * mine.count + b] = window_[t + 1];
     }
   }
   device.compute_stream().upload(inputs.data, inputs_.data(), inputs.bytes());

@@ -52,13 +52,14 @@ class TrainingBatches final : public BatchSource {
   Array device_cursors_;
 };
 
-/// Makes each of a text's n - 1 predictions once, in contiguous stretches that start from zero
+/// Makes each of a text's n - 1 predictions once, in contiguous stretches. Each but the first
+/// begins with the end of the one before, unscored, so that no prediction is made from a cold
 /// state.
 class ScoringBatches final : public BatchSource {
  public:
   ScoringBatches(Ids ids, std::int64_t streams);
 
-  /// As many streams as leave the cold starts a negligible share. It depends on the size alone, so
+  /// As many streams as leave the lead-ins a small share. It depends on the size alone, so
   /// that scores compare across batch sizes, devices and replica counts.
   static std::int64_t validation_streams(std::int64_t size);
 
@@ -72,7 +73,8 @@ class ScoringBatches final : public BatchSource {
  private:
   Ids ids_;
   std::int64_t streams_;
-  std::int64_t stretch_;
+  std::int64_t lead_in_;
+  std::int64_t stretch_;  ///< with its lead-in
   std::int64_t steps_;
   std::int64_t done_ = 0;
   std::vector<std::int32_t> window_, inputs_, targets_;
