@@ -221,7 +221,11 @@ def main() -> None:
     print("| characters a second | PyTorch | cairnn | ratio |\n|---|--:|--:|--:|", file=table)
     results = []
     for row in options.rows or map(Row.parse, ROWS):
-        ours, peer = measure(row, options)
+        try:
+            ours, peer = measure(row, options)
+        except RuntimeError as error:  # such as bf16 on a processor without it
+            print(f"skipping {row}, which PyTorch cannot run here: {error}", file=sys.stderr)
+            continue
         print(f"| {row} | {peer:,.0f} | {ours:,.0f} | {ours / peer:.2f} |", file=table, flush=True)
         results.append({"row": str(row), "pytorch": peer, "cairnn": ours, "ratio": ours / peer})
     if options.json:
