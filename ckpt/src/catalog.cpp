@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <tuple>
 
 #include "names.h"
@@ -19,7 +20,6 @@ bool was_set_aside(std::string_view name) {
 /// Nothing if it is not ours, or has gone.
 std::optional<Stored> describe_stored(FileSystem& files, const Path& path,
                                       std::optional<std::int64_t> named_step) {
-  if (kind_of(files, path) != FileSystem::Kind::folder) return std::nullopt;
   if (!named_step && !is_native_if_readable(files, path)) return std::nullopt;
   Stored stored{path};
   try {
@@ -34,6 +34,29 @@ std::optional<Stored> describe_stored(FileSystem& files, const Path& path,
     return std::nullopt;
   }
   return stored;
+}
+
+using ByName = std::map<std::string, Stored>;
+
+/// Adds what `found` lacks. False if a folder gave nothing: a writer may just have moved it.
+bool describe_entries(FileSystem& files, const Path& folder, Names names, ByName& found) {
+  bool complete = true;
+  const std::vector<std::string> entries = names_in(files, folder);
+  for (const std::string& entry : entries) {
+    const auto replaced = owner_of_sibling(entry, kReplacedSuffix);
+    if (replaced && std::binary_search(entries.begin(), entries.end(), *replaced)) continue;
+    const std::string& name = replaced ? *replaced : entry;
+    const auto step = step_of(name);
+    if (!step && (names == Names::managed || name.starts_with('.') || was_set_aside(name)))
+      continue;
+    if (found.contains(name) || kind_of(files, folder / entry) == FileSystem::Kind::file) continue;
+    if (auto stored = describe_stored(files, folder / entry, step)) {
+      found.emplace(name, std::move(*stored));
+    } else {
+      complete = false;
+    }
+  }
+  return complete;
 }
 
 }  // namespace
@@ -75,18 +98,12 @@ bool may_be_native(FileSystem& files, const Path& folder) {
 }
 
 std::vector<Stored> scan_folder(FileSystem& files, const Path& folder, Names names) {
-  std::vector<Stored> found;
-  const std::vector<std::string> entries = names_in(files, folder);
-  for (const std::string& entry : entries) {
-    const auto replaced = owner_of_sibling(entry, kReplacedSuffix);
-    if (replaced && std::binary_search(entries.begin(), entries.end(), *replaced)) continue;
-    const std::string& name = replaced ? *replaced : entry;
-    const auto step = step_of(name);
-    if (!step && (names == Names::managed || name.starts_with('.') || was_set_aside(name)))
-      continue;
-    if (auto stored = describe_stored(files, folder / entry, step))
-      found.push_back(std::move(*stored));
+  ByName by_name;
+  for (int look = 0; look < kLooks; ++look) {
+    if (describe_entries(files, folder, names, by_name)) break;
   }
+  std::vector<Stored> found;
+  for (auto& [name, stored] : by_name) found.push_back(std::move(stored));
   std::stable_sort(found.begin(), found.end(), [](const Stored& a, const Stored& b) {
     return a.standing.step < b.standing.step;
   });

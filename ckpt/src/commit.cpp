@@ -98,10 +98,9 @@ Path move_to_trash(FileSystem& files, const Path& folder, const Path& target) {
   return trash;
 }
 
-/// What is left under the stand-in's name would pass for the checkpoint once that is pruned.
+/// Readers take what has the stand-in's name for a checkpoint, so it is never emptied in place.
 void remove_replaced(FileSystem& files, const Path& target) {
-  const Path replaced = hidden_sibling(target, kReplacedSuffix);
-  if (!try_remove_folder(files, replaced)) move_to_trash(files, replaced, target);
+  try_remove_folder(files, move_to_trash(files, hidden_sibling(target, kReplacedSuffix), target));
 }
 
 bool is_replaceable(FileSystem& files, const Path& target) {

@@ -41,6 +41,18 @@ std::optional<Path> native_folder(FileSystem& files, const Path& path) {
   return std::nullopt;
 }
 
+/// Null if `path` names no folder of ours.
+std::unique_ptr<Source> open_ours(FileSystem& files, const Path& path) {
+  for (int look = 0; look < kLooks; ++look) {
+    try {
+      if (const auto folder = native_folder(files, path)) return open_native(files, *folder);
+    } catch (const CheckpointNotFound&) {
+      continue;
+    }
+  }
+  return nullptr;
+}
+
 /// Whether `folder` is a run, or holds checkpoints of ours.
 bool is_collection(FileSystem& files, const Path& folder) {
   if (is_run_folder(files, folder)) return true;
@@ -52,7 +64,7 @@ bool is_collection(FileSystem& files, const Path& folder) {
 
 /// Null if `path` is a folder that is not itself a checkpoint.
 std::unique_ptr<Source> open_one(FileSystem& files, const Path& path) {
-  if (const auto folder = native_folder(files, path)) return open_native(files, *folder);
+  if (auto source = open_ours(files, path)) return source;
   const FileSystem::Kind kind = kind_of(files, path);
   if (kind == FileSystem::Kind::folder && is_collection(files, path)) return nullptr;
   if (auto source = open_foreign(files, path)) return source;

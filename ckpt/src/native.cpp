@@ -26,14 +26,18 @@ bool has_mark(FileSystem& files, const Path& path, std::string_view mark) {
   return start_of_file(files, path, kMarkWithin).find(mark) != std::string::npos;
 }
 
-/// A folder that is being replaced is away for a moment, so a loss must show twice.
-std::optional<std::string> read_manifest_text(FileSystem& files, const Path& path) {
-  try {
-    if (auto text = read_small_file(files, path)) return text;
-  } catch (const DamagedError&) {
-    return read_small_file(files, path);
+std::string read_manifest_text(FileSystem& files, const Path& folder) {
+  for (int look = 1;; ++look) {
+    try {
+      if (auto text = read_small_file(files, folder / kManifestName)) return std::move(*text);
+      throw DamagedError("it is missing");
+    } catch (const DamagedError&) {
+      if (kind_of(files, folder) == FileSystem::Kind::absent) {
+        throw CheckpointNotFound(folder.string() + " has just been removed");
+      }
+      if (look == kLooks) throw;
+    }
   }
-  return read_small_file(files, path);
 }
 
 class NativeSource final : public Source {
@@ -197,15 +201,13 @@ bool is_native(FileSystem& files, const Path& folder) {
 LoadedManifest load_manifest(FileSystem& files, const Path& folder) {
   const Path path = folder / kManifestName;
   try {
-    const auto text = read_manifest_text(files, path);
-    if (!text) throw DamagedError("it is missing");
-    LoadedManifest loaded{parse_manifest(*text), text->substr(0, kSealBytes)};
-    loaded.bytes = text->size() + loaded.manifest.record.file_bytes();
+    const std::string text = read_manifest_text(files, folder);
+    LoadedManifest loaded{parse_manifest(text), text.substr(0, kSealBytes)};
+    loaded.bytes = text.size() + loaded.manifest.record.file_bytes();
     return loaded;
+  } catch (const CheckpointNotFound&) {
+    throw;
   } catch (const DamagedError& error) {
-    if (kind_of(files, folder) == FileSystem::Kind::absent) {
-      throw CheckpointNotFound(folder.string() + " has just been removed");
-    }
     throw DamagedError(fmt::format("{}: {}", path.string(), error.what()));
   } catch (const InputError& error) {
     throw InputError(fmt::format("{}: {}", path.string(), error.what()));
@@ -215,8 +217,8 @@ LoadedManifest load_manifest(FileSystem& files, const Path& folder) {
 std::unique_ptr<Source> open_native(FileSystem& files, const Path& folder) {
   // A writer may prune or replace the folder between two of our opens, which is not damage. Then
   // the manifest is no longer the one that we read or, if the new one is equal, the loss does not
-  // show a second time.
-  for (bool seen_loss = false;;) {
+  // show again and again.
+  for (int losses = 0;;) {
     LoadedManifest loaded = load_manifest(files, folder);
     const std::string seal = loaded.seal;
     const auto current_seal = [&] {
@@ -225,10 +227,14 @@ std::unique_ptr<Source> open_native(FileSystem& files, const Path& folder) {
     try {
       auto source = std::make_unique<NativeSource>(files, folder, std::move(loaded));
       const std::string now = current_seal();
-      if (!source->lacks_a_file() && (now == seal || now.empty())) return source;
-      if (now == seal && std::exchange(seen_loss, true)) return source;
+      if (now == seal && (!source->lacks_a_file() || ++losses == kLooks)) return source;
+      if (now.empty()) {
+        // The folder has gone, so only the checksums can tell whether the files are of one save.
+        source->verify(ReplicaLoss::damages);
+        return source;
+      }
     } catch (const DamagedError&) {
-      if (current_seal() == seal && std::exchange(seen_loss, true)) throw;
+      if (current_seal() == seal && ++losses == kLooks) throw;
     }
   }
 }

@@ -7,6 +7,10 @@
 
 namespace cairnn::ckpt {
 
+/// A folder that is being replaced is away for a moment. So a reader believes that something is
+/// missing only after this many looks, each of which a writer would have to spoil with a new save.
+inline constexpr int kLooks = 6;
+
 /// The metadata at the start of each of a checkpoint's tensor files.
 inline constexpr std::string_view kMarkKey = "checkpoint";
 inline constexpr std::string_view kMarkValue = "cairnn";
