@@ -38,30 +38,42 @@ struct Whole {
   HWY_INLINE Vec or_else(Vec v, Vec /*outside*/) const { return v; }
 };
 
+/// Whether a masked access to the vector at `first` leaves the other lanes' memory alone.
+HWY_INLINE bool can_mask([[maybe_unused]] const float* first) {
+#if HWY_TARGET == HWY_AVX2
+  // AMD allows a fault in a lane that is masked out, which can only be on another page.
+  constexpr std::uintptr_t kPage = 4096;
+  return reinterpret_cast<std::uintptr_t>(first) % kPage <= kPage - sizeof(Vec);
+#else
+  return !HWY_MEM_OPS_MIGHT_FAULT;
+#endif
+}
+
+HWY_NOINLINE inline Vec load_by_copy(const float* first, Index count) {
+  float lanes[kLanes] = {};
+  std::memcpy(lanes, first, count * sizeof(float));
+  return hn::LoadU(kFloats, lanes);
+}
+
+HWY_NOINLINE inline void store_by_copy(Vec v, float* first, Index count) {
+  float lanes[kLanes];
+  hn::StoreU(v, kFloats, lanes);
+  std::memcpy(first, lanes, count * sizeof(float));
+}
+
 /// The first `count` lanes. The others load as zeros.
 struct Part {
   Index offset = 0;
   Index count = 0;
 
-#if HWY_MEM_OPS_MIGHT_FAULT
-  HWY_NOINLINE Vec load(const float* base) const {
-    float lanes[kLanes] = {};
-    std::memcpy(lanes, base + offset, count * sizeof(float));
-    return hn::LoadU(kFloats, lanes);
-  }
-  HWY_NOINLINE void store(Vec v, float* base) const {
-    float lanes[kLanes];
-    hn::StoreU(v, kFloats, lanes);
-    std::memcpy(base + offset, lanes, count * sizeof(float));
-  }
-#else
   HWY_INLINE Vec load(const float* base) const {
+    if (HWY_UNLIKELY(!can_mask(base + offset))) return load_by_copy(base + offset, count);
     return hn::MaskedLoad(hn::FirstN(kFloats, count), kFloats, base + offset);
   }
   HWY_INLINE void store(Vec v, float* base) const {
+    if (HWY_UNLIKELY(!can_mask(base + offset))) return store_by_copy(v, base + offset, count);
     hn::BlendedStore(v, hn::FirstN(kFloats, count), kFloats, base + offset);
   }
-#endif
   HWY_INLINE Vec or_else(Vec v, Vec outside) const {
     return hn::IfThenElse(hn::FirstN(kFloats, count), v, outside);
   }
