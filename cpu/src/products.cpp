@@ -67,7 +67,7 @@ Panels Products::cut(Index columns, Index parts, Index vectors) const {
 Packed Products::layout(Index depth, const Panels& panels, Index gates) const {
   const Index widest = divide_up(panels.columns, std::max<Index>(panels.count, 1));
   const Index stride = gates * round_up(widest, simd_.lanes);
-  return {nullptr, depth, panels, stride, packed_depth(format_, depth) * stride};
+  return {nullptr, depth, panels, gates, packed_depth(format_, depth) * stride};
 }
 
 void Products::pack(Matrix from, const Packed& to, Range panels) const {
@@ -106,14 +106,15 @@ void Products::multiply_panel(PanelProduct product, const Packed& right, Index p
   const Prefetch wanted = product.ahead[0];
   const Index all = packed_depth(format_, right.depth);
   const Index blocks = divide_up(all, kBlockDepth);
+  const Matrix mine = right.panel(panel);
   for (Index block = 0; block < blocks; ++block) {
     const Range depth = share(all, blocks, block);
     product.left = left.from(0, depth.begin);
-    product.panel = right.panel(panel).from(depth.begin);
+    product.panel = mine.row(depth.begin);
     product.depth = depth.size();
-    const Matrix weights = depth.end < all ? product.panel.from(depth.size()) : right.panel(next);
+    const Matrix weights = depth.end < all ? mine.from(depth.end) : right.panel(next);
     product.ahead[0] = wanted.from ? wanted.piece(blocks, block)
-                                   : Prefetch{{weights.data}, depth.size() * right.stride};
+                                   : Prefetch{{weights.data}, depth.size() * weights.stride};
     multiply_(product);
     product.start = product.result;
   }
@@ -135,13 +136,13 @@ void Products::multiply(int task, const Linear& linear, Range panels) const {
       for (Index panel = panels.begin; panel < panels.end; ++panel) {
         const Range columns = right.panels[panel];
         const Matrix bias = Matrix{linear.bias, 0}.from(0, columns.begin);
-        product.panel = right.panel(panel).from(skipped);
+        product.panel = right.panel(panel).row(skipped);
         product.result = linear.y.from(rows.begin, columns.begin);
         product.start = depth.begin > 0 ? product.result : bias;
         product.columns = columns.size();
         const Matrix next =
             panel + 1 < panels.end ? right.panel(panel + 1).from(skipped) : next_sweep;
-        product.ahead[0] = {{next.data}, product.depth * right.stride};
+        product.ahead[0] = {{next.data}, product.depth * next.stride};
         multiply_(product);
       }
     });
@@ -171,7 +172,7 @@ void Products::add_gradient(int task, const GradientBlock& block, const Gradient
   const Matrix dy = block.dy();
   const Panels panels = cut(block.inputs.size());
   PanelProduct product{.left = {dy.data, 1, dy.stride},
-                       .panel = panel_result(task),
+                       .panel = panel_result(task).data,
                        .rows = outputs,
                        .depth = packed_depth(format_, rows)};
   if (format_ != Format::fp32 && panels.count > 0) {
@@ -181,7 +182,8 @@ void Products::add_gradient(int task, const GradientBlock& block, const Gradient
   }
   for (Index panel = 0; panel < panels.count; ++panel) {
     const Range columns = panels[panel];
-    simd_.pack_rows(format_, block.x().from(0, columns.begin), rows, columns.size(), product.panel);
+    simd_.pack_rows(format_, block.x().from(0, columns.begin), rows, columns.size(),
+                    {panel_result(task).data, round_up(columns.size(), simd_.lanes)});
     product.columns = columns.size();
     product.result = gradient.dweight.from(block.outputs.begin, block.inputs.begin + columns.begin);
     product.start = product.result;

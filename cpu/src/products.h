@@ -22,10 +22,12 @@ struct Packed {
   float* data = nullptr;
   Index depth = 0;  ///< before packing
   Panels panels;
-  Index stride = 0;  ///< between a panel's rows
-  Index panel_size = 0;
+  Index gates = 1;
+  Index panel_size = 0;  ///< of the widest
 
-  Matrix panel(Index index) const { return {data + index * panel_size, stride}; }
+  Matrix panel(Index index) const {
+    return {data + index * panel_size, gates * round_up(panels[index].size(), panels.lanes)};
+  }
   Index size() const { return panels.count * panel_size; }
 };
 

@@ -19,7 +19,15 @@ constexpr int kTileSums = HWY_ARCH_X86 && HWY_TARGET > HWY_AVX3 ? 12 : 24;
 constexpr int tallest_tile(int vectors) { return std::min(kTileSums / vectors, 8); }
 
 struct FloatDot {
-  static HWY_INLINE Vec add(Vec a, Vec b, Vec sum) { return hn::MulAdd(a, b, sum); }
+  static HWY_INLINE Vec add(Vec a, Vec b, Vec sum) {
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+    // Left to choose the form, GCC spills some of the sums.
+    asm("vfmadd231ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+    return sum;
+#else
+    return hn::MulAdd(a, b, sum);
+#endif
+  }
 };
 
 #if HWY_TARGET == HWY_AVX3
@@ -32,23 +40,29 @@ struct PairDot {
 };
 #endif
 
-/// A few rows of a PanelProduct, in whole vectors. Each step along the depth fetches one address.
+/// A round of a tile's loop takes this many steps along the depth, and fetches this many addresses.
+constexpr Index kRoundSteps = 4;
+constexpr Index kRoundFetches = 2;
+
+/// A few rows of a PanelProduct, in whole vectors.
 struct Tile {
   Left left;
-  Matrix panel, start, result;
-  Index depth;
+  const float* panel;
+  Matrix start, result;
+  Index depth, rounds;
   std::uintptr_t fetch;
   Index fetch_step;
 };
 
-template <class Dot, int kRows, int kVectors>
-HWY_INLINE void add_outer_product(const float* left, Index row_stride, const float* panel,
+/// `left(i)` is row i's factor.
+template <class Dot, int kRows, int kVectors, class Factors>
+HWY_INLINE void add_outer_product(const Factors& left, const float* panel,
                                   Vec (&sums)[kRows][kVectors]) {
   // The shorter side is held in registers while the longer passes by.
   if constexpr (kRows < kVectors) {
     Vec held[kRows];
 #pragma GCC unroll 8
-    for (int i = 0; i < kRows; ++i) held[i] = splat(left[i * row_stride]);
+    for (int i = 0; i < kRows; ++i) held[i] = splat(left(i));
 #pragma GCC unroll 4
     for (int j = 0; j < kVectors; ++j) {
       const Vec passing = Whole{j * kLanes}.load(panel);
@@ -61,45 +75,91 @@ HWY_INLINE void add_outer_product(const float* left, Index row_stride, const flo
     for (int j = 0; j < kVectors; ++j) held[j] = Whole{j * kLanes}.load(panel);
 #pragma GCC unroll 8
     for (int i = 0; i < kRows; ++i) {
-      const Vec passing = splat(left[i * row_stride]);
+      const Vec passing = splat(left(i));
 #pragma GCC unroll 4
       for (int j = 0; j < kVectors; ++j) sums[i][j] = Dot::add(passing, held[j], sums[i][j]);
     }
   }
 }
 
-template <class Dot, int kRows, int kVectors>
-void multiply_tile(const Tile& tile) {
-  const Matrix result = tile.result;
-  Vec sums[kRows][kVectors];
+/// Hides where a pointer came from, or the compiler keeps each offset from it in a register.
+template <class T>
+HWY_INLINE T* opaque(T* pointer) {
+  asm("" : "+r"(pointer));
+  return pointer;
+}
+
+/// Takes all whole rounds. With constant offsets, a step needs a fifth fewer instructions, and
+/// their count sets the pace of a core that runs two threads.
+template <class Dot, bool kAlongRows, int kRows, int kVectors>
+HWY_INLINE void add_rounds(const Tile& tile, Vec (&sums)[kRows][kVectors]) {
+  constexpr Index kWidth = kVectors * kLanes;
+  constexpr int kRuns = kAlongRows ? kRows : kRoundSteps;
+  const Index between_runs = kAlongRows ? tile.left.row_stride : tile.left.depth_stride;
+  const Index advance = kRoundSteps * (kAlongRows ? 1 : between_runs);
+  const float* runs[kRuns];
 #pragma GCC unroll 8
-  for (int i = 0; i < kRows; ++i) {
+  for (int run = 0; run < kRuns; ++run) runs[run] = tile.left.data + run * between_runs;
+  const float* panel = tile.panel;
+  std::uintptr_t fetch = tile.fetch;
+  const Index fetch_step = tile.fetch_step;
+  const float* end = panel + tile.rounds * kRoundSteps * kWidth;
+  for (; panel != end; panel += kRoundSteps * kWidth) {
+#pragma GCC unroll 4
+    for (int k = 0; k < kRoundSteps; ++k) {
+      if (k < kRoundFetches) {
+        __builtin_prefetch(reinterpret_cast<const void*>(fetch + k * fetch_step), 0, 2);
+      }
+      add_outer_product<Dot>([&](int i) { return kAlongRows ? runs[i][k] : runs[k][i]; },
+                             panel + k * kWidth, sums);
+    }
+#pragma GCC unroll 8
+    for (const float*& run : runs) run = opaque(run + advance);
+    fetch += kRoundFetches * fetch_step;
+  }
+}
+
+template <class Dot, int kRows, int kVectors>
+void multiply_tile(const Tile& shared) {
+  Vec sums[kRows][kVectors];
+  const float* row = shared.result.data;
+#pragma GCC unroll 8
+  for (int i = 0; i < kRows; ++i, row += shared.result.stride) {
 #pragma GCC unroll 4
     for (int j = 0; j < kVectors; ++j) {
       sums[i][j] = hn::Zero(kFloats);
-      if (j * kLanes % kLine == 0) __builtin_prefetch(result.row(i) + j * kLanes, 1, 2);
+      if (j * kLanes % kLine == 0) __builtin_prefetch(row + j * kLanes, 1, 2);
     }
   }
-  const float* left = tile.left.data;
-  const float* panel = tile.panel.data;
-  std::uintptr_t fetch = tile.fetch;
-  Index steps = tile.depth;
-  do {
-    __builtin_prefetch(reinterpret_cast<const void*>(fetch), 0, 2);
-    add_outer_product<Dot>(left, tile.left.row_stride, panel, sums);
-    left += tile.left.depth_stride;
-    panel += tile.panel.stride;
-    fetch += tile.fetch_step;
-  } while (--steps > 0);
+  Index step = 0;
+  // Small tiles wait for their sums or their weights, so they are not worth the code.
+  if constexpr (3 * kRows * kVectors >= 2 * kTileSums) {
+    if (shared.left.depth_stride == 1) {
+      add_rounds<Dot, true>(shared, sums);
+    } else {
+      add_rounds<Dot, false>(shared, sums);
+    }
+    step = shared.rounds * kRoundSteps;
+  }
+  const Tile& tile = *opaque(&shared);
+  for (; step < tile.depth; ++step) {
+    const Left left = tile.left.from(0, step);
+    add_outer_product<Dot>([&](int i) { return left.data[i * left.row_stride]; },
+                           tile.panel + step * kVectors * kLanes, sums);
+  }
 
-  const Matrix start = tile.start;
+  const Matrix start = tile.start, result = tile.result;
+  if (start) {
+#pragma GCC unroll 8
+    for (int i = 0; i < kRows; ++i) {
+#pragma GCC unroll 4
+      for (int j = 0; j < kVectors; ++j) sums[i][j] += Whole{j * kLanes}.load(opaque(start.row(i)));
+    }
+  }
 #pragma GCC unroll 8
   for (int i = 0; i < kRows; ++i) {
 #pragma GCC unroll 4
-    for (int j = 0; j < kVectors; ++j) {
-      const Whole at{j * kLanes};
-      at.store(start ? sums[i][j] + at.load(start.row(i)) : sums[i][j], result.row(i));
-    }
+    for (int j = 0; j < kVectors; ++j) Whole{j * kLanes}.store(sums[i][j], opaque(result.row(i)));
   }
 }
 
@@ -115,12 +175,14 @@ constexpr auto kTileKernels =
     tile_kernels<Dot, kVectors>(std::make_integer_sequence<int, tallest_tile(kVectors)>());
 
 /// Shares a product's prefetching among its tiles. A single run is spread over them all. Of several
-/// rows, each tile takes one line's width, as far down as it is deep.
+/// rows, each tile takes one line's width, as far down as its fetches reach.
 class FetchPlan {
  public:
-  FetchPlan(const PanelProduct& product, Index tiles) : ahead_(product.ahead) {
+  FetchPlan(const PanelProduct& product, Index tiles)
+      : ahead_(product.ahead),
+        fetches_(std::max<Index>(product.depth / kRoundSteps * kRoundFetches, 1)) {
     if (ahead_[0].rows == 1) {
-      run_step_ = std::min(kLine, divide_up(ahead_[0].columns, tiles * product.depth));
+      run_step_ = std::min(kLine, divide_up(ahead_[0].columns, tiles * fetches_));
     }
   }
 
@@ -128,22 +190,23 @@ class FetchPlan {
     if (ahead_[0].columns <= 0) ahead_[0] = std::exchange(ahead_[1], {});
     Prefetch& next = ahead_[0];
     if (next.columns <= 0) {
-      tile.fetch = reinterpret_cast<std::uintptr_t>(tile.panel.data);
+      tile.fetch = reinterpret_cast<std::uintptr_t>(tile.panel);
       tile.fetch_step = 0;
       return;
     }
     tile.fetch = reinterpret_cast<std::uintptr_t>(next.from.row(row_));
     tile.fetch_step = sizeof(float) * (next.rows == 1 ? run_step_ : next.from.stride);
-    row_ += tile.depth;
+    row_ += fetches_;
     if (row_ < next.rows) return;
     row_ = 0;
-    const Index covered = next.rows == 1 ? run_step_ * tile.depth : kLine;
+    const Index covered = next.rows == 1 ? run_step_ * fetches_ : kLine;
     next.from.data += covered;
     next.columns -= covered;
   }
 
  private:
   std::array<Prefetch, 2> ahead_;
+  Index fetches_;  ///< of each tile
   Index run_step_ = 0;
   Index row_ = 0;
 };
@@ -160,7 +223,7 @@ void multiply(const PanelProduct& product) {
   const Index taller = product.rows % tiles;
   HWY_ALIGN float spill[8 * kPanelVectors * kLanes];
 
-  Tile tile{.panel = product.panel, .depth = product.depth};
+  Tile tile{.panel = product.panel, .depth = product.depth, .rounds = product.depth / kRoundSteps};
   FetchPlan fetches(product, tiles);
   for (Index index = 0, row = 0; index < tiles; ++index) {
     const Index rows = shortest + (index < taller ? 1 : 0);

@@ -25,7 +25,7 @@ constexpr Index packed_depth(Format format, Index depth) {
   return format == Format::paired ? divide_up(depth, 2) : depth;
 }
 
-/// A product's left side, either way round.
+/// A product's left side, either way round: one of its strides is 1.
 struct Left {
   const float* data = nullptr;
   Index row_stride = 0;
@@ -51,7 +51,7 @@ struct Prefetch {
 /// result = start + left x panel.
 struct PanelProduct {
   Left left;
-  Matrix panel;  ///< [depth, columns], readable to a whole number of vectors
+  const float* panel = nullptr;  ///< [depth, columns], each row padded to whole vectors
   Matrix start;  ///< absent for zeros; it may be the result, or a bias with a stride of 0
   Matrix result;
   Index rows = 0;
