@@ -8,6 +8,8 @@
 #include <utility>
 #include <vector>
 
+#include "cairnn/core/adam_update.h"
+#include "cairnn/core/rnn_plan.h"
 #include "cairnn/cpu/device.h"
 
 #if defined(__x86_64__)

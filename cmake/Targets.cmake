@@ -9,7 +9,7 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 set(CMAKE_ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
-# -O3 doubles the build time of code that is not hot; the CPU kernels ask for it themselves.
+# -O3 doubles the build time, and the hot loops are unrolled by hand.
 string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
 
 # GCC 12 reports -Wrestrict inside std::string, and designated initializers omit fields on purpose.
@@ -28,13 +28,14 @@ if(CAIRNN_SANITIZE)
   add_link_options(-fsanitize=${CAIRNN_SANITIZE})
 endif()
 
-# cairnn_module(<name> <source>...) makes cairnn::<name>, with public headers in include/ and
-# private ones in src/.
+# cairnn_module(<name> <source>...) makes cairnn::<name>, with public headers in include/, those for
+# other modules in internal/, and private ones in src/.
 function(cairnn_module name)
   add_library(cairnn_${name} STATIC ${ARGN})
   add_library(cairnn::${name} ALIAS cairnn_${name})
   target_compile_features(cairnn_${name} PUBLIC cxx_std_20)
   target_include_directories(cairnn_${name}
     PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
+      $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/internal>
     PRIVATE src)
 endfunction()

@@ -11,7 +11,7 @@ python_tools=(ruff==0.17.8 mypy==2.5.0 numpy==2.4.6)
 paths=()
 for path in "${@:-$root}"; do paths+=("$(realpath --canonicalize-existing -- "$path")"); done
 cd "$root"
-tools/packages.sh build test lint
+tools/packages.sh build test bench lint
 
 cpp=() shell=() python=() typed=()
 while IFS= read -rd '' file; do

@@ -1,23 +1,24 @@
 #!/usr/bin/env bash
 # Installs the Debian packages that are missing for the given jobs. On other systems it lists them.
 #
-# usage: tools/packages.sh [build] [test] [lint]     (default: build)
+# usage: tools/packages.sh [build] [test] [bench] [lint]     (default: build)
 set -euo pipefail
 
 declare -A packages=(
   [build]="
     g++ cmake ninja-build lld
-    libcxxopts-dev libdnnl-dev libfmt-dev libhwy-dev libisal-dev libprotozero-dev librandom123-dev
+    libcxxopts-dev libfmt-dev libhwy-dev libisal-dev libprotozero-dev librandom123-dev
     libsnappy-dev libxxhash-dev libzip-dev nlohmann-json3-dev
     libopenmpi-dev openmpi-bin"
   [test]="dpkg-dev libboost-context-dev libgmock-dev libgtest-dev librapidcheck-dev"
+  [bench]="fio libbenchmark-dev libdnnl-dev"
   [lint]="clang-format clang-tidy git python3 python3-venv shellcheck"
 )
 
 wanted=()
 for job in "${@:-build}"; do
   if [[ ! -v "packages[$job]" ]]; then
-    echo "usage: $0 [build] [test] [lint]" >&2
+    echo "usage: $0 [build] [test] [bench] [lint]" >&2
     exit 2
   fi
   read -ra names <<<"${packages[$job]//$'\n'/ }"

@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "cairnn/backends/backends.h"
+#include "cairnn/core/collective.h"
 #include "cairnn/core/error.h"
 #include "launcher.h"
 #include "plugin_loader.h"

@@ -7,7 +7,10 @@
 #include <cstdint>
 #include <limits>
 
+#include "cairnn/core/adam_update.h"
+#include "cairnn/core/dropout_mask.h"
 #include "cairnn/core/error.h"
+#include "cairnn/core/rnn_plan.h"
 #include "cairnn/cpu/device.h"
 
 namespace cairnn {

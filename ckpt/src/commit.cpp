@@ -40,7 +40,7 @@ std::unique_ptr<WriteFile> write_tensor_file(FileSystem& files, const Path& path
 }
 
 std::vector<std::uint32_t> checksum_pieces(const Snapshot& snapshot) {
-  const Plan::Layout& layout = *snapshot.layout;
+  const SlotLayout& layout = *snapshot.layout;
   std::vector<std::uint32_t> crcs;
   crcs.reserve(layout.inventory.pieces.size());
   for (const Piece& piece : layout.inventory.pieces) {
@@ -115,7 +115,7 @@ bool is_replaceable(FileSystem& files, const Path& target) {
 
 std::uint64_t stage_snapshot(FileSystem& files, const Snapshot& snapshot, const Standing& standing,
                              const Path& target) {
-  const Plan::Layout& layout = *snapshot.layout;
+  const SlotLayout& layout = *snapshot.layout;
   std::uint64_t total = 0;
   stage_with(files, target, [&](const Path& folder) {
     auto crcs = std::async(layout.slot_bytes < kOverlapFromBytes
@@ -124,7 +124,7 @@ std::uint64_t stage_snapshot(FileSystem& files, const Snapshot& snapshot, const 
                            [&] { return checksum_pieces(snapshot); });
     Record record{.standing = standing, .scalars = snapshot.scalars};
     OpenFiles written;
-    for (const Plan::Layout::File& file : layout.files) {
+    for (const SlotLayout::File& file : layout.files) {
       const std::span pages(snapshot.slot + file.slot_offset, whole_pages(file.stored.bytes));
       std::memcpy(pages.data(), file.header.data(), file.header.size());
       std::fill(pages.begin() + file.stored.bytes, pages.end(), std::byte{0});

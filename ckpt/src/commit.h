@@ -11,7 +11,7 @@ namespace cairnn::ckpt {
 
 /// A program's state at one moment.
 struct Snapshot {
-  std::shared_ptr<const Plan::Layout> layout;
+  std::shared_ptr<const SlotLayout> layout;
   std::byte* slot = nullptr;
   std::map<std::string, Scalar> scalars;
   std::map<std::string, std::string> side_files;

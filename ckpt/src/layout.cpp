@@ -47,8 +47,7 @@ void list_tensor(const Node& node, const ObjectGraph& graph, Inventory& inventor
   inventory.tensors.push_back(std::move(tensor));
 }
 
-void lay_out_file(const std::string& name, std::vector<Placement>& placements,
-                  Plan::Layout& layout) {
+void lay_out_file(const std::string& name, std::vector<Placement>& placements, SlotLayout& layout) {
   // With the widest types first, every tensor is aligned although the format allows no gaps.
   std::stable_sort(placements.begin(), placements.end(), [](const auto& a, const auto& b) {
     return dtype_bits(a.tensor->dtype) > dtype_bits(b.tensor->dtype);
@@ -66,7 +65,7 @@ void lay_out_file(const std::string& name, std::vector<Placement>& placements,
                               data_bytes, data_bytes + piece.bytes});
     data_bytes += piece.bytes;
   }
-  Plan::Layout::File file{{}, encode_safetensors_header(header, kPageBytes), layout.slot_bytes};
+  SlotLayout::File file{{}, encode_safetensors_header(header, kPageBytes), layout.slot_bytes};
   const std::size_t head_bytes = file.header.size();
   file.stored = {name, head_bytes + data_bytes, head_bytes, crc32_of(bytes_of(file.header))};
 
@@ -85,7 +84,7 @@ void lay_out_file(const std::string& name, std::vector<Placement>& placements,
 
 }  // namespace
 
-Plan::Layout::Layout(const ObjectGraph& graph) {
+SlotLayout::SlotLayout(const ObjectGraph& graph) {
   std::vector<const Node*> tensors;
   for (const std::size_t index : graph.order) {
     const Node& node = graph.nodes[index];
@@ -105,7 +104,7 @@ Plan::Layout::Layout(const ObjectGraph& graph) {
 }
 
 Plan::Plan(const GraphView& graph, Purpose purpose, const Substitutes& substitutes)
-    : layout_(std::make_shared<Layout>(build_graph(graph, purpose, substitutes))) {}
+    : layout_(std::make_shared<SlotLayout>(build_graph(graph, purpose, substitutes))) {}
 
 std::size_t Plan::slot_bytes() const { return layout_->slot_bytes; }
 

@@ -9,7 +9,7 @@
 namespace cairnn::ckpt {
 
 /// A slot holds the tensor files end to end, each starting on a page, ready for direct I/O.
-struct Plan::Layout {
+struct SlotLayout {
   struct File {
     StoredFile stored;
     std::string header;
@@ -23,7 +23,7 @@ struct Plan::Layout {
     std::size_t bytes;
   };
 
-  explicit Layout(const ObjectGraph& graph);
+  explicit SlotLayout(const ObjectGraph& graph);
 
   Inventory inventory;
   std::vector<File> files;
@@ -31,6 +31,13 @@ struct Plan::Layout {
   std::vector<Origin> on_device;
   std::vector<std::pair<std::string, ScalarRef>> scalars;
   std::size_t slot_bytes = 0;
+
+  static const std::shared_ptr<const SlotLayout>& of(const Plan& plan) { return plan.layout_; }
+  static Plan plan_of(const ObjectGraph& graph) {
+    Plan plan;
+    plan.layout_ = std::make_shared<SlotLayout>(graph);
+    return plan;
+  }
 };
 
 inline std::size_t whole_pages(std::size_t bytes) {

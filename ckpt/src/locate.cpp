@@ -145,7 +145,7 @@ std::optional<Reader> first_whole(FileSystem& files, const Path& folder,
         emit(options.warn, fmt::format("passing over the damaged checkpoint {}: {}",
                                        candidates[i].path.string(), faults[i]));
       }
-      return Reader(std::move(source));
+      return Source::reader_of(std::move(source));
     } catch (const DamagedError& error) {
       faults.emplace_back(error.what());
     } catch (const CheckpointNotFound&) {
@@ -213,7 +213,7 @@ std::vector<CheckpointInfo> list_run(FileSystem& files, const Path& run, Listing
 Reader Reader::open(const Path& path, const OpenOptions& options) {
   FileSystem& files = or_system(options.files);
   const Path where = trimmed(path);
-  if (auto source = open_one(files, where)) return Reader(std::move(source));
+  if (auto source = open_one(files, where)) return Source::reader_of(std::move(source));
   // A fast writer can prune what we have just listed, but it has then saved something newer.
   constexpr int kAttempts = 100;
   for (int attempt = 0; attempt < kAttempts; ++attempt) {

@@ -16,7 +16,7 @@ struct Manager::State {
 
   RunFolder run;
   /// Destroyed first, since its jobs use the run.
-  Writer::Queue queue;
+  SaveQueue queue;
 };
 
 Manager::Manager(const Path& run_folder, const Retention& retention, WriterOptions options)

@@ -42,7 +42,7 @@ std::unordered_set<std::string_view> saved_objects(const Contents& saved) {
 
 std::vector<std::optional<std::string>> match_nodes(const ObjectGraph& graph,
                                                     const Reader& checkpoint) {
-  const Contents& saved = checkpoint.source().contents();
+  const Contents& saved = Source::of(checkpoint).contents();
   const auto objects = saved_objects(saved);
   std::vector<std::optional<std::string>> keys(graph.nodes.size());
   keys[0] = "";
@@ -82,7 +82,7 @@ std::vector<std::optional<std::string>> match_nodes(const ObjectGraph& graph,
 
 const TensorInfo* find_saved(const Reader& checkpoint, const std::string& path) {
   if (const TensorInfo* exact = checkpoint.find(path)) return exact;
-  const Contents& saved = checkpoint.source().contents();
+  const Contents& saved = Source::of(checkpoint).contents();
   if (saved.objects.empty()) return checkpoint.find(with_dots(path));
   return checkpoint.find(resolve_links(saved.links, path));
 }

@@ -287,7 +287,7 @@ void RunFolder::adopt_best(const Reader& checkpoint, double score) {
     const std::int64_t step = checkpoint.step().value_or(0);
     const Stored stored{.path = target_of({.step = step, .adopted = true}),
                         .standing = {step, score, retention_.better, true, false, true},
-                        .bytes = checkpoint.source().contents().bytes,
+                        .bytes = Source::of(checkpoint).contents().bytes,
                         .in_best = true};
     if (!deserves_best(stored)) return;
     stage_copy(files_, checkpoint.path(), stored.path, stored.standing);

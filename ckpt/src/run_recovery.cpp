@@ -49,7 +49,7 @@ void RunFolder::clear_leftovers(const Path& folder) {
 std::optional<Reader> RunFolder::open_whole(const Stored& stored, ReplicaLoss replica_loss,
                                             std::string& damage) const {
   try {
-    Reader reader(open_native(files_, stored.path));
+    Reader reader = Source::reader_of(open_native(files_, stored.path));
     reader.verify(replica_loss);
     return reader;
   } catch (const DamagedError& error) {

@@ -19,7 +19,7 @@ double ms_since(Moment start) {
       .count();
 }
 
-std::vector<Copy> copies_into(std::byte* slot, const std::vector<Plan::Layout::Origin>& origins) {
+std::vector<Copy> copies_into(std::byte* slot, const std::vector<SlotLayout::Origin>& origins) {
   std::vector<Copy> copies;
   copies.reserve(origins.size());
   for (const auto& origin : origins) {
@@ -40,7 +40,7 @@ void block_signals_in_this_thread() {
 
 }  // namespace
 
-struct Writer::Queue::Job {
+struct SaveQueue::Job {
   Moment start = std::chrono::steady_clock::now();
   Slot* slot = nullptr;
   Snapshot snapshot;
@@ -50,10 +50,10 @@ struct Writer::Queue::Job {
   std::promise<SaveResult> promise;
 };
 
-Writer::Queue::Queue(WriterOptions options)
+SaveQueue::SaveQueue(WriterOptions options)
     : options_(std::move(options)), thread_([this] { run(); }) {}
 
-Writer::Queue::~Queue() {
+SaveQueue::~SaveQueue() {
   {
     const std::lock_guard lock(mutex_);
     stopping_ = true;
@@ -62,13 +62,13 @@ Writer::Queue::~Queue() {
   thread_.join();
 }
 
-void Writer::Queue::reserve(const Plan& plan) {
+void SaveQueue::reserve(const Plan& plan) {
   drain();
   for (Slot& slot : slots_) fit(slot, plan.slot_bytes());
 }
 
-Ticket Writer::Queue::save(const Plan& plan, const Path& target, std::int64_t step,
-                           std::map<std::string, std::string> side_files, Steps steps) {
+Ticket SaveQueue::save(const Plan& plan, const Path& target, std::int64_t step,
+                       std::map<std::string, std::string> side_files, Steps steps) {
   if (step < 0) throw InputError(fmt::format("a checkpoint's step cannot be negative ({})", step));
   for (const auto& [name, text] : side_files) {
     if (!is_plain_file_name(name) || name.ends_with(kTensorSuffix)) {
@@ -76,14 +76,14 @@ Ticket Writer::Queue::save(const Plan& plan, const Path& target, std::int64_t st
                                    json_quoted(name)));
     }
   }
-  if (!plan.layout()->on_device.empty() && !options_.download) {
+  if (!SlotLayout::of(plan)->on_device.empty() && !options_.download) {
     throw InputError("the plan has tensors on a device, so the writer needs a download function");
   }
   const auto job = std::make_shared<Job>();
   job->slot = &wait_for_slot();
   job->result = {.path = target, .step = step, .slot_wait_ms = ms_since(job->start)};
   fit(*job->slot, plan.slot_bytes());
-  job->snapshot = {plan.layout(), job->slot->memory.get(), {}, std::move(side_files)};
+  job->snapshot = {SlotLayout::of(plan), job->slot->memory.get(), {}, std::move(side_files)};
   job->steps = std::move(steps);
   fill(*job);
   job->result.stall_ms = ms_since(job->start);
@@ -98,13 +98,13 @@ Ticket Writer::Queue::save(const Plan& plan, const Path& target, std::int64_t st
   return ticket;
 }
 
-Writer::Queue::Slot& Writer::Queue::wait_for_slot() {
+SaveQueue::Slot& SaveQueue::wait_for_slot() {
   std::unique_lock lock(mutex_);
   progress_.wait(lock, [&] { return !slots_[0].busy || !slots_[1].busy; });
   return slots_[slots_[0].busy ? 1 : 0];
 }
 
-void Writer::Queue::fit(Slot& slot, std::size_t bytes) const {
+void SaveQueue::fit(Slot& slot, std::size_t bytes) const {
   if (slot.bytes >= bytes) return;
   slot.bytes = 0;
   slot.memory.reset();
@@ -113,9 +113,9 @@ void Writer::Queue::fit(Slot& slot, std::size_t bytes) const {
   slot.bytes = bytes;
 }
 
-void Writer::Queue::fill(Job& job) const {
+void SaveQueue::fill(Job& job) const {
   Snapshot& snapshot = job.snapshot;
-  const Plan::Layout& layout = *snapshot.layout;
+  const SlotLayout& layout = *snapshot.layout;
   for (const auto& [key, scalar] : layout.scalars) {
     snapshot.scalars.emplace(key,
                              std::visit([](const auto* value) { return Scalar(*value); }, scalar));
@@ -126,7 +126,7 @@ void Writer::Queue::fill(Job& job) const {
   }
 }
 
-void Writer::Queue::release(Slot& slot) {
+void SaveQueue::release(Slot& slot) {
   {
     const std::lock_guard lock(mutex_);
     slot.busy = false;
@@ -134,7 +134,7 @@ void Writer::Queue::release(Slot& slot) {
   progress_.notify_all();
 }
 
-void Writer::Queue::write(Job& job) {
+void SaveQueue::write(Job& job) {
   std::exception_ptr failure;
   try {
     if (job.wait_for_copies) job.wait_for_copies();
@@ -169,7 +169,7 @@ void Writer::Queue::write(Job& job) {
   }
 }
 
-void Writer::Queue::post(std::function<void()> job) {
+void SaveQueue::post(std::function<void()> job) {
   {
     const std::lock_guard lock(mutex_);
     jobs_.push_back(std::move(job));
@@ -177,7 +177,7 @@ void Writer::Queue::post(std::function<void()> job) {
   work_.notify_one();
 }
 
-void Writer::Queue::run() {
+void SaveQueue::run() {
   block_signals_in_this_thread();
   std::unique_lock lock(mutex_);
   for (;;) {
@@ -193,19 +193,19 @@ void Writer::Queue::run() {
   }
 }
 
-void Writer::Queue::drain() {
+void SaveQueue::drain() {
   std::unique_lock lock(mutex_);
   progress_.wait(lock, [&] { return jobs_.empty(); });
 }
 
-std::vector<SaveResult> Writer::Queue::poll() {
+std::vector<SaveResult> SaveQueue::poll() {
   const std::lock_guard lock(mutex_);
   std::vector<SaveResult> results(ended_.begin(), ended_.end());
   ended_.clear();
   return results;
 }
 
-void Writer::Queue::wait() {
+void SaveQueue::wait() {
   drain();
   if (last_failure_) std::rethrow_exception(last_failure_);
 }
@@ -219,7 +219,7 @@ bool Ticket::done() const {
 
 SaveResult Ticket::wait() const { return result_.get(); }
 
-Writer::Writer(WriterOptions options) : queue_(std::make_unique<Queue>(std::move(options))) {}
+Writer::Writer(WriterOptions options) : queue_(std::make_unique<SaveQueue>(std::move(options))) {}
 Writer::~Writer() = default;
 
 void Writer::reserve(const Plan& plan) { queue_->reserve(plan); }

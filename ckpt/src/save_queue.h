@@ -13,7 +13,7 @@
 namespace cairnn::ckpt {
 
 /// The two slots, and the thread that runs jobs in the order given.
-class Writer::Queue {
+class SaveQueue {
  public:
   /// The steps of a save on that thread. The slot is free after `stage`, which returns the size,
   /// and the checkpoint durable after `publish`. `tidy` may be empty.
@@ -23,8 +23,8 @@ class Writer::Queue {
     std::function<void()> tidy;
   };
 
-  explicit Queue(WriterOptions options);
-  ~Queue();
+  explicit SaveQueue(WriterOptions options);
+  ~SaveQueue();
 
   FileSystem& files() const { return or_system(options_.files); }
 

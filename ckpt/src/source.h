@@ -37,6 +37,9 @@ struct Contents {
 /// supported is InputError.
 class Source {
  public:
+  static Reader reader_of(std::shared_ptr<Source> source) { return Reader(std::move(source)); }
+  static Source& of(const Reader& reader) { return *reader.source_; }
+
   virtual ~Source() = default;
 
   virtual const Contents& contents() const = 0;

@@ -8,7 +8,7 @@
 namespace cairnn::ckpt {
 
 Transfer::Transfer(const Reader& checkpoint, Upload upload)
-    : source_(checkpoint.source()), upload_(std::move(upload)) {}
+    : source_(Source::of(checkpoint)), upload_(std::move(upload)) {}
 
 void Transfer::add(const std::string& key, const TensorInfo& source,
                    const std::vector<Slice>& targets) {

@@ -121,7 +121,7 @@ void average(const std::vector<Path>& checkpoints, const Path& output) {
   }
 
   // The keys are kept as they are, so the graph is put together here instead of being visited.
-  const Contents& contents = last.source().contents();
+  const Contents& contents = Source::of(last).contents();
   ObjectGraph graph{.links = contents.links};
   for (const std::string& path : contents.objects) graph.nodes.push_back({.path = path});
   std::deque<HostTensor> means;
@@ -145,7 +145,7 @@ void average(const std::vector<Path>& checkpoints, const Path& output) {
   SaveOptions options{.step = std::max<std::int64_t>(last.step().value_or(0), 0)};
   for (const std::string& name : last.side_files())
     options.side_files[name] = *last.side_file(name);
-  const Plan plan(std::make_shared<Plan::Layout>(graph));
+  const Plan plan = SlotLayout::plan_of(graph);
   Writer({.warn = [](const std::string&) {}}).save(plan, output, std::move(options)).wait();
 }
 

@@ -4,6 +4,7 @@
 
 #include <cstring>
 
+#include "cairnn/core/collective.h"
 #include "cairnn/core/error.h"
 #include "device_with.h"
 #include "kernels.h"

@@ -2,7 +2,10 @@
 
 #include <vector>
 
+#include "cairnn/core/adam_update.h"
+#include "cairnn/core/dropout_mask.h"
 #include "cairnn/core/kernels.h"
+#include "cairnn/core/rnn_plan.h"
 #include "products.h"
 
 namespace cairnn::cpu {

@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "cairnn/core/rnn_plan.h"
 #include "products.h"
 
 namespace cairnn::cpu {

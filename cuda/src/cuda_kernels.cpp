@@ -1,5 +1,8 @@
 #include "cuda_kernels.h"
 
+#include "cairnn/core/adam_update.h"
+#include "cairnn/core/dropout_mask.h"
+#include "cairnn/core/rnn_plan.h"
 #include "kernels/kernels.h"
 
 namespace cairnn::cuda {

@@ -1,6 +1,7 @@
 #include <cstdlib>
 #include <sstream>
 
+#include "cairnn/core/collective.h"
 #include "cairnn/core/error.h"
 #include "context.h"
 #include "cuda_kernels.h"

@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "cairnn/core/collective.h"
 #include "cairnn/core/replicas.h"
 #include "gpu.h"
 #include "stream.h"

@@ -1,6 +1,7 @@
 #include <cstdio>
 #include <cstdlib>
 
+#include "cairnn/core/collective.h"
 #include "host_collective.h"
 #include "plugin.h"
 #include "world.h"

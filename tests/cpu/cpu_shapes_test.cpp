@@ -4,7 +4,10 @@
 #include <cmath>
 #include <limits>
 
+#include "cairnn/core/adam_update.h"
+#include "cairnn/core/dropout_mask.h"
 #include "cairnn/core/error.h"
+#include "cairnn/core/rnn_plan.h"
 #include "device/device_suite.h"
 
 namespace cairnn::testing {

@@ -24,7 +24,7 @@ ln -sfn /usr/include/Random123 include/Random123
 unit() {
   printf '#include "%s"\n' "${@:3}" >"$1.cpp"
   aarch64-linux-gnu-g++ -std=c++20 "$2" -c "$1.cpp" -Iinclude -Iusr/include \
-    -I"$root"/{core/include,cpu/include,cpu/src,tests} -I/usr/src/googletest/google{test,mock}{,/include} \
+    -I"$root"/{core/include,core/internal,cpu/internal,cpu/src,tests} -I/usr/src/googletest/google{test,mock}{,/include} \
     -DCAIRNN_SOURCE_DIR="\"$root\""
 }
 unit simd -O2 "$root/cpu/src/simd/dispatch.cpp" &

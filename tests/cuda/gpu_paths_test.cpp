@@ -5,7 +5,11 @@
 #include <thread>
 
 #include "cairnn/backends/backends.h"
+#include "cairnn/core/adam_update.h"
+#include "cairnn/core/collective.h"
+#include "cairnn/core/dropout_mask.h"
 #include "cairnn/core/error.h"
+#include "cairnn/core/rnn_plan.h"
 #include "device/device_suite.h"
 
 namespace cairnn::testing {

@@ -6,6 +6,7 @@
 
 #include "cairnn/backends/backends.h"
 #include "cairnn/core/error.h"
+#include "cairnn/core/rnn_plan.h"
 #include "cuda/simulated.h"
 #include "support/refusal.h"
 

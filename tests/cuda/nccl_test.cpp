@@ -6,6 +6,7 @@
 #include <future>
 #include <latch>
 
+#include "cairnn/core/collective.h"
 #include "cairnn/core/error.h"
 #include "cuda/simulated.h"
 #include "support/refusal.h"

@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include "cairnn/core/dropout_mask.h"
 #include "cairnn/cuda/launch.cuh"
 #include "cuda/simulated.h"
 

@@ -2,6 +2,7 @@
 #include <cmath>
 #include <limits>
 
+#include "cairnn/core/adam_update.h"
 #include "device/device_suite.h"
 
 namespace cairnn::testing {

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "cairnn/core/device.h"
+#include "cairnn/core/rnn_plan.h"
 #include "device/reference.h"
 
 namespace cairnn::testing {

@@ -2,6 +2,7 @@
 #include <cmath>
 #include <limits>
 
+#include "cairnn/core/dropout_mask.h"
 #include "device/device_suite.h"
 
 namespace cairnn::testing {

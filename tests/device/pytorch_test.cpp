@@ -5,6 +5,8 @@
 #include <map>
 #include <sstream>
 
+#include "cairnn/core/adam_update.h"
+#include "cairnn/core/rnn_plan.h"
 #include "device/device_suite.h"
 #include "support/files.h"
 

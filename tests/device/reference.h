@@ -6,7 +6,9 @@
 #include <cstdint>
 #include <vector>
 
+#include "cairnn/core/dropout_mask.h"
 #include "cairnn/core/kernels.h"
+#include "cairnn/core/rnn_plan.h"
 
 namespace cairnn::testing {
 

@@ -1,6 +1,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "cairnn/core/rnn_plan.h"
 #include "device/device_suite.h"
 
 namespace cairnn::testing {

@@ -72,7 +72,7 @@ struct RecordedPass {
       device.compute_stream().upload(recorder.value(var).data, values.data(), values.size() * 4);
       return var;
     };
-    Tape tape(recorder);
+    Tape tape = recorder.tape();
     recorder.finish(module.forward(tape, ids({1, 6, 0, 1, 3, 4}), ids({0, 1, 3, -1, 5, 2})),
                     totals.tensor());
   }
@@ -159,7 +159,7 @@ TEST_P(DeviceTest, TapeErrorsNameTheOperationAndTheShapes) {
   const Layout layout(rnn);
   const Weights weights{.values = Array(device(), {layout.elements()})};
   Recorder recorder(device(), layout, weights, {.streams = 2});
-  Tape tape(recorder);
+  Tape tape = recorder.tape();
   const Var x = recorder.input({5, 2, 4}, DType::f32);
   const Var wide = recorder.input({5, 2, 6}, DType::f32);
 

@@ -39,7 +39,7 @@ ckpt::Reader open_pickled(const std::string& object) {
   const std::string storages =
       uses_storage ? "]" + py_text("7") + "a.\4\0\0\0\0\0\0\0\1\2\3\4"s : "].";
   const std::string file = "N." + py_int(1001) + ".}.\x80\2" + object + "." + storages;
-  return ckpt::Reader(ckpt::open_torch_legacy(ckpt::Bytes(file), "old.pt"));
+  return ckpt::Source::reader_of(ckpt::open_torch_legacy(ckpt::Bytes(file), "old.pt"));
 }
 
 std::string repeated(const std::string& piece, int count) {

@@ -12,6 +12,7 @@
 
 #include "cairnn/backends/backends.h"
 #include "cairnn/backends/launch.h"
+#include "cairnn/core/collective.h"
 #include "cairnn/core/error.h"
 
 namespace cairnn::testing {

@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "cairnn/backends/backends.h"
+#include "cairnn/core/collective.h"
 #include "cairnn/core/error.h"
 #include "cairnn/cpu/device.h"
 #include "mpi/worker.h"

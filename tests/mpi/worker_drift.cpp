@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "cairnn/backends/backends.h"
+#include "cairnn/core/collective.h"
 #include "cairnn/nn/layers.h"
 #include "cairnn/nn/text.h"
 #include "cairnn/nn/trainer.h"

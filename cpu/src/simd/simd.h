@@ -3,6 +3,8 @@
 #include <array>
 #include <cstdint>
 
+#include "cairnn/core/adam_update.h"
+#include "cairnn/core/dropout_mask.h"
 #include "cairnn/core/kernels.h"
 #include "matrix.h"
 

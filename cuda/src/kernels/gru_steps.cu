@@ -1,3 +1,4 @@
+#include "cairnn/core/rnn_plan.h"
 #include "kernels/common.cuh"
 
 namespace cairnn::cuda {

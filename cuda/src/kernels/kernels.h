@@ -7,7 +7,10 @@
 #include <cstdint>
 #include <span>
 
+#include "cairnn/core/adam_update.h"
+#include "cairnn/core/dropout_mask.h"
 #include "cairnn/core/kernels.h"
+#include "cairnn/core/rnn_plan.h"
 #include "context.h"
 
 namespace cairnn::cuda {

@@ -1,3 +1,4 @@
+#include "cairnn/core/dropout_mask.h"
 #include "kernels/common.cuh"
 
 namespace cairnn::cuda {

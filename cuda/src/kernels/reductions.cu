@@ -1,3 +1,4 @@
+#include "cairnn/core/adam_update.h"
 #include "kernels/common.cuh"
 
 namespace cairnn::cuda {

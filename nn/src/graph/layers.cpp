@@ -2,6 +2,8 @@
 
 #include <string>
 
+#include "cairnn/core/rnn_plan.h"
+
 namespace cairnn {
 
 Embedding::Embedding(std::int64_t count, std::int64_t width)

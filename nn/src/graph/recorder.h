@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "cairnn/core/dropout_mask.h"
 #include "cairnn/nn/tape.h"
 #include "graph/layout.h"
 #include "graph/program.h"
@@ -41,6 +42,7 @@ class Recorder {
 
   // For whoever runs the tape.
 
+  Tape tape() { return Tape(*this); }
   /// A tensor that the caller fills before each run.
   Var input(const Shape& shape, DType dtype);
   /// Ends a recording, deriving the backward pass if it trains. Each run then adds the loss's sum

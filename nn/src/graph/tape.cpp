@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "cairnn/core/dropout_mask.h"
 #include "graph/checks.h"
 #include "graph/recorder.h"
 

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "cairnn/core/rnn_plan.h"
 #include "cairnn/nn/tape.h"
 #include "graph/checks.h"
 #include "graph/recorder.h"

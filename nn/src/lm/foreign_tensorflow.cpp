@@ -6,6 +6,7 @@
 #include <set>
 
 #include "cairnn/core/error.h"
+#include "cairnn/core/rnn_plan.h"
 #include "lm/foreign_model.h"
 
 namespace cairnn::lm {

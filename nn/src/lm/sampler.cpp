@@ -50,7 +50,7 @@ Sampler::Sampler(const BoundModel& bound, const SamplingOptions& options)
       host_logits_(bound.model.shape().vocab_size),
       chooser_(options),
       seed_(mix(options.seed, 0)) {
-  Tape tape(recorder_);
+  Tape tape = recorder_.tape();
   logits_ = bound.model.logits(tape, id_);
 }
 

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "cairnn/core/adam_update.h"
 #include "cairnn/nn/trainer.h"
 #include "graph/recorder.h"
 

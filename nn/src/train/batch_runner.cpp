@@ -25,7 +25,7 @@ BatchRunner::BatchRunner(Device& device, const Model& model, const Layout& layou
                       ? recorder_.input(ids, DType::i32)
                       : recorder_.input({ids[0], ids[1], source.features()}, DType::f32);
   batch_.targets = recorder_.input(ids, DType::i32);
-  Tape tape(recorder_);
+  Tape tape = recorder_.tape();
   recorder_.finish(model.forward(tape, batch_), totals);
 }
 

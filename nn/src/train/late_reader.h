@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 
+#include "cairnn/core/adam_update.h"
 #include "cairnn/core/device.h"
 
 namespace cairnn::train {

@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <memory>
 
+#include "cairnn/core/adam_update.h"
+#include "cairnn/core/collective.h"
 #include "train/adam.h"
 #include "train/batch_runner.h"
 #include "train/replica_group.h"

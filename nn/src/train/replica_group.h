@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "cairnn/core/collective.h"
 #include "cairnn/core/device.h"
 #include "cairnn/core/error.h"
 #include "cairnn/nn/model.h"

@@ -6,6 +6,8 @@
 #include <cstring>
 #include <set>
 
+#include "cairnn/core/adam_update.h"
+#include "cairnn/core/collective.h"
 #include "cairnn/core/error.h"
 #include "train/host_state.h"
 #include "train/state_graph.h"

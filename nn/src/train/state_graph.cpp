@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "cairnn/core/adam_update.h"
 #include "cairnn/core/error.h"
 
 namespace cairnn::train {

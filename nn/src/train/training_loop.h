@@ -4,6 +4,7 @@
 #include <functional>
 #include <optional>
 
+#include "cairnn/core/adam_update.h"
 #include "cairnn/nn/trainer.h"
 #include "train/reporter.h"
 #include "train/saver.h"

@@ -14,6 +14,7 @@
 namespace cairnn::ckpt {
 
 class Visitor;
+struct SlotLayout;
 
 enum class Purpose { resume, exporting };
 
@@ -122,18 +123,17 @@ using Substitutes = std::map<const Trackable*, Trackable*>;
 /// reads the current values. Immutable and cheap to copy.
 class Plan {
  public:
-  struct Layout;  ///< not for users, nor is what takes or gives one: they may change
-
   explicit Plan(const GraphView& graph, Purpose purpose = Purpose::resume,
                 const Substitutes& substitutes = {});
-  explicit Plan(std::shared_ptr<const Layout> layout) : layout_(std::move(layout)) {}
 
   /// The memory that one snapshot takes.
   std::size_t slot_bytes() const;
-  const std::shared_ptr<const Layout>& layout() const { return layout_; }
 
  private:
-  std::shared_ptr<const Layout> layout_;
+  friend struct SlotLayout;
+  Plan() = default;
+
+  std::shared_ptr<const SlotLayout> layout_;
 };
 
 }  // namespace cairnn::ckpt

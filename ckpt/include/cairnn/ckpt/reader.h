@@ -16,7 +16,7 @@
 
 namespace cairnn::ckpt {
 
-class Source;  ///< not for users: it may change
+class Source;
 
 /// Receives consecutive pieces of some bytes. A piece is valid only during the call.
 using Sink = std::function<void(std::span<const std::byte>)>;
@@ -53,7 +53,6 @@ class Reader {
   /// prefix. In a folder, a damaged checkpoint is passed over with a warning; one that is named
   /// never is. Throws CheckpointNotFound, or DamagedError if none is whole.
   static Reader open(const Path& path, const OpenOptions& options = {});
-  explicit Reader(std::shared_ptr<Source> source);  ///< not for users: it may change
 
   const Path& path() const;
   /// "cairnn", "safetensors", "tensorflow" or "torch".
@@ -87,9 +86,10 @@ class Reader {
   /// Checks every byte. Ours are read only once, however often it is called.
   void verify(ReplicaLoss replica_loss = ReplicaLoss::damages) const;
 
-  Source& source() const { return *source_; }  ///< not for users: it may change
-
  private:
+  friend class Source;
+  explicit Reader(std::shared_ptr<Source> source);
+
   std::shared_ptr<Source> source_;
 };
 

@@ -16,6 +16,8 @@
 
 namespace cairnn::ckpt {
 
+class SaveQueue;
+
 using SlotMemory = std::unique_ptr<std::byte[], std::function<void(std::byte*)>>;
 
 struct Copy {
@@ -61,11 +63,9 @@ struct SaveResult {
   std::string error;        ///< empty if it succeeded
 };
 
-/// One save's outcome, which only a writer makes. It may be copied, dropped, or outlive the writer.
+/// One save's outcome. It may be copied, dropped, or outlive the writer.
 class Ticket {
  public:
-  Ticket(std::shared_future<SaveResult> result, double stall_ms, double slot_wait_ms);
-
   double stall_ms() const { return stall_ms_; }
   double slot_wait_ms() const { return slot_wait_ms_; }
   bool done() const;
@@ -73,6 +73,9 @@ class Ticket {
   SaveResult wait() const;
 
  private:
+  friend class SaveQueue;
+  Ticket(std::shared_future<SaveResult> result, double stall_ms, double slot_wait_ms);
+
   std::shared_future<SaveResult> result_;
   double stall_ms_;
   double slot_wait_ms_;
@@ -82,8 +85,6 @@ class Ticket {
 /// are busy, `save` waits. One thread drives it.
 class Writer {
  public:
-  class Queue;  ///< not for users: it may change
-
   explicit Writer(WriterOptions options = {});
   /// Finishes the pending saves.
   ~Writer();
@@ -99,7 +100,7 @@ class Writer {
   void wait();
 
  private:
-  std::unique_ptr<Queue> queue_;
+  std::unique_ptr<SaveQueue> queue_;
 };
 
 }  // namespace cairnn::ckpt

@@ -65,8 +65,6 @@ class Tape {
     Var weight_ih, weight_hh, bias_ih, bias_hh;
   };
 
-  explicit Tape(Recorder& recorder) : recorder_(recorder) {}
-
   /// False for validation, scoring and sampling, where dropout does nothing.
   bool training() const;
 
@@ -99,6 +97,9 @@ class Tape {
   Loss softmax_loss(const Var& logits, const Var& targets);
 
  private:
+  friend class Recorder;
+  explicit Tape(Recorder& recorder) : recorder_(recorder) {}
+
   Recorder& recorder_;
 };
 

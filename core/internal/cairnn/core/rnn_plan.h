@@ -3,17 +3,9 @@
 #include <cstdint>
 #include <span>
 
-#include "cairnn/core/tensor.h"
+#include "cairnn/core/kernels.h"
 
 namespace cairnn {
-
-/// With a = W_ih x + b_ih and b = W_hh h + b_hh, cut into gates in PyTorch's order:
-enum class Cell {
-  rnn,               ///< h' = tanh(a + b)
-  lstm,              ///< gates i, f, g, o: c' = f c + i g, h' = o tanh(c')
-  gru,               ///< gates r, z, n: n = tanh(a_n + r b_n), h' = z h + (1 - z) n
-  gru_reset_before,  ///< as gru, but n = tanh(a_n + W_hn (r h) + b_hn), as in TensorFlow
-};
 
 constexpr std::int64_t gate_count(Cell cell) {
   return cell == Cell::rnn ? 1 : (cell == Cell::lstm ? 4 : 3);
