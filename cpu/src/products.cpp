@@ -61,7 +61,9 @@ Products::Products(const Simd& simd, Team& team, Precision precision)
 
 Panels Products::cut(Index columns, Index parts, Index vectors) const {
   const Index all = divide_up(columns, simd_.lanes);
-  return {columns, std::min(all, round_up(divide_up(all, vectors), parts)), simd_.lanes};
+  const Index count = std::min(all, round_up(divide_up(all, vectors), parts));
+  return {columns, count, simd_.lanes,
+          divide_up(all << Panels::kFractionBits, std::max<Index>(count, 1))};
 }
 
 Packed Products::layout(Index depth, const Panels& panels, Index gates) const {
@@ -105,25 +107,23 @@ void Products::multiply_panel(PanelProduct product, const Packed& right, Index p
   const Left left = product.left;
   const Prefetch wanted = product.ahead[0];
   const Index all = packed_depth(format_, right.depth);
-  const Index blocks = divide_up(all, kBlockDepth);
   const Matrix mine = right.panel(panel);
-  for (Index block = 0; block < blocks; ++block) {
-    const Range depth = share(all, blocks, block);
+  for_blocks({0, all}, kBlockDepth, 4, [&](Range depth) {
     product.left = left.from(0, depth.begin);
     product.panel = mine.row(depth.begin);
     product.depth = depth.size();
     const Matrix weights = depth.end < all ? mine.from(depth.end) : right.panel(next);
-    product.ahead[0] = wanted.from ? wanted.piece(blocks, block)
+    product.ahead[0] = wanted.from ? (depth.begin == 0 ? wanted : Prefetch{})
                                    : Prefetch{{weights.data}, depth.size() * weights.stride};
     multiply_(product);
     product.start = product.result;
-  }
+  });
 }
 
 void Products::multiply(int task, const Linear& linear, Range panels) const {
   const Packed& right = linear.right;
   for_blocks({0, linear.rows}, kBlockRows, 6, [&](Range rows) {
-    for_blocks({0, right.depth}, kBlockDepth, 2, [&](Range depth) {
+    for_blocks({0, right.depth}, kBlockDepth, 8, [&](Range depth) {
       PanelProduct product{
           .left =
               convert(task, 0, linear.x.from(rows.begin, depth.begin), rows.size(), depth.size()),
@@ -183,7 +183,7 @@ void Products::add_gradient(int task, const GradientBlock& block, const Gradient
   for (Index panel = 0; panel < panels.count; ++panel) {
     const Range columns = panels[panel];
     simd_.pack_rows(format_, block.x().from(0, columns.begin), rows, columns.size(),
-                    {panel_result(task).data, round_up(columns.size(), simd_.lanes)});
+                    {panel_result(task).data, panels.padded(panel).size()});
     product.columns = columns.size();
     product.result = gradient.dweight.from(block.outputs.begin, block.inputs.begin + columns.begin);
     product.start = product.result;
@@ -230,7 +230,7 @@ void Products::add_gradients(std::span<const WeightGradient> gradients, Index ro
     // The gradients are innermost, so that they share dy in the cache. A block runs once the one
     // after it is known.
     GradientBlock waiting;
-    for_blocks({0, rows}, format_ == Format::paired ? 2 * depth : depth, 2, [&](Range some_rows) {
+    for_blocks({0, rows}, format_ == Format::paired ? 2 * depth : depth, 4, [&](Range some_rows) {
       for (Index slice = 0; slice < slices; ++slice) {
         for (const GradientBlock& all : mine) {
           const Range outputs = share(all.outputs.size(), slices, slice, kLine);

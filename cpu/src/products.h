@@ -10,11 +10,22 @@ namespace cairnn::cpu {
 
 /// Columns cut into panels of nearly equal width, in whole vectors.
 struct Panels {
+  static constexpr int kFractionBits = 32;
+
   Index columns = 0;
   Index count = 0;
   Index lanes = 1;
+  /// Vectors a panel, in fixed point: each step asks for each panel, and division is slow.
+  Index pitch = 0;
 
-  Range operator[](Index index) const { return share(columns, count, index, lanes); }
+  Range padded(Index index) const {
+    return {(index * pitch >> kFractionBits) * lanes,
+            ((index + 1) * pitch >> kFractionBits) * lanes};
+  }
+  Range operator[](Index index) const {
+    const Range whole = padded(index);
+    return {whole.begin, std::min(whole.end, columns)};
+  }
 };
 
 /// A product's right side [depth, columns]. Its panels lie end to end.
@@ -26,7 +37,7 @@ struct Packed {
   Index panel_size = 0;  ///< of the widest
 
   Matrix panel(Index index) const {
-    return {data + index * panel_size, gates * round_up(panels[index].size(), panels.lanes)};
+    return {data + index * panel_size, gates * panels.padded(index).size()};
   }
   Index size() const { return panels.count * panel_size; }
 };

@@ -34,7 +34,7 @@ void RnnLayer::backward_stage(int task, Stage stage, Index step, Matrix dy) cons
     }
     for_panels(task, panels, step, step - 1, streams, [&](Index panel, Index next, Prefetch run) {
       const Range units = panels[panel];
-      const Index padded = round_up(units.size(), simd_.lanes);
+      const Index padded = panels.padded(panel).size();
       CellBlock block = block_at(step, streams, units);
       block.product = products_.panel_result(task);
       block.y = dy.from(row_of(step, streams.begin), units.begin);

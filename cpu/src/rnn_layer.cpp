@@ -175,7 +175,7 @@ void RnnLayer::forward_stage(int task, const ForwardStage& stage, Index step, co
     for_panels(task, panels, step, step + 1, streams, [&](Index panel, Index next, Prefetch run) {
       const Range units = panels[panel];
       const Index first = units.begin;
-      product.columns = stage.gates * round_up(units.size(), simd_.lanes);
+      product.columns = stage.gates * panels.padded(panel).size();
       product.ahead[0] = run;
       products_.multiply_panel(product, stage.weights, panel, next);
       CellBlock block = block_at(step, streams, units);

@@ -1,8 +1,12 @@
 // Shapes large enough to be cut into blocks and divided among threads, which a simulated device
 // would take too long over.
 
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <cmath>
 #include <limits>
+#include <numeric>
 
 #include "cairnn/core/adam_update.h"
 #include "cairnn/core/dropout_mask.h"
@@ -16,9 +20,28 @@ namespace {
 TEST_P(DeviceTest, EveryTileShapeMatchesTheReference) {
   for (std::int64_t rows = 1; rows <= 9; ++rows) {
     for (const std::int64_t outputs : {3, 16, 22, 48, 61, 64}) {
-      expect_linear_matches_reference(rows, 5, outputs);
+      for (const std::int64_t depth : {3, 8, 11}) {
+        expect_linear_matches_reference(rows, depth, outputs);
+        // The weights' gradient has that shape here, with its left side transposed.
+        expect_linear_matches_reference(depth, outputs, rows);
+      }
     }
   }
+}
+
+TEST_P(DeviceTest, ARowMayEndWhereItsMemoryEnds) {
+  const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
+  void* pages = mmap(nullptr, 2 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  ASSERT_NE(pages, MAP_FAILED);
+  float* end = static_cast<float*>(pages) + page / sizeof(float);
+  ASSERT_EQ(mprotect(end, page, PROT_NONE), 0);
+  for (std::int64_t count = 1; count <= 33; ++count) {
+    const Tensor row{end - count, DType::f32, {count}};
+    std::iota(end - count, end, 1.0F);
+    kernels().scale(2, row, row);
+    for (std::int64_t i = 0; i < count; ++i) EXPECT_EQ(row.as()[i], 2 * (i + 1));
+  }
+  munmap(pages, 2 * page);
 }
 
 TEST_P(DeviceTest, LinearLayersOfSeveralBlocksMatchTheReference) {

@@ -211,37 +211,53 @@ class FetchPlan {
   Index row_ = 0;
 };
 
+/// For a tile whose last vector is not whole.
+HWY_NOINLINE inline void multiply_ragged(TileKernel kernel, Tile& tile, int rows, Index columns) {
+  HWY_ALIGN float room[8 * kPanelVectors * kLanes];
+  const Matrix spill{room, kPanelVectors * kLanes};
+  const Matrix start = std::exchange(tile.start, {}), result = std::exchange(tile.result, spill);
+  kernel(tile);
+  tile.start = start;
+  tile.result = result;
+  for_vectors(columns, [&](auto at) HWY_ATTR {
+    for (int i = 0; i < rows; ++i) {
+      const Vec sum = Whole{at.offset}.load(spill.row(i));
+      at.store(start ? sum + at.load(start.row(i)) : sum, result.row(i));
+    }
+  });
+}
+
 template <class Dot>
 void multiply(const PanelProduct& product) {
   static constexpr std::array kKernels{kTileKernels<Dot, 1>, kTileKernels<Dot, 2>,
                                        kTileKernels<Dot, 3>, kTileKernels<Dot, 4>};
   const int vectors = static_cast<int>(divide_up(product.columns, kLanes));
   const bool ragged = product.columns % kLanes != 0;
-  const Index tiles = divide_up(product.rows, tallest_tile(vectors));
+  // Older processors divide 32 bits several times faster than 64.
+  const int all_rows = static_cast<int>(product.rows);
+  const int tiles = (all_rows + tallest_tile(vectors) - 1) / tallest_tile(vectors);
   if (tiles == 0) return;
-  const Index shortest = product.rows / tiles;
-  const Index taller = product.rows % tiles;
-  HWY_ALIGN float spill[8 * kPanelVectors * kLanes];
 
-  Tile tile{.panel = product.panel, .depth = product.depth, .rounds = product.depth / kRoundSteps};
+  Tile tile{.left = product.left,
+            .panel = product.panel,
+            .start = product.start,
+            .result = product.result,
+            .depth = product.depth,
+            .rounds = product.depth / kRoundSteps};
   FetchPlan fetches(product, tiles);
-  for (Index index = 0, row = 0; index < tiles; ++index) {
-    const Index rows = shortest + (index < taller ? 1 : 0);
-    const Matrix start = product.start.from(row);
-    const Matrix result = product.result.from(row);
-    tile.left = product.left.from(row, 0);
-    tile.start = ragged ? Matrix{} : start;
-    tile.result = ragged ? Matrix{spill, kPanelVectors * kLanes} : result;
-    fetches.aim_next(tile);
-    kKernels[vectors - 1][rows - 1](tile);
-    for (Index i = 0; ragged && i < rows; ++i) {
-      for_vectors(product.columns, [&](auto at) HWY_ATTR {
-        const Vec sum = Whole{at.offset}.load(tile.result.row(i));
-        at.store(start ? sum + at.load(start.row(i)) : sum, result.row(i));
-      });
+  const auto take_tiles = [&](int count, int rows) HWY_ATTR {
+    for (; count > 0; --count) {
+      const TileKernel kernel = kKernels[vectors - 1][rows - 1];
+      fetches.aim_next(tile);
+      ragged ? multiply_ragged(kernel, tile, rows, product.columns) : kernel(tile);
+      tile.left.data += rows * tile.left.row_stride;
+      tile.start.data += rows * tile.start.stride;
+      tile.result.data += rows * tile.result.stride;
     }
-    row += rows;
-  }
+  };
+  const int taller = all_rows % tiles;
+  take_tiles(taller, all_rows / tiles + 1);
+  take_tiles(tiles - taller, all_rows / tiles);
 }
 
 inline void multiply_vector(Matrix weight, Index rows, Index columns, const float* x,

@@ -46,6 +46,7 @@ struct Prefetch {
 
   /// One of `parts` pieces of a single run.
   Prefetch piece(Index parts, Index part) const {
+    if (!from) return {};
     return {from.from(0, columns / parts * part), columns / parts};
   }
 };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
+
 #include "cairnn/core/collective.h"
 
 namespace cairnn::train {
