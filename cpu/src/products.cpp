@@ -12,6 +12,11 @@ constexpr Index kGradientDepth = 128;
 constexpr Index kCachedGradients = 128 * 1024;
 constexpr Index kGradientOutputs = 384;
 
+/// Rows this far apart, or a multiple of it, share too few cache sets to be read down a column.
+constexpr Index kCrowdedStride = 512;
+/// The columns of a right side that repay spreading such rows out first.
+constexpr Index kRepaysCopy = 256;
+
 // A task's scratch space: two left sides, and a panel or its result.
 constexpr Index kLeftFloats = 256 * 1024;
 constexpr Index kPanelFloats = std::max(kBlockRows, 2 * kGradientDepth) * kWidestPanel;
@@ -57,7 +62,7 @@ Products::Products(const Simd& simd, Team& team, Precision precision)
       team_(team),
       format_(format_for(simd, precision)),
       multiply_(format_ == Format::paired ? simd.multiply_pairs : simd.multiply),
-      scratch_(team.size(), kPanelFloats + (format_ == Format::fp32 ? 0 : 2 * kLeftFloats)) {}
+      scratch_(team.size(), kPanelFloats + 2 * kLeftFloats) {}
 
 Panels Products::cut(Index columns, Index parts, Index vectors) const {
   const Index all = divide_up(columns, simd_.lanes);
@@ -175,7 +180,8 @@ void Products::add_gradient(int task, const GradientBlock& block, const Gradient
                        .panel = panel_result(task).data,
                        .rows = outputs,
                        .depth = packed_depth(format_, rows)};
-  if (format_ != Format::fp32 && panels.count > 0) {
+  const bool crowded = dy.stride % kCrowdedStride == 0 && block.inputs.size() >= kRepaysCopy;
+  if ((format_ != Format::fp32 || crowded) && panels.count > 0) {
     const Matrix converted{scratch_.from(task, kPanelFloats).data, padded_stride(outputs)};
     simd_.pack_rows(format_, dy, rows, outputs, converted);
     product.left = {converted.data, 1, converted.stride};

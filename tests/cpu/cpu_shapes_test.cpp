@@ -51,6 +51,7 @@ TEST_P(DeviceTest, LinearLayersOfSeveralBlocksMatchTheReference) {
     expect_linear_matches_reference(531, 67, 35, tolerance);
     expect_linear_matches_reference(5, 1101, 70, tolerance);
     expect_linear_matches_reference(9, 40, 1101, tolerance);
+    expect_linear_matches_reference(6, 530, 512, tolerance);
     expect_linear_matches_reference(1, 300, 200, tolerance);
   }
 }
