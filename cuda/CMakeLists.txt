@@ -13,16 +13,19 @@ set(sources
   src/communicator.cpp
   src/context.cpp
   src/cuda_kernels.cpp
+  src/cudnn_layers.cpp
   src/cudnn_rnn.cpp
   src/cudnn_stack.cpp
   src/device.cpp
   src/gpu.cpp
+  src/kernels/copies.cu
   src/kernels/gru_steps.cu
   src/kernels/lookup.cu
   src/kernels/pointwise.cu
   src/kernels/reductions.cu
   src/nccl_collective.cpp
   src/reset_before_gru.cpp
+  src/rnn_method.cpp
   src/rnn_planner.cpp
   src/rnn_trial.cpp
   src/status.cpp

@@ -26,6 +26,7 @@ cairnn_module(nn
   src/lm/text_data.cpp
   src/train/adam.cpp
   src/train/batch_runner.cpp
+  src/train/execution.cpp
   src/train/health.cpp
   src/train/host_state.cpp
   src/train/late_reader.cpp
@@ -40,6 +41,7 @@ cairnn_module(nn
   src/train/state_graph.cpp
   src/train/trainer.cpp
   src/train/training_loop.cpp
+  src/train/tuning.cpp
   src/train/validator.cpp
   src/train/weight_graph.cpp
 )

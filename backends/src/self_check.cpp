@@ -10,6 +10,7 @@
 #include "cairnn/core/adam_update.h"
 #include "cairnn/core/dropout_mask.h"
 #include "cairnn/core/error.h"
+#include "cairnn/core/precision.h"
 #include "cairnn/core/rnn_plan.h"
 #include "cairnn/cpu/device.h"
 
@@ -90,13 +91,15 @@ void check_cell(Workbench& bench, const char* name, Cell cell) {
   if (cell == Cell::lstm) state.c = bench.noise(state.h.shape);
   const Tensor x = bench.symbols({kSteps, kStreams});
   const Tensor y = bench.zeros({kSteps, kStreams, kUnits});
+  // Any other algorithm is checked against this one before it is used.
   const auto plan = bench.kernels().make_rnn({.cell = cell,
                                               .input_size = kSymbols,
                                               .hidden_size = kUnits,
                                               .steps = kSteps,
                                               .streams = kStreams,
                                               .one_hot = true,
-                                              .training = true});
+                                              .training = true,
+                                              .algorithm = "standard"});
   plan->set_weights({&weights, 1});
   plan->forward(x, state, y);
   plan->backward(x, y, bench.noise(y.shape), {}, {&gradients, 1});
@@ -168,11 +171,6 @@ double relative_error(const std::vector<float>& actual, const std::vector<float>
     largest = std::max<double>(largest, std::abs(expected[i]));
   }
   return difference / largest;
-}
-
-// Far above what rounding gives, since a false alarm would bar a sound GPU.
-double tolerance_of(Precision precision) {
-  return precision == Precision::fp32 ? 1e-3 : (precision == Precision::tf32 ? 2e-2 : 8e-2);
 }
 
 }  // namespace

@@ -60,6 +60,7 @@ Format format_for(const Simd& simd, Precision precision) {
 Products::Products(const Simd& simd, Team& team, Precision precision)
     : simd_(simd),
       team_(team),
+      precision_(precision),
       format_(format_for(simd, precision)),
       multiply_(format_ == Format::paired ? simd.multiply_pairs : simd.multiply),
       scratch_(team.size(), kPanelFloats + 2 * kLeftFloats) {}

@@ -62,6 +62,7 @@ class Products {
 
   const Simd& simd() const { return simd_; }
   Team& team() const { return team_; }
+  Precision precision() const { return precision_; }
   Format format() const { return format_; }
   Index panel_width() const { return kPanelVectors * simd_.lanes; }
 
@@ -112,6 +113,7 @@ class Products {
 
   const Simd& simd_;
   Team& team_;
+  Precision precision_;
   Format format_;
   void (*multiply_)(const PanelProduct&);
   Buffer scratch_;  ///< a row for each task

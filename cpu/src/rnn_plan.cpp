@@ -10,7 +10,8 @@ namespace {
 
 class LayerStack final : public RnnPlan {
  public:
-  LayerStack(const Products& products, const RnnSpec& spec) : spec_(spec) {
+  LayerStack(const Products& products, const RnnSpec& spec)
+      : spec_(spec), precision_(products.precision()) {
     layers_.reserve(spec.layers);
     RnnSpec each = spec;
     for (Index layer = 0; layer < spec.layers; ++layer) {
@@ -22,6 +23,8 @@ class LayerStack final : public RnnPlan {
       between_ = Buffer(spec.steps * spec.streams, padded_stride(spec.hidden_size));
     }
   }
+
+  RnnChoice choice() const override { return {"cpu", precision_}; }
 
   void set_weights(std::span<const RnnWeights> weights) override {
     for (Index layer = 0; layer < spec_.layers; ++layer) layers_[layer].set_weights(weights[layer]);
@@ -55,6 +58,7 @@ class LayerStack final : public RnnPlan {
   }
 
   RnnSpec spec_;
+  Precision precision_;
   std::vector<RnnLayer> layers_;
   /// The gradient between two layers. A layer is done with a row before it writes its own there.
   Buffer between_;
@@ -66,6 +70,7 @@ std::unique_ptr<RnnPlan> make_rnn_plan(const Products& products, const RnnSpec& 
   if (std::min({spec.input_size, spec.hidden_size, spec.layers, spec.steps, spec.streams}) < 1) {
     throw InputError("a recurrent plan's sizes must all be at least 1");
   }
+  if (!spec.dropout.empty()) throw InputError("cpu: a recurrent plan takes no dropout");
   if (Products::most_rows(gate_count(spec.cell) * spec.hidden_size) < 1) {
     throw InputError("cpu: a hidden size of " + std::to_string(spec.hidden_size) +
                      " is too large; use fewer units");

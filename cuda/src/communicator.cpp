@@ -64,11 +64,7 @@ void Communicator::call(const std::function<ncclResult_t(ncclComm_t)>& function)
   const ncclResult_t result = function(handle_);
   check_result(result);
   if (result == ncclSuccess) return;
-  const auto start = std::chrono::steady_clock::now();
-  const auto waited = [start] {
-    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-  };
-  while (!check_state(waited())) std::this_thread::yield();
+  poll_until(Haste::urgent, [this](Seconds waited) { return check_state(waited.count()); });
 }
 
 void Communicator::check_wait(double seconds) {

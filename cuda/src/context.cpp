@@ -22,23 +22,35 @@ cublasComputeType_t compute_type(Precision precision) {
 
 }  // namespace
 
-Context::Context(Gpu& gpu, Precision precision)
-    : gpu_(gpu), precision_(precision), stream_(gpu), scratch_(gpu) {
+Lane::Lane(Gpu& gpu)
+    : gpu_(gpu), stream_(gpu), cudnn_(create<decltype(cudnn_)>("starting", cudnnCreate)) {
+  check(cudnnSetStream(cudnn_.get(), stream_.handle()), "starting");
+}
+
+cudnnHandle_t Lane::cudnn() {
+  gpu_.bind();
+  return cudnn_.get();
+}
+
+Context::Context(Gpu& gpu, Precision precision) : gpu_(gpu), precision_(precision), scratch_(gpu) {
+  lanes_.emplace_back(gpu);
   // With a work space of its own, of the size that NVIDIA recommends for the chip, cuBLAS repeats
   // its bits and allocates nothing inside a graph. Setting the stream resets it, so that is first.
   const std::size_t workspace_bytes = std::size_t{gpu.properties().major >= 9 ? 32U : 4U} << 20;
   cublas_workspace_ = gpu.allocate(workspace_bytes);
   cublas_ = create<decltype(cublas_)>("starting", cublasCreate);
-  check(cublasSetStream(cublas_.get(), stream_.handle()), "starting");
+  check(cublasSetStream(cublas_.get(), stream().handle()), "starting");
   check(cublasSetWorkspace(cublas_.get(), cublas_workspace_.get(), workspace_bytes), "starting");
-
-  cudnn_ = create<decltype(cudnn_)>("starting", cudnnCreate);
-  check(cudnnSetStream(cudnn_.get(), stream_.handle()), "starting");
 }
 
-cudnnHandle_t Context::cudnn() {
-  gpu_.bind();
-  return cudnn_.get();
+Lane& Context::lane(std::size_t index) {
+  while (lanes_.size() <= index) lanes_.emplace_back(gpu_);
+  return lanes_[index];
+}
+
+bool Context::would_gain_from_tf32(std::int64_t hidden_size) const {
+  constexpr std::int64_t kWideUnits = 256;  // a narrower layer waits for launches, not for products
+  return precision_ == Precision::fp32 && gpu_.properties().major >= 8 && hidden_size >= kWideUnits;
 }
 
 void Context::multiply(Transpose transpose, const Matrix& a, const Matrix& b, Write write,

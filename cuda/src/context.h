@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
 
 #include "cairnn/core/device.h"
 #include "gpu.h"
@@ -33,6 +34,20 @@ struct Matrix {
 enum class Transpose { none, first, second };
 enum class Write { overwrite, add };
 
+/// A stream, and a cuDNN handle that queues on it.
+class Lane {
+ public:
+  explicit Lane(Gpu& gpu);
+
+  CudaStream& stream() { return stream_; }
+  cudnnHandle_t cudnn();
+
+ private:
+  Gpu& gpu_;
+  CudaStream stream_;
+  Owned<cudnnHandle_t, cudnnDestroy> cudnn_;
+};
+
 /// What all arithmetic on one GPU shares: the compute stream and the libraries bound to it.
 class Context {
  public:
@@ -40,8 +55,12 @@ class Context {
 
   Gpu& gpu() { return gpu_; }
   Precision precision() const { return precision_; }
-  CudaStream& stream() { return stream_; }
-  cudnnHandle_t cudnn();
+  CudaStream& stream() { return lanes_.front().stream(); }
+  /// Lane 0 has the compute stream. The others run beside it, and are made when first asked for.
+  Lane& lane(std::size_t index);
+
+  /// Whether a recurrent layer this wide is bound by products that TF32 would speed up.
+  bool would_gain_from_tf32(std::int64_t hidden_size) const;
 
   /// Holds `count` values until the next call.
   template <class T>
@@ -56,11 +75,10 @@ class Context {
  private:
   Gpu& gpu_;
   Precision precision_;
-  CudaStream stream_;
+  std::deque<Lane> lanes_;
   Scratch scratch_;
   Memory cublas_workspace_;
   Owned<cublasHandle_t, cublasDestroy> cublas_;
-  Owned<cudnnHandle_t, cudnnDestroy> cudnn_;
 };
 
 /// A size as cuBLAS and cuDNN take it. Throws DeviceError if it is too large for them.

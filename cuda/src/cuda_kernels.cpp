@@ -13,6 +13,7 @@ class CudaKernels final : public Kernels {
   CudaKernels(Context& context, RnnPlanner& planner) : context_(context), planner_(planner) {}
 
   std::unique_ptr<RnnPlan> make_rnn(const RnnSpec& spec) override { return planner_.make(spec); }
+  bool overlaps_layers(Cell cell) const override { return cell != Cell::gru_reset_before; }
 
   void gather_windows(const Tensor& tokens, const Tensor& starts, const Tensor& inputs,
                       const Tensor& targets) override {
@@ -20,7 +21,7 @@ class CudaKernels final : public Kernels {
   }
 
   void embedding(const Tensor& table, const Tensor& ids, const Tensor& y) override {
-    look_up(context_, Table::of_rows(table), ids, {y.data, table.columns()});
+    look_up(context_, table, ids, {y.data, table.columns()});
   }
 
   void embedding_backward(const Tensor& ids, const Tensor& dy, const Tensor& dtable) override {
@@ -40,7 +41,7 @@ class CudaKernels final : public Kernels {
   }
 
   void dropout(const DropoutMask& mask, const Tensor& x, const Tensor& y) override {
-    cuda::dropout(context_, mask, x, y);
+    cuda::dropout(context_.stream(), mask, x.shape, 0, Place::of(x), Place::of(y));
   }
 
   void unary(Unary op, const Tensor& x, const Tensor& y) override {

@@ -1,9 +1,11 @@
 #include "cudnn_rnn.h"
 
+#include <optional>
 #include <utility>
 #include <vector>
 
-#include "cudnn_stack.h"
+#include "cudnn_layers.h"
+#include "input_table.h"
 
 namespace cairnn::cuda {
 namespace {
@@ -18,76 +20,81 @@ bool looks_up(const RnnSpec& spec) {
   return spec.one_hot && spec.input_size > gate_count(spec.cell) * spec.hidden_size;
 }
 
-// Tensor cores want multiples of 8. The columns that are added stay zero.
-std::int64_t input_width(const RnnSpec& spec) {
-  const std::int64_t size =
-      looks_up(spec) ? gate_count(spec.cell) * spec.hidden_size : spec.input_size;
-  return (size + 7) / 8 * 8;
+RnnSpec with_dense_input(RnnSpec spec) {
+  if (looks_up(spec)) spec.input_size = gate_count(spec.cell) * spec.hidden_size;
+  spec.one_hot = false;
+  return spec;
 }
-
-Place place_of(const Tensor& tensor) { return {tensor.data, tensor.columns()}; }
 
 BlockCopy into_stack(const Tensor& from, const Place& to) {
-  return {place_of(from), to, from.rows(), from.columns()};
+  return {Place::of(from), to, from.rows(), from.columns()};
 }
 
-BlockCopy out_of_stack(const Place& from, const Tensor& to) {
-  return {from, place_of(to), to.rows(), to.columns()};
-}
-
-/// Moves the caller's fp32 tensors in and out of a CudnnStack, one launch each way.
+/// Moves the caller's fp32 tensors in and out of cuDNN's buffers, one launch each way.
 class CudnnRnn final : public RnnPlan {
  public:
-  CudnnRnn(Context& context, const RnnSpec& spec, cudnnRNNAlgo_t algorithm)
-      : context_(context), spec_(spec), stack_(context, spec, input_width(spec), algorithm) {
+  CudnnRnn(Context& context, const RnnSpec& spec, const RnnMethod& method)
+      : context_(context),
+        spec_(spec),
+        method_(method),
+        layers_(context, with_dense_input(spec), method) {
     weight_gates_ = find_gates(Space::weights);
     if (spec.training) gradient_gates_ = find_gates(Space::gradients);
-    if (looks_up(spec)) pass_input_through();
-    constexpr std::size_t kOtherCopies = 3;
-    copies_.reserve(2 * weight_gates_.size() + kOtherCopies);
+    if (looks_up(spec)) {
+      table_.emplace(context, spec);
+      pass_input_through();
+    }
+    copies_.reserve(2 * weight_gates_.size() + method.chunks + 1);
+  }
+
+  RnnChoice choice() const override {
+    return {std::string(name_of(method_.algorithm)), method_.precision,
+            context_.would_gain_from_tf32(spec_.hidden_size)};
   }
 
   void set_weights(std::span<const RnnWeights> weights) override {
-    table_ = Table::of_columns(weights[0].weight_ih);
+    if (table_) table_->set(weights[0].weight_ih);
     list_gate_copies(weights, weight_gates_);
     copy_blocks(context_, copies_);
   }
 
   void forward(const Tensor& x, const RnnState& state, const Tensor& y) override {
-    const bool has_c = spec_.cell == Cell::lstm;
-    copies_ = {into_stack(state.h, stack_.hx)};
-    if (has_c) copies_.push_back(into_stack(state.c, stack_.cx));
-    if (looks_up(spec_)) {
-      look_up(context_, table_, x, stack_.x);
+    const Place& input = layers_.stacks().front().x;
+    copies_.clear();
+    list_state_copies(state, &CudnnStack::initial_state);
+    if (table_) {
+      table_->look_up(x, input);
     } else if (spec_.one_hot) {
-      one_hot(context_, x, stack_.x);
+      one_hot(context_, x, input);
     } else {
-      copies_.push_back(into_stack(x, stack_.x));
+      copies_.push_back(into_stack(x, input));
     }
     copy_blocks(context_, copies_);
 
-    stack_.forward();
+    layers_.forward();
 
-    copies_ = {out_of_stack(stack_.y, y), out_of_stack(stack_.hy, state.h)};
-    if (has_c) copies_.push_back(out_of_stack(stack_.cy, state.c));
-    copy_blocks(context_, copies_);
+    copies_.clear();
+    list_output_copies(y, &CudnnStack::Chunk::y);
+    list_state_copies(state, &CudnnStack::final_state);
+    copy_out(Write::overwrite);
   }
 
   void backward(const Tensor& x, const Tensor& /*y*/, const Tensor& dy, const Tensor& dx,
                 std::span<const RnnWeights> gradients) override {
-    copies_ = {into_stack(dy, stack_.dy)};
+    copies_.clear();
+    list_output_copies(dy, &CudnnStack::Chunk::dy);
     copy_blocks(context_, copies_);
 
-    stack_.backward();
+    layers_.backward();
 
     list_gate_copies(gradients, gradient_gates_);
-    for (BlockCopy& copy : copies_) std::swap(copy.from, copy.to);
-    copy_blocks(context_, copies_, Write::add);
-    if (looks_up(spec_)) {
-      add_by_id(context_, x, stack_.dx, Table::of_columns(gradients[0].weight_ih));
+    copy_out(Write::add);
+    const Place& dinput = layers_.stacks().front().dx;
+    if (table_) {
+      add_by_id(context_, x, dinput, Table::of_columns(gradients[0].weight_ih));
     } else if (dx && !spec_.one_hot) {
-      copies_ = {out_of_stack(stack_.dx, dx)};
-      copy_blocks(context_, copies_);
+      copies_ = {into_stack(dx, dinput)};
+      copy_out(Write::overwrite);
     }
   }
 
@@ -104,7 +111,7 @@ class CudnnRnn final : public RnnPlan {
     for (std::int64_t layer = 0; layer < spec_.layers; ++layer) {
       for (const Side side : {Side::input, Side::recurrent}) {
         for (std::int64_t index = 0; index < gate_count(spec_.cell); ++index) {
-          gates.push_back({layer, side, index, stack_.gate(space, layer, side, index)});
+          gates.push_back({layer, side, index, layers_.gate(space, layer, side, index)});
         }
       }
     }
@@ -112,16 +119,14 @@ class CudnnRnn final : public RnnPlan {
   }
 
   bool is_identity(const ListedGate& gate) const {
-    return looks_up(spec_) && gate.layer == 0 && gate.side == Side::input;
+    return table_ && gate.layer == 0 && gate.side == Side::input;
   }
 
   void pass_input_through() {
     for (const ListedGate& gate : weight_gates_) {
       if (!is_identity(gate)) continue;
-      Place block = gate.places.matrix;
-      block.data = static_cast<std::byte*>(block.data) +
-                   gate.index * spec_.hidden_size * size_of(block.element);
-      set_diagonal(context_, block, spec_.hidden_size);
+      set_diagonal(context_, gate.places.matrix.at(0, gate.index * spec_.hidden_size),
+                   spec_.hidden_size);
     }
   }
 
@@ -140,20 +145,50 @@ class CudnnRnn final : public RnnPlan {
     }
   }
 
+  template <class Which>
+  void list_state_copies(const RnnState& state, Which which) {
+    const Shape part{spec_.layers / std::ssize(layers_.stacks()), spec_.streams, spec_.hidden_size};
+    std::int64_t first = 0;
+    for (const CudnnStack& stack : layers_.stacks()) {
+      const CudnnStack::State& places = (stack.*which)();
+      copies_.push_back(into_stack(state.h.view(first, part), places.h));
+      if (spec_.cell == Cell::lstm)
+        copies_.push_back(into_stack(state.c.view(first, part), places.c));
+      first += part.elements();
+    }
+  }
+
+  void list_output_copies(const Tensor& sequence, Place CudnnStack::Chunk::*which) {
+    const std::int64_t step_size = spec_.streams * spec_.hidden_size;
+    for (std::int64_t index = 0; index < layers_.chunks(); ++index) {
+      const CudnnStack::Chunk& chunk = layers_.stacks().back().chunk(index);
+      const Shape part{chunk.steps, spec_.streams, spec_.hidden_size};
+      copies_.push_back(
+          into_stack(sequence.view(chunk.first_step * step_size, part), chunk.*which));
+    }
+  }
+
+  /// Makes the listed copies the other way round.
+  void copy_out(Write write) {
+    for (BlockCopy& copy : copies_) std::swap(copy.from, copy.to);
+    copy_blocks(context_, copies_, write);
+  }
+
   Context& context_;
   RnnSpec spec_;
-  CudnnStack stack_;
+  RnnMethod method_;
+  CudnnLayers layers_;
+  std::optional<InputTable> table_;
   std::vector<ListedGate> weight_gates_;
   std::vector<ListedGate> gradient_gates_;
-  Table table_;
   std::vector<BlockCopy> copies_;
 };
 
 }  // namespace
 
 std::unique_ptr<RnnPlan> make_cudnn_rnn(Context& context, const RnnSpec& spec,
-                                        cudnnRNNAlgo_t algorithm) {
-  return std::make_unique<CudnnRnn>(context, spec, algorithm);
+                                        const RnnMethod& method) {
+  return std::make_unique<CudnnRnn>(context, spec, method);
 }
 
 }  // namespace cairnn::cuda

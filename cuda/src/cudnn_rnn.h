@@ -4,11 +4,12 @@
 
 #include "cairnn/core/rnn_plan.h"
 #include "context.h"
+#include "rnn_method.h"
 
 namespace cairnn::cuda {
 
 /// A plan for any cell but gru_reset_before.
 std::unique_ptr<RnnPlan> make_cudnn_rnn(Context& context, const RnnSpec& spec,
-                                        cudnnRNNAlgo_t algorithm);
+                                        const RnnMethod& method);
 
 }  // namespace cairnn::cuda

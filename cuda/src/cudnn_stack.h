@@ -6,6 +6,7 @@
 #include "cairnn/core/rnn_plan.h"
 #include "context.h"
 #include "kernels/kernels.h"
+#include "rnn_method.h"
 
 namespace cairnn::cuda {
 
@@ -22,18 +23,35 @@ class CudnnStack {
   enum class Side { input, recurrent };
   enum class Space { weights, gradients };
 
-  /// `input_width` takes the place of the spec's input size.
-  CudnnStack(Context& context, const RnnSpec& spec, std::int64_t input_width,
-             cudnnRNNAlgo_t algorithm);
+  /// A stretch of time that one call covers. Its inputs lie inside the stack's x and dx.
+  struct Chunk {
+    std::int64_t first_step = 0;
+    std::int64_t steps = 0;
+    Place x, y, dx, dy;
+  };
+  struct State {
+    Place h, c;
+  };
 
+  /// The spec's input is dense, and its dropout is ignored. The passes queue on `lane`; they must
+  /// follow the compute stream, which clears the buffers.
+  CudnnStack(Context& context, Lane& lane, const RnnSpec& spec, const RnnMethod& method);
+
+  CudaStream& stream() const { return lane_.stream(); }
   Gate gate(Space space, std::int64_t layer, Side side, std::int64_t index) const;
+  const Chunk& chunk(std::int64_t index) const { return calls_[index].chunk; }
+  const State& initial_state() const { return states_.front(); }
+  const State& final_state() const { return states_.back(); }
 
-  /// From x, hx and cx to y, hy and cy.
-  void forward();
-  /// From dy to dx and the gradients, which are overwritten.
-  void backward();
+  /// From a chunk's x to its y. Chunks go in the order of time.
+  void forward(std::int64_t index);
+  /// From a chunk's dy to its dx. Chunks go against the order of time.
+  void backward_data(std::int64_t index);
+  /// Overwrites the gradients, after the data's pass over all chunks.
+  void backward_weights();
 
-  Place x, y, hx, hy, cx, cy, dx, dy;
+  /// The rows are padded with zeros to a multiple of 8, as tensor cores want.
+  Place x, dx;
 
  private:
   using DropoutDescriptor = Owned<cudnnDropoutDescriptor_t, cudnnDestroyDropoutDescriptor>;
@@ -45,26 +63,36 @@ class CudnnStack {
     void* data = nullptr;
     std::size_t bytes = 0;
   };
+  struct Call {
+    Chunk chunk;
+    DataDescriptor x_layout, y_layout;
+    Buffer reserve;
+  };
 
-  void describe_rnn(cudnnRNNAlgo_t algorithm);
-  DataDescriptor describe_sequence(std::int64_t width) const;
+  void describe_rnn(const RnnMethod& method);
+  DataDescriptor describe_sequence(std::int64_t steps, std::int64_t width) const;
   TensorDescriptor describe_state() const;
-  void allocate();
+  void allocate(std::int64_t chunks);
+  /// Returns the bytes of work space that the call needs.
+  std::size_t add_call(std::int64_t first_step, std::int64_t steps);
   Buffer new_buffer(std::size_t bytes);
   Place new_place(std::int64_t rows, std::int64_t width);
+  State new_state();
   cudnnDataType_t data_type() const;
   cudnnForwardMode_t mode() const;
 
   Context& context_;
+  Lane& lane_;
   RnnSpec spec_;
   std::int64_t input_width_;
   Element element_;
   DropoutDescriptor no_dropout_;
   RnnDescriptor rnn_;
-  DataDescriptor x_layout_;
-  DataDescriptor y_layout_;
   TensorDescriptor state_layout_;
-  Buffer weights_, gradients_, work_, reserve_;
+  std::vector<Call> calls_;
+  /// Before each chunk, and after the last. The gradients at the two ends are null.
+  std::vector<State> states_, state_gradients_;
+  Buffer weights_, gradients_, work_;
   std::vector<Memory> memory_;
 };
 

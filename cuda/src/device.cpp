@@ -43,8 +43,10 @@ class CudaDevice final : public Device {
       : gpu_(index),
         context_(gpu_, require_support(gpu_, options.precision)),
         copy_stream_(gpu_),
-        planner_(context_, options.tuning),
-        kernels_(make_kernels(context_, planner_)) {}
+        planner_(context_),
+        kernels_(make_kernels(context_, planner_)) {
+    planner_.adopt_tuning(options.tuning);
+  }
 
   std::string name() const override { return "cuda:" + std::to_string(gpu_.index()); }
 
@@ -58,6 +60,7 @@ class CudaDevice final : public Device {
 
   bool is_host() const override { return false; }
   std::string tuning() const override { return planner_.tuning(); }
+  void adopt_tuning(const std::string& tuning) override { planner_.adopt_tuning(tuning); }
 
   Memory allocate(std::size_t bytes) override { return gpu_.allocate(bytes); }
   Memory allocate_host(std::size_t bytes) override { return gpu_.allocate_host(bytes); }
@@ -69,8 +72,14 @@ class CudaDevice final : public Device {
 
   bool can_capture() const override { return true; }
   std::unique_ptr<Graph> capture(const std::function<void()>& work) override {
-    return context_.stream().capture(work);
+    try {
+      return context_.stream().capture(work);
+    } catch (const DeviceError& error) {
+      if (capture_failure_.empty()) capture_failure_ = error.what();
+      return nullptr;
+    }
   }
+  std::string capture_failure() const override { return capture_failure_; }
 
   std::unique_ptr<Collective> make_collective(Control& control) override {
     return make_nccl_collective(gpu_, context_.stream(), control);
@@ -82,10 +91,13 @@ class CudaDevice final : public Device {
   CudaStream copy_stream_;
   RnnPlanner planner_;
   std::unique_ptr<Kernels> kernels_;
+  std::string capture_failure_;
 };
 
 int count_devices(std::string& reason) {
-  // The cuBLAS inside cuDNN repeats its bits only with this, which it reads when it starts.
+  // A precaution. Our own cuBLAS handle has a work space of its own, and cuDNN 9 multiplies through
+  // cuBLASLt, so neither should need it. But a handle that a user's operation shares between
+  // streams repeats its bits only with this, which cuBLAS reads once, when it starts.
   setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:2", /*replace=*/0);
   int count = 0;
   const cudaError_t status = cudaGetDeviceCount(&count);

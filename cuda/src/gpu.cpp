@@ -3,16 +3,12 @@
 #include <sys/mman.h>
 
 #include <algorithm>
-#include <chrono>
-#include <thread>
 
 #include "cairnn/core/error.h"
 #include "status.h"
 
 namespace cairnn::cuda {
 namespace {
-
-constexpr const char* kWaiting = "waiting for the GPU";
 
 std::string mebibytes(std::size_t bytes) {
   constexpr std::size_t kMebibyte = 1 << 20;
@@ -78,48 +74,34 @@ Memory Gpu::allocate_host(std::size_t bytes) {
 
 void Gpu::wait(cudaEvent_t event) {
   bind();
-  if (watched()) return poll([event] { return cudaEventQuery(event); });
-  check(cudaEventSynchronize(event), kWaiting);
+  poll_until(Haste::none, [&](Seconds waited) { return is_done(cudaEventQuery(event), waited); });
 }
 
 void Gpu::wait(cudaStream_t stream) {
   bind();
-  if (watched()) return poll([stream] { return cudaStreamQuery(stream); });
-  check(cudaStreamSynchronize(stream), kWaiting);
+  poll_until(Haste::urgent,
+             [&](Seconds waited) { return is_done(cudaStreamQuery(stream), waited); });
 }
 
-void Gpu::poll(const std::function<cudaError_t()>& query) {
-  // Most waits end within a step; the rest need not keep a core busy.
-  constexpr double kSpinSeconds = 0.001;
-  const auto start = std::chrono::steady_clock::now();
-  for (;;) {
-    const cudaError_t status = query();
-    if (status == cudaErrorNotReady) cudaGetLastError();
-    const std::chrono::duration<double> waited = std::chrono::steady_clock::now() - start;
-    {
-      // The watch comes second: work that an abort has released looks finished.
-      const std::lock_guard lock(watch_mutex_);
-      if (failure_) std::rethrow_exception(failure_);
-      try {
-        if (watch_ != nullptr) watch_->check_wait(status == cudaErrorNotReady ? waited.count() : 0);
-      } catch (const ReplicaError&) {
-        failure_ = std::current_exception();
-        throw;
-      }
-    }
-    if (status != cudaErrorNotReady) return check(status, kWaiting);
-    if (waited.count() > kSpinSeconds) std::this_thread::sleep_for(std::chrono::microseconds(100));
+bool Gpu::is_done(cudaError_t status, Seconds waited) {
+  const bool pending = status == cudaErrorNotReady;
+  if (pending) cudaGetLastError();
+  // The watch comes after the query: work that an abort has released looks finished.
+  const std::lock_guard lock(watch_mutex_);
+  if (failure_) std::rethrow_exception(failure_);
+  try {
+    if (watch_ != nullptr) watch_->check_wait(pending ? waited.count() : 0);
+  } catch (const ReplicaError&) {
+    failure_ = std::current_exception();
+    throw;
   }
+  if (!pending) check(status, "waiting for the GPU");
+  return !pending;
 }
 
 void Gpu::set_watch(Watch* watch) {
   const std::lock_guard lock(watch_mutex_);
   watch_ = watch;
-}
-
-bool Gpu::watched() {
-  const std::lock_guard lock(watch_mutex_);
-  return watch_ != nullptr || failure_;
 }
 
 void Gpu::settle() noexcept {

@@ -3,12 +3,12 @@
 #include <cuda_runtime_api.h>
 
 #include <exception>
-#include <functional>
 #include <memory>
 #include <mutex>
 #include <string>
 #include <vector>
 
+#include "backoff.h"
 #include "cairnn/core/device.h"
 
 namespace cairnn::cuda {
@@ -38,7 +38,6 @@ class Gpu {
   void wait(cudaEvent_t event);
   void wait(cudaStream_t stream);
   void set_watch(Watch* watch);
-  bool watched();
 
   /// Freeing memory waits for the streams that are listed here.
   void add_stream(cudaStream_t stream) { streams_.push_back(stream); }
@@ -51,7 +50,7 @@ class Gpu {
   void refuse_in_capture(const char* what) const;
 
  private:
-  void poll(const std::function<cudaError_t()>& query);
+  bool is_done(cudaError_t status, Seconds waited);
 
   int index_;
   cudaDeviceProp properties_{};

@@ -29,8 +29,8 @@ void refuse_shared_gpu(const Gpu& gpu, Control& control) {
   }
 }
 
-/// All calls run on one stream of their own, so that they overlap the backward pass and every
-/// replica runs them in one order.
+/// All calls run on one stream of their own, so that they overlap what is left of the backward
+/// pass and every replica runs them in one order.
 class NcclCollective final : public Collective {
  public:
   NcclCollective(Gpu& gpu, CudaStream& compute, Control& control)
@@ -38,7 +38,6 @@ class NcclCollective final : public Collective {
         compute_(compute),
         rank_(control.rank()),
         stream_(gpu, CudaStream::Priority::high),
-        fence_(gpu),
         probe_(gpu),
         communicator_(control) {
     gpu_.set_watch(&communicator_);
@@ -65,13 +64,13 @@ class NcclCollective final : public Collective {
     });
   }
 
-  void finish_all_reduces() override { order(stream_, compute_); }
+  void finish_all_reduces() override { compute_.follow(stream_); }
 
   void broadcast(void* data, std::size_t bytes) override {
     start([&](ncclComm_t comm) {
       return ncclBroadcast(data, data, bytes, ncclUint8, 0, comm, stream_.handle());
     });
-    order(stream_, compute_);
+    compute_.follow(stream_);
   }
 
   void gather(const void* mine, void* all, std::span<const std::size_t> sizes) override {
@@ -84,7 +83,7 @@ class NcclCollective final : public Collective {
         return ncclSend(mine, sizes[rank_], ncclUint8, 0, comm, stream_.handle());
       });
     }
-    order(stream_, compute_);
+    compute_.follow(stream_);
   }
 
  private:
@@ -106,14 +105,9 @@ class NcclCollective final : public Collective {
     }
   }
 
-  void order(CudaStream& earlier, CudaStream& later) {
-    earlier.record(fence_);
-    later.wait(fence_);
-  }
-
   template <class Call>
   void start(const Call& call) {
-    order(compute_, stream_);
+    stream_.follow(compute_);
     communicator_.call(std::cref(call));
   }
 
@@ -135,7 +129,6 @@ class NcclCollective final : public Collective {
   CudaStream& compute_;
   int rank_;
   CudaStream stream_;
-  CudaEvent fence_;
   CudaEvent probe_;
   Communicator communicator_;
   std::jthread watchdog_;

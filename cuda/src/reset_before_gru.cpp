@@ -1,7 +1,10 @@
 #include "reset_before_gru.h"
 
+#include <optional>
 #include <vector>
 
+#include "cairnn/core/error.h"
+#include "input_table.h"
 #include "kernels/kernels.h"
 
 namespace cairnn::cuda {
@@ -22,9 +25,15 @@ class ResetBeforeGru final : public RnnPlan {
                          new_matrix(rows_, spec.hidden_size),
                          new_matrix(rows_ + spec.streams, spec.hidden_size)});
     }
+    if (spec.one_hot) table_.emplace(context, spec);
+  }
+
+  RnnChoice choice() const override {
+    return {"stepwise", context_.precision(), context_.would_gain_from_tf32(spec_.hidden_size)};
   }
 
   void set_weights(std::span<const RnnWeights> weights) override {
+    if (table_) table_->set(weights[0].weight_ih);
     for (std::size_t i = 0; i < layers_.size(); ++i) layers_[i].weights = weights[i];
   }
 
@@ -34,9 +43,8 @@ class ResetBeforeGru final : public RnnPlan {
       const Layer& layer = layers_[i];
       float* carried = at_step(state.h, i).data;
       context_.stream().copy(layer.states.data, carried, state_bytes);
-      if (i == 0 && spec_.one_hot) {
-        look_up(context_, Table::of_columns(layer.weights.weight_ih), x,
-                {layer.gates.data, layer.gates.stride});
+      if (i == 0 && table_) {
+        table_->look_up(x, {layer.gates.data, layer.gates.stride});
       } else {
         context_.multiply(Transpose::second, input_of(i, x), layer.weights.weight_ih,
                           Write::overwrite, layer.gates);
@@ -145,6 +153,7 @@ class ResetBeforeGru final : public RnnPlan {
   std::int64_t rows_;
   std::vector<Memory> memory_;
   std::vector<Layer> layers_;
+  std::optional<InputTable> table_;
   Matrix dh_;
   Matrix dreset_h_;
   Matrix dbetween_;  ///< the gradient that passes from a layer to the one below
@@ -153,6 +162,7 @@ class ResetBeforeGru final : public RnnPlan {
 }  // namespace
 
 std::unique_ptr<RnnPlan> make_reset_before_gru(Context& context, const RnnSpec& spec) {
+  if (!spec.dropout.empty()) throw InputError("a gru_reset_before plan takes no dropout");
   auto plan = std::make_unique<ResetBeforeGru>(context, spec);
   // A plan's first pass may already be captured, and then cannot make the scratch space grow.
   if (spec.training) {

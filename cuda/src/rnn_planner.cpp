@@ -1,12 +1,10 @@
 #include "rnn_planner.h"
 
-#include <array>
 #include <cstdlib>
 #include <sstream>
-#include <string_view>
-#include <utility>
 
 #include "cairnn/core/error.h"
+#include "cairnn/core/precision.h"
 #include "cudnn_rnn.h"
 #include "reset_before_gru.h"
 #include "rnn_trial.h"
@@ -14,91 +12,119 @@
 namespace cairnn::cuda {
 namespace {
 
-constexpr std::array<std::pair<cudnnRNNAlgo_t, std::string_view>, 3> kAlgorithmNames = {{
-    {CUDNN_RNN_ALGO_STANDARD, "standard"},
-    {CUDNN_RNN_ALGO_PERSIST_STATIC, "persistent"},
-    {CUDNN_RNN_ALGO_PERSIST_STATIC_SMALL_H, "persistent_small"},
-}};
-
 std::string shape_key(const RnnSpec& spec, Precision precision) {
   std::ostringstream key;
   key << (spec.cell == Cell::lstm ? "lstm" : (spec.cell == Cell::gru ? "gru" : "rnn")) << ','
-      << spec.layers << 'x' << spec.hidden_size << ',' << (spec.one_hot ? "one_hot" : "input")
-      << spec.input_size << ',' << spec.streams << 'x' << spec.steps << ','
-      << (spec.training ? "train" : "infer") << ','
-      << (precision == Precision::bf16 ? "bf16" : (precision == Precision::tf32 ? "tf32" : "fp32"));
+      << spec.layers << 'x' << spec.hidden_size << (spec.dropout.empty() ? "," : ",dropout,")
+      << (spec.one_hot ? "one_hot" : "input") << spec.input_size << ',' << spec.streams << 'x'
+      << spec.steps << ',' << (spec.training ? "train" : "infer") << ','
+      << cairnn::name_of(precision);
   return key.str();
 }
 
-// Persistent algorithms keep the recurrent weights on the chip for a whole sequence. The limits
-// follow those that PyTorch found for them: a wide stack keeps the standard algorithm, which can
-// run its layers side by side.
-cudnnRNNAlgo_t preferred_algorithm(const RnnSpec& spec, Precision precision) {
-  const std::int64_t small = (spec.training ? 128 : 192) * (spec.cell == Cell::rnn ? 2 : 1);
-  if (spec.hidden_size <= small) return CUDNN_RNN_ALGO_PERSIST_STATIC_SMALL_H;
-  if (precision == Precision::bf16 && spec.cell != Cell::gru && spec.layers == 1 &&
-      spec.hidden_size <= 1024 && spec.hidden_size % 128 == 0 && spec.streams <= 128 &&
-      spec.streams % 8 == 0) {
-    return CUDNN_RNN_ALGO_PERSIST_STATIC;
-  }
-  return CUDNN_RNN_ALGO_STANDARD;
-}
-
 // A trial cannot recover from a kernel that hangs or faults, so users have a way round it.
-bool standard_is_asked_for() {
+std::optional<RnnAlgorithm> algorithm_from_environment() {
   const char* set = std::getenv("CAIRNN_RNN_ALGORITHM");
   const std::string value = set == nullptr ? "" : set;
-  if (value.empty() || value == "auto") return false;
-  if (value == "standard") return true;
-  throw InputError("CAIRNN_RNN_ALGORITHM cannot be '" + value + "'. Use auto or standard");
+  const std::optional<RnnAlgorithm> asked = algorithm_named(value);
+  if (asked || value.empty() || value == "auto") return asked;
+  throw InputError("CAIRNN_RNN_ALGORITHM cannot be '" + value +
+                   "'. Use auto or standard, or else persistent, persistent_small or wavefront");
+}
+
+// One layer that cannot be captured costs the whole step its graph, so that outranks speed.
+RnnMethod fastest_sound(RnnTrial& trial, const std::vector<RnnMethod>& methods) {
+  // A later method must win by more than timings scatter, so that runs tend to choose alike.
+  constexpr double kShareToBeat = 0.95;
+  RnnMethod best = methods.front();
+  RnnTrial::Outcome to_beat = trial.examine(best);
+  for (const RnnMethod& method : std::span(methods).subspan(1)) {
+    const RnnTrial::Outcome outcome = trial.examine(method);
+    const bool faster = outcome.milliseconds < kShareToBeat * to_beat.milliseconds;
+    if (outcome.sound && (outcome.captured == to_beat.captured ? faster : outcome.captured)) {
+      best = method;
+      to_beat = outcome;
+    }
+  }
+  return best;
+}
+
+bool can_be_kept(RnnTrial& trial, const RnnMethod& method, const RnnMethod& standard) {
+  const RnnTrial::Outcome outcome = trial.examine(method);
+  return outcome.sound && (outcome.captured || !trial.examine(standard).captured);
 }
 
 }  // namespace
 
-RnnPlanner::RnnPlanner(Context& context, const std::string& tuning)
-    : context_(context), only_standard_(standard_is_asked_for()) {
-  std::istringstream words(tuning);
-  for (std::string word; words >> word;) {
-    const std::size_t equals = word.find('=');
-    if (equals == std::string::npos) continue;
-    for (const auto& [algorithm, name] : kAlgorithmNames) {
-      if (word.substr(equals + 1) == name) chosen_[word.substr(0, equals)] = algorithm;
-    }
-  }
-}
+RnnPlanner::RnnPlanner(Context& context)
+    : context_(context), asked_(algorithm_from_environment()) {}
 
 std::unique_ptr<RnnPlan> RnnPlanner::make(const RnnSpec& spec) {
   context_.gpu().refuse_in_capture("making a plan");
   if (spec.cell == Cell::gru_reset_before) return make_reset_before_gru(context_, spec);
 
-  const std::string key = shape_key(spec, context_.precision());
-  const auto known = chosen_.find(key);
-  const cudnnRNNAlgo_t algorithm =
-      known != chosen_.end() ? known->second : preferred_algorithm(spec, context_.precision());
-  if (algorithm != CUDNN_RNN_ALGO_STANDARD && !only_standard_) {
-    try {
-      auto plan = make_tried_rnn(context_, spec, algorithm);
-      chosen_[key] = algorithm;
-      return plan;
-    } catch (const DeviceError&) {
-      // If the algorithm was not to blame, the standard one fails too, and reports it.
-      cudaGetLastError();
-    }
-  }
-  auto plan = make_cudnn_rnn(context_, spec, CUDNN_RNN_ALGO_STANDARD);
-  chosen_[key] = CUDNN_RNN_ALGO_STANDARD;
+  const std::string shape = shape_key(spec, context_.precision());
+  const RnnMethod method = choose(spec, shape);
+  auto plan = make_cudnn_rnn(context_, spec, method);
+  proven_.emplace(shape, method.name(context_.precision()));
+  if (spec.algorithm.empty()) chosen_[shape] = method.name(context_.precision());
   return plan;
+}
+
+RnnMethod RnnPlanner::choose(const RnnSpec& spec, const std::string& shape) {
+  const std::vector<RnnMethod> methods = candidate_methods(spec, context_.precision());
+  const RnnMethod& standard = methods.front();
+  const std::optional<RnnMethod> wanted = methods.size() == 1 ? standard : prescribed(spec, shape);
+  if (wanted && (wanted->algorithm == RnnAlgorithm::standard ||
+                 proven_.contains({shape, wanted->name(context_.precision())}))) {
+    return *wanted;
+  }
+  try {
+    RnnTrial trial(context_, spec);
+    if (!wanted) return fastest_sound(trial, methods);
+    return can_be_kept(trial, *wanted, standard) ? *wanted : standard;
+  } catch (const DeviceError&) {
+    // The trial needs more memory than a plan. Any other failure comes again, and is reported then.
+    return standard;
+  }
+}
+
+std::optional<RnnMethod> RnnPlanner::prescribed(const RnnSpec& spec,
+                                                const std::string& shape) const {
+  const std::optional<RnnAlgorithm> asked =
+      spec.algorithm.empty() ? asked_ : algorithm_named(spec.algorithm);
+  const auto recorded = chosen_.find(shape);
+  if (!asked && recorded == chosen_.end()) return std::nullopt;
+
+  std::vector<RnnMethod> methods = candidate_methods(spec, context_.precision());
+  const RnnMethod standard = methods.front();
+  if (asked)
+    std::erase_if(methods, [&](const RnnMethod& each) { return each.algorithm != *asked; });
+  for (const RnnMethod& method : methods) {
+    if (recorded != chosen_.end() && method.name(context_.precision()) == recorded->second)
+      return method;
+  }
+  // A record of a persistent algorithm in bf16 ends here too, with what that run really used.
+  return methods.empty() ? standard : methods.front();
 }
 
 std::string RnnPlanner::tuning() const {
   std::string text;
-  for (const auto& [key, chosen] : chosen_) {
-    for (const auto& [algorithm, name] : kAlgorithmNames) {
-      if (algorithm != chosen) continue;
-      text.append(text.empty() ? "" : " ").append(key).append("=").append(name);
-    }
+  for (const auto& [shape, method] : chosen_) {
+    text.append(text.empty() ? "" : " ").append(shape).append("=").append(method);
   }
   return text;
+}
+
+void RnnPlanner::adopt_tuning(const std::string& tuning) {
+  std::istringstream words(tuning);
+  for (std::string word; words >> word;) {
+    const std::size_t equals = word.find('=');
+    if (equals == std::string::npos) continue;
+    const std::string method = word.substr(equals + 1);
+    if (algorithm_named(method.substr(0, method.find(':'))))
+      chosen_[word.substr(0, equals)] = method;
+  }
 }
 
 }  // namespace cairnn::cuda

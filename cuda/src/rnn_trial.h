@@ -1,17 +1,59 @@
 #pragma once
 
-#include <memory>
+#include <cstdint>
+#include <functional>
+#include <limits>
+#include <vector>
 
 #include "cairnn/core/rnn_plan.h"
 #include "context.h"
+#include "rnn_method.h"
 
 namespace cairnn::cuda {
 
-/// A plan with a persistent algorithm, which has been replayed from a graph and has given the
-/// standard algorithm's results. cuDNN accepts such algorithms for sizes that they cannot run, and
-/// each size has kernels of its own, so the check at start-up does not vouch for them.
-/// Throws DeviceError if the plan fails or differs.
-std::unique_ptr<RnnPlan> make_tried_rnn(Context& context, const RnnSpec& spec,
-                                        cudnnRNNAlgo_t algorithm);
+/// One problem of a plan's shape, the same in every process, on which methods are checked and
+/// timed. cuDNN accepts persistent algorithms for sizes that they cannot run, and each size has
+/// kernels of its own, so the check on opening the GPU does not vouch for them.
+class RnnTrial {
+ public:
+  struct Outcome {
+    /// It ran, repeated its bits, and gave the results of the standard algorithm in strict fp32.
+    bool sound = false;
+    bool captured = false;
+    /// Of a pass as training or scoring runs it: from a graph, if it was captured.
+    double milliseconds = std::numeric_limits<double>::infinity();
+  };
+
+  /// Throws DeviceError if even the standard algorithm fails. `spec` must outlive it.
+  RnnTrial(Context& context, const RnnSpec& spec);
+
+  Outcome examine(const RnnMethod& method);
+
+ private:
+  using Results = std::vector<std::vector<float>>;
+
+  void add_layer(std::int64_t inputs);
+  std::int32_t draw(std::int64_t limit);
+  Tensor noise(const Shape& shape, float limit);
+  Tensor ids(const Shape& shape, std::int64_t limit);
+  Tensor uploaded(const Shape& shape, DType dtype, const void* values);
+  Tensor output(const Shape& shape);
+  Tensor new_tensor(const Shape& shape, DType dtype);
+
+  void reset();
+  void run(RnnPlan& plan);
+  double fastest_of_replays(const std::function<void()>& replay);
+  Results results();
+
+  Context& context_;
+  const RnnSpec& spec_;
+  std::uint32_t seed_ = 1;
+  std::vector<Memory> memory_;
+  std::vector<Tensor> outputs_;
+  Tensor x_, y_, dx_, dy_;
+  RnnState first_, state_;
+  std::vector<RnnWeights> weights_, gradients_;
+  Results expected_;
+};
 
 }  // namespace cairnn::cuda

@@ -48,6 +48,11 @@ std::string explain(cudaError_t status) {
     case cudaErrorNoKernelImageForDevice:
     case cudaErrorUnsupportedPtxVersion:
       return text + ". Build again with -DCMAKE_CUDA_ARCHITECTURES=native";
+    case cudaErrorStreamCaptureUnsupported:
+    case cudaErrorStreamCaptureInvalidated:
+    case cudaErrorStreamCaptureIsolation:
+    case cudaErrorStreamCaptureUnjoined:
+      return text + ". Some call in it does more than queue work on the compute stream";
     default:
       return text + ". " + kDoctorAdvice;
   }

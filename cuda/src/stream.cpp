@@ -35,14 +35,12 @@ bool is_pinned(const void* host) {
 
 }  // namespace
 
-CudaEvent::CudaEvent(Gpu& gpu) : gpu_(gpu) {
+CudaEvent::CudaEvent(Gpu& gpu, unsigned flags) : gpu_(gpu) {
   gpu.bind();
-  // A blocking event lets the checkpoint writer sleep through a long copy.
-  handle_ = create<decltype(handle_)>("making an event", cudaEventCreateWithFlags,
-                                      cudaEventDisableTiming | cudaEventBlockingSync);
+  handle_ = create<decltype(handle_)>("making an event", cudaEventCreateWithFlags, flags);
 }
 
-CudaStream::CudaStream(Gpu& gpu, Priority priority) : gpu_(gpu) {
+CudaStream::CudaStream(Gpu& gpu, Priority priority) : gpu_(gpu), fence_(gpu) {
   gpu.bind();
   int normal = 0;
   int high = 0;
@@ -92,8 +90,8 @@ void CudaStream::next_segment() {
 
 void CudaStream::download(void* host, const void* device, std::size_t bytes) {
   if (bytes == 0) return;
-  // A copy to pageable memory blocks inside the driver, where no deadline reaches.
-  if (gpu_.watched() && !is_pinned(host)) synchronize();
+  // A copy to pageable memory would wait inside the driver, which spins and knows no deadline.
+  if (!is_pinned(host)) synchronize();
   check(cudaMemcpyAsync(host, device, bytes, cudaMemcpyDeviceToHost, handle()),
         "copying from the GPU");
 }
@@ -119,38 +117,37 @@ void CudaStream::wait(Event& event) {
   check(cudaStreamWaitEvent(handle(), handle_of(event), 0), "ordering two streams");
 }
 
+void CudaStream::follow(CudaStream& earlier) {
+  if (&earlier == this) return;
+  check(cudaEventRecord(earlier.fence_.handle(), earlier.handle()), "recording an event");
+  check(cudaStreamWaitEvent(handle(), earlier.fence_.handle(), 0), "ordering two streams");
+}
+
 std::unique_ptr<Graph> CudaStream::capture(const std::function<void()>& work) {
   gpu_.refuse_in_capture("a capture");
-  const auto end_capture = [this] {
+  GraphDefinition definition;
+  const auto end_capture = [&] {
     gpu_.set_capturing(false);
     cudaGraph_t graph = nullptr;
-    const bool whole = cudaStreamEndCapture(handle_.get(), &graph) == cudaSuccess;
+    const cudaError_t status = cudaStreamEndCapture(handle_.get(), &graph);
+    definition.reset(graph);
     cudaGetLastError();
-    return GraphDefinition(whole ? graph : nullptr);
+    return status;
   };
 
   // The stricter modes would forbid waiting for an earlier event, as the writer does at any time.
-  if (cudaStreamBeginCapture(handle(), cudaStreamCaptureModeRelaxed) != cudaSuccess) {
-    cudaGetLastError();
-    return nullptr;
-  }
+  check(cudaStreamBeginCapture(handle(), cudaStreamCaptureModeRelaxed), "starting a capture");
   gpu_.set_capturing(true);
   try {
     work();
-  } catch (const DeviceError&) {
-    end_capture();
-    return nullptr;
   } catch (...) {
     end_capture();
     throw;
   }
-  const GraphDefinition definition = end_capture();
-  cudaGraphExec_t graph = nullptr;
-  if (!definition || cudaGraphInstantiateWithFlags(&graph, definition.get(), 0) != cudaSuccess) {
-    cudaGetLastError();
-    return nullptr;
-  }
-  return std::make_unique<CudaGraph>(*this, ExecutableGraph(graph));
+  check(end_capture(), "ending a capture");
+  return std::make_unique<CudaGraph>(
+      *this, create<ExecutableGraph>("preparing a graph", cudaGraphInstantiateWithFlags,
+                                     definition.get(), 0ULL));
 }
 
 }  // namespace cairnn::cuda

@@ -12,7 +12,7 @@ namespace cairnn::cuda {
 
 class CudaEvent final : public Event {
  public:
-  explicit CudaEvent(Gpu& gpu);
+  explicit CudaEvent(Gpu& gpu, unsigned flags = cudaEventDisableTiming);
   void synchronize() override { gpu_.wait(handle()); }
   cudaEvent_t handle() const { return handle_.get(); }
 
@@ -40,7 +40,10 @@ class CudaStream final : public Stream {
   /// It also makes the stream's GPU current, as a launch needs.
   cudaStream_t handle() const;
   bool is_idle() const noexcept { return cudaStreamQuery(handle_.get()) == cudaSuccess; }
-  /// See Device::capture.
+  /// Later work waits for all that `earlier` holds now. Unlike a wait for an event, this may be
+  /// captured: it takes a stream into the capture, whose own stream must follow it in the end.
+  void follow(CudaStream& earlier);
+  /// As Device::capture, but a failure throws DeviceError.
   std::unique_ptr<Graph> capture(const std::function<void()>& work);
 
  private:
@@ -51,6 +54,7 @@ class CudaStream final : public Stream {
 
   Gpu& gpu_;
   Owned<cudaStream_t, cudaStreamDestroy> handle_;
+  CudaEvent fence_;
 
   // Uploads pass through a ring of pinned segments, each with an event that says it was read.
   Memory ring_;

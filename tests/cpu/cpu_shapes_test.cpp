@@ -76,7 +76,7 @@ TEST_P(DeviceTest, LongSequencesMatchTheReferenceAcrossChunks) {
 
 TEST_P(DeviceTest, WideCellsInBf16StayNearTheReference) {
   ASSERT_TRUE(reopen(Precision::bf16));
-  expect_rnn_matches_reference({Cell::gru, 9, 277, 1, 2, 3, false, true}, 3e-2);
+  expect_rnn_matches_reference({Cell::gru, 9, 277, 1, 2, 3, false, true}, kBf16RnnBound);
 }
 
 TEST_P(DeviceTest, FlatKernelsCoverLongRanges) {

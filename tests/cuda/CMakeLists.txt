@@ -23,7 +23,10 @@ target_compile_options(cairnn_simulated_devices PRIVATE -O0)
 set(simulated_suite cairnn_device_suite cairnn_gpu_paths cairnn_simulated_devices cairnn_simulator)
 
 cairnn_simulate_kernels(simulator_test.cu)
-cairnn_test(sim_test SOURCES limited_gpu_test.cpp simulator_test.cu LIBRARIES ${simulated_suite})
+cairnn_test(sim_test
+  SOURCES backoff_test.cpp limited_gpu_test.cpp planner_test.cpp simulator_test.cu
+  LIBRARIES ${simulated_suite})
+target_include_directories(sim_test PRIVATE ${PROJECT_SOURCE_DIR}/cuda/src)
 cairnn_test(sim_nccl_test SOURCES nccl_test.cpp LIBRARIES cairnn_simulator LABELS threads)
 cairnn_test(sim_program_test
   SOURCES program_test.cpp

@@ -38,6 +38,39 @@ TEST_P(DeviceTest, VectorLoadsGiveWhatScalarOnesDo) {
   }
 }
 
+TEST_P(DeviceTest, LookUpsAndCopiesOfAlignedRowsAreExact) {
+  constexpr std::int64_t kIds = 5, kWidth = 132, kCount = 40;
+  const std::vector<std::int32_t> ids = random_ids(kCount, kIds);
+  const Doubles values = random(kIds * kWidth);
+  const Array table = aligned_copy(device(), upload(values, {kIds, kWidth}));
+  const Array rows(device(), {kCount, kWidth}), sums(device(), {kIds, kWidth});
+  const Array wider(device(), {kCount, kWidth + 4});
+  kernels().embedding(table.tensor(), upload(ids, {kCount}), rows.tensor());
+  kernels().embedding_backward(upload(ids, {kCount}), rows.tensor(), sums.tensor());
+  kernels().copy_columns(rows.tensor(), 0, wider.tensor(), 4, kWidth - 1);
+
+  Doubles expected_rows, expected_sums(values.size()), expected_wider(kCount * (kWidth + 4));
+  for (std::int64_t i = 0; i < kCount * kWidth; ++i) {
+    const std::int64_t row = i / kWidth, column = i % kWidth, at = ids[row] * kWidth + column;
+    expected_rows.push_back(values[at]);
+    expected_sums[at] += values[at];
+    if (column < kWidth - 1) expected_wider[row * (kWidth + 4) + 4 + column] = values[at];
+  }
+  EXPECT_TRUE(all_close(download(rows.tensor()), expected_rows, 0));
+  EXPECT_TRUE(all_close(download(sums.tensor()), expected_sums));
+  EXPECT_TRUE(all_close(download(wider.tensor()), expected_wider, 0));
+}
+
+TEST_P(DeviceTest, CellsOnAlignedTensorsMatchTheReference) {
+  align_tensors();
+  for (const Cell cell : {Cell::lstm, Cell::gru_reset_before}) {
+    expect_rnn_matches_reference({cell, 6, 12, 2, 3, 5, false, true});
+    expect_rnn_matches_reference({cell, 67, 12, 1, 3, 5, true, true});
+  }
+  if (!reopen(Precision::bf16)) return;
+  expect_rnn_matches_reference({Cell::lstm, 67, 12, 2, 3, 5, true, true}, kBf16RnnBound);
+}
+
 TEST_P(DeviceTest, AnAlignedUpdateGivesWhatAnUnalignedOneDoes) {
   const Shape shape{3 * 1024 + 3};
   std::vector<Tensor> loose;
@@ -107,13 +140,46 @@ TEST_P(DeviceTest, ALayerTooWideToPersistMatchesTheReference) {
 
 TEST_P(DeviceTest, Tf32StaysNearTheReference) {
   ASSERT_TRUE(reopen(Precision::tf32));
-  expect_linear_matches_reference(16, 24, 8, 5e-3);
-  expect_rnn_matches_reference({Cell::lstm, 8, 16, 2, 3, 8, false, true}, 5e-3);
+  expect_linear_matches_reference(16, 24, 8, kTf32ProductBound);
+  expect_rnn_matches_reference({Cell::lstm, 8, 16, 2, 3, 8, false, true}, kTf32RnnBound);
 }
 
-TEST_P(DeviceTest, AWideBf16LayerThatMayPersistStaysNearTheReference) {
+TEST_P(DeviceTest, UnderBf16APersistentKernelIsAsExactAsTf32) {
   if (!reopen(Precision::bf16)) GTEST_SKIP() << "this GPU has no bf16";
-  expect_rnn_matches_reference({Cell::lstm, 8, 256, 1, 2, 8, false, true}, 4e-2);
+  expect_rnn_matches_reference({Cell::lstm, 8, 16, 2, 3, 8, false, true}, kBf16RnnBound);
+  expect_rnn_matches_reference({Cell::lstm, 8, 256, 1, 2, 8, false, true}, kBf16RnnBound);
+}
+
+// Neither the steps nor the rows' widths divide evenly.
+TEST_P(DeviceTest, DropoutBetweenLayersMatchesTheReferenceInEveryAlgorithm) {
+  const std::vector<DropoutMask> masks = {{0.3F, 11, 5}, {0.5F, 12, 5}};
+  for (const Cell cell : {Cell::rnn, Cell::lstm, Cell::gru}) {
+    expect_rnn_matches_reference({cell, 4, 13, 3, 7, 3, false, true, masks});
+  }
+  expect_rnn_matches_reference({Cell::lstm, 70, 16, 2, 4, 2, true, true, {masks[0]}});
+  if (!reopen(Precision::bf16)) return;
+  expect_rnn_matches_reference({Cell::lstm, 4, 13, 3, 7, 3, false, true, masks}, kBf16RnnBound);
+}
+
+TEST_P(DeviceTest, AWavefrontPassesItsTrialAndReplaysFromAGraph) {
+  const RnnProblem problem =
+      random_problem({Cell::gru, 4, 8, 3, 6, 2, false, true, {{0.3F, 1}, {0.3F, 2}}, "wavefront"});
+  const auto plan = kernels().make_rnn(problem.spec);
+  ASSERT_EQ(plan->choice().algorithm, "wavefront");
+  const Tensor x = upload(problem.x, {6, 2, 4}), dx = blank(x.shape);
+  const Tensor dy = upload(problem.dy, {6, 2, 8}), y = blank(dy.shape);
+  const Tensor h = upload(problem.h, {3, 2, 8});
+  const std::vector<RnnWeights> gradients = upload(problem.spec, problem.weights);
+  plan->set_weights(upload(problem.spec, problem.weights));
+  const auto graph = device().capture([&] {
+    plan->forward(x, {h}, y);
+    plan->backward(x, y, dy, dx, gradients);
+  });
+  ASSERT_NE(graph, nullptr) << device().capture_failure();
+  graph->launch();
+  const RnnSolution expected = solve(problem);
+  EXPECT_TRUE(all_close(download(y), expected.y, kStrictRnnBound));
+  EXPECT_TRUE(all_close(download(dx), expected.dx, kStrictRnnBound));
 }
 
 TEST_P(DeviceTest, APlansFirstPassCanBeCaptured) {
@@ -163,6 +229,7 @@ TEST_P(DeviceTest, ACaptureThatCannotBeWholeGivesNoGraphAndRunsNothing) {
   const std::vector<std::function<void()>> uncapturable = {
       [&] { stream.upload(value.data, &host, sizeof(host)); }, [&] { device().allocate(8); },
       [&] { stream.record(*event); }, [&] { stream.wait(*event); }, [&] { stream.synchronize(); }};
+  EXPECT_EQ(device().capture_failure(), "");
   for (const auto& call : uncapturable) {
     const auto graph = device().capture([&] {
       kernels().scale(2, value, value);
@@ -170,6 +237,7 @@ TEST_P(DeviceTest, ACaptureThatCannotBeWholeGivesNoGraphAndRunsNothing) {
     });
     EXPECT_EQ(graph, nullptr);
   }
+  EXPECT_EQ(device().capture_failure(), "an upload cannot be captured in a CUDA graph");
   EXPECT_THROW(device().capture([] { throw InputError("the caller's own"); }), InputError);
   kernels().scale(10, value, value);
   EXPECT_TRUE(all_close(download(value), {30}, 0));

@@ -2,8 +2,6 @@
 
 #include <gmock/gmock.h>
 
-#include <cstdlib>
-
 #include "cairnn/backends/backends.h"
 #include "cairnn/core/error.h"
 #include "cairnn/core/rnn_plan.h"
@@ -14,22 +12,13 @@ namespace cairnn::testing {
 namespace {
 
 using ::testing::AllOf;
-using ::testing::EndsWith;
 using ::testing::HasSubstr;
 using ::testing::ThrowsMessage;
-
-constexpr RnnSpec kSmallLstm{Cell::lstm, 5, 8, 1, 3, 2, false, true};
 
 std::string refusal_with(sim::Fault fault) {
   sim::settings() = {.fault = fault};
   EXPECT_EQ(open_device("auto", {.threads = 1})->name(), "cpu");
   return input_refusal([] { open_device("cuda"); });
-}
-
-std::string tuning_after_planning(const sim::Settings& settings, const std::string& earlier = "") {
-  const auto device = open_simulated(settings, {.tuning = earlier});
-  device->kernels().make_rnn(kSmallLstm);
-  return device->tuning();
 }
 
 TEST(LimitedGpu, NoDriverAnOldDriverAndNoGpuAreToldApart) {
@@ -65,49 +54,8 @@ TEST(LimitedGpu, ASoundGpuPassesTheCheckAtStartUpAndAFaultyOneIsRefused) {
   }
 }
 
-TEST(LimitedGpu, APersistentAlgorithmThatCannotRunOrBeCapturedGivesWayToTheStandardOne) {
-  EXPECT_THAT(tuning_after_planning({}), EndsWith("=persistent_small"));
-  EXPECT_THAT(tuning_after_planning({.fault = sim::Fault::no_persistent}), EndsWith("=standard"));
-  EXPECT_THAT(tuning_after_planning({.fault = sim::Fault::no_persistent_capture}),
-              EndsWith("=standard"));
-}
-
-TEST(LimitedGpu, ASoundPersistentAlgorithmPassesItsTrial) {
-  const auto device = open_simulated({}, {.precision = Precision::bf16});
-  device->kernels().make_rnn({Cell::gru, 301, 5, 2, 4, 3, true, true});
-  device->kernels().make_rnn({Cell::rnn, 11, 18, 2, 1, 1, true, false});
-  device->kernels().make_rnn({Cell::lstm, 8, 256, 1, 1, 8, false, true});
-  EXPECT_THAT(device->tuning(),
-              AllOf(HasSubstr("=persistent "), ::testing::Not(HasSubstr("=standard"))));
-}
-
-TEST(LimitedGpu, APersistentAlgorithmThatIsWrongGivesWayAndTheGpuIsNotRefused) {
-  EXPECT_THAT(tuning_after_planning({.fault = sim::Fault::wrong_persistent}),
-              EndsWith("=standard"));
-  sim::settings() = {.fault = sim::Fault::wrong_persistent};
-  EXPECT_EQ(open_device("cuda")->name(), "cuda:0");
-}
-
-TEST(LimitedGpu, AskingForTheStandardAlgorithmOutranksTheCheckpoint) {
-  const std::string persistent = tuning_after_planning({});
-  setenv("CAIRNN_RNN_ALGORITHM", "standard", 1);
-  EXPECT_THAT(tuning_after_planning({}, persistent), EndsWith("=standard"));
-  setenv("CAIRNN_RNN_ALGORITHM", "fast", 1);
-  EXPECT_THAT(input_refusal([] { open_simulated(); }), HasSubstr("Use auto or standard"));
-  unsetenv("CAIRNN_RNN_ALGORITHM");
-}
-
-TEST(LimitedGpu, AResumedRunKeepsItsAlgorithmIfThatStillWorks) {
-  const std::string standard = tuning_after_planning({.fault = sim::Fault::no_persistent});
-  const std::string persistent = tuning_after_planning({});
-  EXPECT_EQ(tuning_after_planning({}, standard), standard);
-  EXPECT_EQ(tuning_after_planning({.fault = sim::Fault::no_persistent}, persistent), standard);
-  EXPECT_EQ(tuning_after_planning({}, "= not=one of ours"), persistent);
-}
-
 TEST(LimitedGpu, AWindowLongerThanCudnnTakesIsRefused) {
-  RnnSpec spec = kSmallLstm;
-  spec.steps = 65536;
+  const RnnSpec spec{Cell::lstm, 5, 8, 1, 65536, 2, false, true};
   EXPECT_THAT(input_refusal([&] { open_simulated()->kernels().make_rnn(spec); }),
               HasSubstr("--num_unrollings"));
 }

@@ -50,7 +50,7 @@ plant_fault(swapped_gates cudnn_stack.cpp
   "library_size(id)" "library_size(spec_.cell == Cell::lstm ? id ^ 1 : id)"
   CellsOnDenseInputMatchTheReference ${wrong_result})
 plant_fault(gradients_not_zeroed cudnn_stack.cpp
-  "context_.stream().zero(gradients_.data, gradients_.bytes);" ""
+  "stream().zero(gradients_.data, gradients_.bytes);" ""
   APlanRepeatsItsBitsWithOrWithoutTheInputsGradient ${wrong_result})
 plant_fault(host_read stream.cpp
   "cudaMemcpyAsync(host, device, bytes, cudaMemcpyDeviceToHost, handle())"
@@ -60,5 +60,11 @@ plant_fault(tf32_in_fp32 cudnn_stack.cpp
   "return CUDNN_FMA_MATH" "return CUDNN_DEFAULT_MATH"
   CellsOnDenseInputMatchTheReference ${wrong_result})
 plant_fault(input_changed_before_backward cudnn_stack.cpp
-  "// cuDNN can only add" "context_.stream().zero(x.data, 4); //"
+  "// cuDNN can only add" "stream().zero(x.data, 4); //"
   CellsOnDenseInputMatchTheReference "x changed between")
+plant_fault(persistent_in_bf16 rnn_method.cpp
+  "run_precision == Precision::bf16 ? Precision::tf32 : run_precision" "run_precision"
+  UnderBf16APersistentKernelIsAsExactAsTf32 ${wrong_result})
+plant_fault(layer_ahead_of_its_gradient cudnn_layers.cpp
+  "stack.stream().follow(above.stream());" "stack.stream().follow(context_.stream());"
+  AWavefrontPassesItsTrialAndReplaysFromAGraph "${wrong_result}|simulator: ")

@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 
 #include <cmath>
+#include <csignal>
 #include <nlohmann/json.hpp>
 #include <sstream>
 
@@ -183,6 +184,101 @@ TEST_F(SimulatedRun, ACheckpointCarriesTheChoiceOfAlgorithmIntoTheResumedRun) {
   const std::string record = ckpt::Reader::open(run("run")).side_file("record.json").value();
   EXPECT_THAT(record, AllOf(HasSubstr(",5x7,train,fp32=standard"),
                             Not(HasSubstr(",5x7,train,fp32=persistent"))));
+}
+
+TEST_F(SimulatedRun, KilledAndResumedOnShakespeareItEndsWhereTheCpuDoes) {
+  const auto plays = external_data("tiny_shakespeare.txt");
+  if (!plays) GTEST_SKIP() << "no test data";
+  write_file(corpus(), read_file(*plays).substr(0, 4000));
+  const auto an_epoch = [&](const std::string& name) {
+    return Words{"train",
+                 "--data_file=" + corpus().string(),
+                 "--output_dir=" + run(name).string(),
+                 "--num_epochs=1",
+                 "--hidden_size=32",
+                 "--save_every=3",
+                 "--json"};
+  };
+  Process doomed(program_argv(an_epoch("gpu") + Words{"--device=cuda"}, "cairnn-sim"));
+  doomed.wait_until([&] { return std::filesystem::exists(saved("gpu", 3)); });
+  doomed.send(SIGKILL);
+  doomed.wait();
+  on_gpu(an_epoch("gpu"));
+  on_cpu(an_epoch("cpu"));
+  EXPECT_LT(distance(run("gpu"), run("cpu")), 1e-3);
+}
+
+TEST_F(SimulatedRun, AWavefrontResumesToTheBitsOfAnUnbrokenRunAndFollowsTheCpu) {
+  const Words deep = {"--num_layers=3", "--weight_dropout=0.1"};
+  const Words wavefront = {"CAIRNN_RNN_ALGORITHM=wavefront"};
+  on_cpu(train("cpu", 20) + deep);
+  on_gpu(train("unbroken", 20) + deep, wavefront);
+  on_gpu(train("resumed", 7) + deep, wavefront + Words{"CAIRNN_SIM_FAULT=no_capture"});
+  const Outcome resumed = run_simulated(train("resumed", 20) + deep);
+  EXPECT_THAT(resumed.err, HasSubstr("rnn_plans: wavefront fp32; graphs: true\n")) << resumed;
+  EXPECT_EQ(distance(run("resumed"), run("unbroken")), 0);
+  EXPECT_LT(distance(run("resumed"), run("cpu")), 1e-3);
+}
+
+TEST_F(SimulatedRun, TheLibrarysTrainerKeepsTheAlgorithmAcrossAResumeToo) {
+  const auto epochs = [&](const char* count, const Words& environment) {
+    return run_process(program_argv({corpus().string(), run("run").string(), count, "cuda"},
+                                    "residual-sim"),
+                       {.environment = environment})
+        .err;
+  };
+  EXPECT_THAT(epochs("1", {"CAIRNN_SIM_FAULT=slow_persistent"}), HasSubstr("rnn_plans: standard"));
+  EXPECT_THAT(epochs("2", {}), AllOf(HasSubstr("resuming"), HasSubstr("rnn_plans: standard")));
+}
+
+TEST_F(SimulatedRun, AFailedCaptureIsWarnedOfOnceWithItsCause) {
+  const std::string model = "--init_dir=" + run("run").string();
+  for (const Words& command : {train("run", 40) + Words{"--num_epochs=2"}, Words{"eval", model},
+                               Words{"sample", model, "--length=3", "--start_text=l"}}) {
+    const Outcome outcome =
+        run_simulated(command + Words{"--device=cuda"}, {"CAIRNN_SIM_FAULT=no_capture"});
+    EXPECT_EQ(outcome.exit_code, 0) << outcome;
+    EXPECT_THAT(outcome.err,
+                ::testing::ContainsRegex(
+                    "warning: a CUDA graph could not be captured[^\n]*spoiled the capture"));
+    EXPECT_EQ(outcome.err.find("a CUDA graph"), outcome.err.rfind("a CUDA graph")) << outcome;
+    if (command[0] == "train") {
+      EXPECT_THAT(outcome.err, HasSubstr("; graphs: false\n"));
+    }
+  }
+}
+
+TEST(BenchTrain, SaysWhatRan) {
+  const auto bench = [](const Words& flags, const Words& environment = {}) {
+    const Outcome outcome =
+        run_simulated(Words{"bench", "train", "--json", "--seconds=0", "--rounds=1",
+                            "--batch_size=2", "--num_unrollings=3"} +
+                          flags,
+                      environment);
+    EXPECT_EQ(outcome.exit_code, 0) << outcome;
+    return std::pair(nlohmann::json::parse(outcome.out), outcome.err);
+  };
+  const auto plans = [](const char* algorithm, const char* precision) {
+    return nlohmann::json::array({{{"algorithm", algorithm}, {"precision", precision}}});
+  };
+  const auto [small, quiet] = bench({"--hidden_size=8", "--precision=bf16"});
+  EXPECT_EQ(small.at("graphs"), true);
+  EXPECT_EQ(small.at("rnn_plans"), plans("persistent_small", "tf32"));
+  EXPECT_THAT(quiet, AllOf(Not(HasSubstr("warning")), Not(HasSubstr("--precision tf32"))));
+
+  const auto [direct, warned] = bench({"--hidden_size=8"}, {"CAIRNN_SIM_FAULT=no_capture"});
+  EXPECT_EQ(direct.at("graphs"), false);
+  EXPECT_THAT(warned, HasSubstr("warning: a CUDA graph could not be captured"));
+
+  const auto [wide, advised] = bench({"--model=rnn", "--num_layers=1", "--hidden_size=256"},
+                                     {"CAIRNN_RNN_ALGORITHM=standard"});
+  EXPECT_EQ(wide.at("rnn_plans"), plans("standard", "fp32"));
+  EXPECT_THAT(advised, HasSubstr("--precision tf32"));
+
+  const auto [on_cpu, silent] = bench({"--hidden_size=8", "--device=cpu"});
+  EXPECT_EQ(on_cpu.at("graphs"), false);
+  EXPECT_EQ(on_cpu.at("rnn_plans"), plans("cpu", "fp32"));
+  EXPECT_THAT(silent, Not(HasSubstr("warning")));
 }
 
 TEST_F(SimulatedRun, TheExampleRunsItsOwnKernelAndEndsWhereItDoesOnTheCpu) {

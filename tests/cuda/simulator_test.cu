@@ -48,6 +48,28 @@ TEST(Simulator, AStreamRunsOnlyWhatAWaitNeedsUnlessItIsTheEagerOne) {
   }
 }
 
+TEST(Simulator, AStreamThatJoinsACaptureMustBeFollowedBeforeItEnds) {
+  const auto device = open_simulated();
+  const Array value(*device, {1});
+  auto* origin = static_cast<cudaStream_t>(device->compute_stream().native());
+  auto* other = static_cast<cudaStream_t>(device->copy_stream().native());
+  cudaEvent_t event = nullptr;
+  cudaEventCreateWithFlags(&event, cudaEventDisableTiming);
+  const auto follow = [&](cudaStream_t later, cudaStream_t earlier) {
+    cudaEventRecord(event, earlier);
+    EXPECT_EQ(cudaStreamWaitEvent(later, event, 0), cudaSuccess);
+  };
+  for (const bool followed : {false, true}) {
+    const auto graph = device->capture([&] {
+      follow(other, origin);
+      device->copy_stream().zero(value.tensor().data, 4);
+      if (followed) follow(origin, other);
+    });
+    EXPECT_EQ(graph != nullptr, followed);
+  }
+  cudaEventDestroy(event);
+}
+
 TEST(SimulatorDeathTest, ABarrierThatOnlySomeThreadsReachIsStopped) {
   const auto device = open_simulated({.schedule = "eager"});
   EXPECT_DEATH(cuda::launch(half_wait_kernel, 1, kThreads, device->compute_stream().native()),

@@ -1,12 +1,15 @@
 #include "device/device_suite.h"
 
 #include <cmath>
+#include <cstdlib>
 
 namespace cairnn::testing {
 namespace {
 
 constexpr std::size_t kGuardBytes = 64;
 constexpr std::uint8_t kGuardFill = 0xFF;
+
+double largest_share_of_bound = 0;
 
 Doubles plus(Doubles a, const Doubles& b) {
   for (std::size_t i = 0; i < a.size(); ++i) a[i] += b[i];
@@ -23,17 +26,26 @@ INSTANTIATE_TEST_SUITE_P(On, DeviceTest, ::testing::ValuesIn(devices_under_test(
   if (actual.size() != expected.size()) {
     return ::testing::AssertionFailure() << actual.size() << " values, not " << expected.size();
   }
-  const std::size_t i = first_mismatch(actual, expected, tolerance);
-  if (i == actual.size()) return ::testing::AssertionSuccess();
-  return ::testing::AssertionFailure() << "value " << i << " of " << actual.size() << " is "
-                                       << actual[i] << ", not " << expected[i];
+  const auto [i, error] = worst_mismatch(actual, expected);
+  if (tolerance > 0) largest_share_of_bound = std::max(largest_share_of_bound, error / tolerance);
+  if (error <= tolerance) return ::testing::AssertionSuccess();
+  return ::testing::AssertionFailure()
+         << "value " << i << " of " << actual.size() << " is " << actual[i] << ", not "
+         << expected[i] << ": off by " << error << ", where " << tolerance << " is allowed";
+}
+
+double bound_for(const RnnChoice& plan, double standard_bound) {
+  if (!plan.algorithm.starts_with("persistent")) return standard_bound;
+  return plan.precision == Precision::fp32 ? kPersistentRnnBound : kTf32RnnBound;
 }
 
 void DeviceTest::SetUp() {
+  largest_share_of_bound = 0;
   if (!reopen(Precision::fp32)) GTEST_SKIP() << "this machine has no such device";
 }
 
 void DeviceTest::TearDown() {
+  RecordProperty("share_of_bound", std::to_string(largest_share_of_bound));
   const std::vector<std::uint8_t> intact(kGuardBytes, kGuardFill);
   std::vector<std::uint8_t> guard(kGuardBytes);
   for (const Guarded& each : tensors_) {
@@ -45,16 +57,21 @@ void DeviceTest::TearDown() {
   }
 }
 
-bool DeviceTest::reopen(Precision precision) {
+bool DeviceTest::reopen(Precision precision, const std::string& algorithm) {
   tensors_.clear();
   device_.reset();
+  constexpr const char* kVariable = "CAIRNN_RNN_ALGORITHM";
+  const char* given = std::getenv(kVariable);
+  const std::string earlier = given == nullptr ? "" : given;
+  if (algorithm != "auto") setenv(kVariable, algorithm.c_str(), 1);
   device_ = GetParam().open(precision);
+  setenv(kVariable, earlier.c_str(), 1);
   return device_ != nullptr;
 }
 
 Tensor DeviceTest::blank(const Shape& shape, DType dtype) {
   Tensor tensor{nullptr, dtype, shape};
-  const std::size_t offset = kGuardBytes + size_of(dtype);
+  const std::size_t offset = kGuardBytes + (aligned_ ? 0 : size_of(dtype));
   const std::vector<std::uint8_t> fill(offset + tensor.bytes() + kGuardBytes, kGuardFill);
   Memory memory = device().allocate(fill.size());
   device().compute_stream().upload(memory.get(), fill.data(), fill.size());
@@ -116,6 +133,9 @@ RnnProblem DeviceTest::random_problem(const RnnSpec& spec) {
   const std::int64_t gates = gate_count(spec.cell) * hidden;
   const std::int64_t rows = spec.steps * spec.streams;
   RnnProblem problem{spec};
+  problem.batch_count = 77;
+  for (DropoutMask& mask : problem.spec.dropout)
+    mask.batch_count = upload_struct(problem.batch_count);
   for (std::int64_t layer = 0; layer < spec.layers; ++layer) {
     const std::int64_t inputs = layer == 0 ? spec.input_size : hidden;
     const double scale = layer == 0 && spec.one_hot ? 1 : 1.5 / std::sqrt(inputs);
@@ -134,13 +154,32 @@ RnnProblem DeviceTest::random_problem(const RnnSpec& spec) {
   return problem;
 }
 
-void DeviceTest::expect_rnn_matches_reference(const RnnSpec& spec, double tolerance) {
+std::vector<std::unique_ptr<RnnPlan>> DeviceTest::all_plans(RnnSpec spec) {
+  std::vector<std::unique_ptr<RnnPlan>> plans;
+  for (const char* algorithm : {"standard", "persistent_small", "persistent", "wavefront"}) {
+    spec.algorithm = algorithm;
+    std::unique_ptr<RnnPlan> plan = kernels().make_rnn(spec);
+    if (plans.empty() || plan->choice().algorithm == algorithm) plans.push_back(std::move(plan));
+  }
+  return plans;
+}
+
+void DeviceTest::expect_rnn_matches_reference(const RnnSpec& spec, double standard_bound) {
   SCOPED_TRACE(::testing::Message()
                << "cell " << static_cast<int>(spec.cell) << ", " << spec.input_size << " inputs"
                << (spec.one_hot ? " (one-hot), " : ", ") << spec.layers << " x " << spec.hidden_size
                << ", " << spec.steps << " steps of " << spec.streams << " streams");
   const RnnProblem problem = random_problem(spec);
   const RnnSolution expected = solve(problem);
+  for (const std::unique_ptr<RnnPlan>& plan : all_plans(problem.spec)) {
+    SCOPED_TRACE(plan->choice().algorithm);
+    expect_plan_solves(*plan, problem, expected, bound_for(plan->choice(), standard_bound));
+  }
+}
+
+void DeviceTest::expect_plan_solves(RnnPlan& plan, const RnnProblem& problem,
+                                    const RnnSolution& expected, double tolerance) {
+  const RnnSpec& spec = problem.spec;
   const Shape x_shape{spec.steps, spec.streams, spec.input_size};
   const Shape y_shape = x_shape.with_back(spec.hidden_size);
   const Shape state_shape{spec.layers, spec.streams, spec.hidden_size};
@@ -150,9 +189,8 @@ void DeviceTest::expect_rnn_matches_reference(const RnnSpec& spec, double tolera
                        spec.cell == Cell::lstm ? upload(problem.c, state_shape) : Tensor{}};
   const Tensor y = blank(y_shape);
 
-  const std::unique_ptr<RnnPlan> plan = kernels().make_rnn(spec);
-  plan->set_weights(upload(spec, problem.weights));
-  plan->forward(x, state, y);
+  plan.set_weights(upload(spec, problem.weights));
+  plan.forward(x, state, y);
   EXPECT_TRUE(all_close(download(y), expected.y, tolerance));
   EXPECT_TRUE(all_close(download(state.h), expected.h, tolerance));
   if (state.c) {
@@ -163,7 +201,7 @@ void DeviceTest::expect_rnn_matches_reference(const RnnSpec& spec, double tolera
   // Gradients are added to what is there, for which the weights' values serve.
   const std::vector<RnnWeights> gradients = upload(spec, problem.weights);
   const Tensor dx = spec.one_hot ? Tensor{} : blank(x_shape);
-  plan->backward(x, y, upload(problem.dy, y_shape), dx, gradients);
+  plan.backward(x, y, upload(problem.dy, y_shape), dx, gradients);
   if (dx) {
     EXPECT_TRUE(all_close(download(dx), expected.dx, tolerance));
   }

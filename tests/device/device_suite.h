@@ -10,6 +10,7 @@
 
 #include "cairnn/core/device.h"
 #include "cairnn/core/rnn_plan.h"
+#include "device/bounds.h"
 #include "device/reference.h"
 
 namespace cairnn::testing {
@@ -27,18 +28,23 @@ std::vector<DeviceCase> devices_under_test();
 
 /// Whether all |actual - expected| <= tolerance * max(1, the largest |expected|).
 ::testing::AssertionResult all_close(const std::vector<float>& actual, const Doubles& expected,
-                                     double tolerance = 1e-5);
+                                     double tolerance = kSumBound);
+
+/// The bound for a plan's results, given that for the standard algorithm in the run's precision.
+double bound_for(const RnnChoice& plan, double standard_bound);
 
 /// Write a test for all devices as TEST_P(DeviceTest, ...), in any file of the executable. It must
 /// reach the device's memory only through these functions or a stream.
 class DeviceTest : public ::testing::TestWithParam<DeviceCase> {
  protected:
   void SetUp() override;
-  /// Also fails the test if a guard beside any of its tensors was overwritten.
+  /// Also fails the test if a guard beside any of its tensors was overwritten, and records the
+  /// property share_of_bound: the most of its tolerance that any all_close used.
   void TearDown() override;
 
   /// Replaces the device, before any tensor is made. Returns false if there is none.
-  bool reopen(Precision precision);
+  /// `algorithm` is given to it as CAIRNN_RNN_ALGORITHM.
+  bool reopen(Precision precision, const std::string& algorithm = "auto");
 
   Device& device() { return *device_; }
   Kernels& kernels() { return device_->kernels(); }
@@ -46,6 +52,8 @@ class DeviceTest : public ::testing::TestWithParam<DeviceCase> {
   /// A tensor that lasts for the test. It is aligned only to its element, and lies between guards.
   /// Until it is written, its floats are NaN.
   Tensor blank(const Shape& shape, DType dtype = DType::f32);
+  /// From now on they are aligned for vector loads instead.
+  void align_tensors() { aligned_ = true; }
 
   template <class T>
   Tensor upload(const std::vector<T>& values, const Shape& shape, DType dtype) {
@@ -88,13 +96,17 @@ class DeviceTest : public ::testing::TestWithParam<DeviceCase> {
 
   std::vector<RnnWeights> upload(const RnnSpec& spec, const std::vector<LayerValues>& layers);
   RnnProblem random_problem(const RnnSpec& spec);
-  /// Checks a plan's outputs, final state and gradients against the reference's.
-  void expect_rnn_matches_reference(const RnnSpec& spec, double tolerance = 2e-5);
+  /// A plan with each algorithm that the device can use for the shape, whichever is fastest.
+  std::vector<std::unique_ptr<RnnPlan>> all_plans(RnnSpec spec);
+  /// Checks the outputs, final state and gradients of all_plans against the reference's.
+  void expect_rnn_matches_reference(const RnnSpec& spec, double standard_bound = kStrictRnnBound);
   /// The same for a linear layer.
   void expect_linear_matches_reference(std::int64_t rows, std::int64_t inputs, std::int64_t outputs,
-                                       double tolerance = 1e-5);
+                                       double tolerance = kSumBound);
 
  private:
+  void expect_plan_solves(RnnPlan& plan, const RnnProblem& problem, const RnnSolution& expected,
+                          double tolerance);
   void read(void* host, const void* on_device, std::size_t bytes);
   std::uint32_t next_random();
 
@@ -106,6 +118,7 @@ class DeviceTest : public ::testing::TestWithParam<DeviceCase> {
   std::unique_ptr<Device> device_;
   std::vector<Guarded> tensors_;
   std::uint64_t random_state_ = 1;
+  bool aligned_ = false;
 };
 
 }  // namespace cairnn::testing

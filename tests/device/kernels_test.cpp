@@ -102,7 +102,8 @@ TEST_P(DeviceTest, ActivationsAndTheirGradientsMatchTheStandardLibrary) {
     const Doubles expected = mapped(values, dy, [&](double x, double) { return function(x); });
     const std::vector<float> actual = download(y);
     for (std::size_t i = 0; i < values.size(); ++i) {
-      EXPECT_NEAR(actual[i], expected[i], 2e-6 * std::max(1.0, expected[i])) << values[i];
+      EXPECT_NEAR(actual[i], expected[i], kPointwiseBound * std::max(1.0, expected[i]))
+          << values[i];
     }
     EXPECT_TRUE(all_close(download(dx),
                           mapped(expected, dy, [&](double v, double d) { return d * slope(v); })));
@@ -173,9 +174,9 @@ TEST_P(DeviceTest, SoftmaxLossSumsTheRowsThatHaveATarget) {
     for (const Tensor& wanted : {dlogits, Tensor{}}) {
       const Tensor totals = blank({2});
       kernels().softmax_loss(logits_tensor, targets_tensor, totals, wanted);
-      EXPECT_TRUE(all_close(download(totals), {loss, kRows - 1}, 2e-6)) << classes;
+      EXPECT_TRUE(all_close(download(totals), {loss, kRows - 1}, kPointwiseBound)) << classes;
     }
-    EXPECT_TRUE(all_close(download(dlogits), gradient, 2e-6)) << classes;
+    EXPECT_TRUE(all_close(download(dlogits), gradient, kPointwiseBound)) << classes;
   }
 }
 
@@ -199,7 +200,7 @@ TEST_P(DeviceTest, Bf16RoundsTheInputsOfProductsAndSumsInFp32) {
   kernels().linear(upload(Doubles{257, 1, 259, 1}, {2, 2}), upload(Doubles{1, 0.5}, {1, 2}), {}, y);
   const bool unrounded = !device().is_host() && download(y) == std::vector{257.5F, 259.5F};
   EXPECT_TRUE(unrounded || all_close(download(y), {256.5, 260.5}, 0));
-  expect_linear_matches_reference(23, 71, 65, 1e-2);
+  expect_linear_matches_reference(23, 71, 65, kBf16ProductBound);
 }
 
 }  // namespace

@@ -10,7 +10,11 @@ namespace {
 // The settings of tests/fixtures/trainer/generate.py. Together they cover the order of batches,
 // carried state, a short last cycle, clipping, AdamW, warm-up, the cosine and validation.
 TEST_P(DeviceTest, TenTrainingStepsMatchPyTorch) {
-  for (const Cell cell : {Cell::rnn, Cell::lstm, Cell::gru}) {
+  for (const auto& [cell, algorithm] : {std::pair{Cell::rnn, "standard"},
+                                        {Cell::lstm, "standard"},
+                                        {Cell::gru, "standard"},
+                                        {Cell::lstm, "auto"}}) {
+    ASSERT_TRUE(reopen(Precision::fp32, algorithm));
     const std::string name(lm::cell_name(cell));
     SCOPED_TRACE(name);
     const auto expected = ckpt::Reader::open(fixture("trainer/" + name + ".safetensors"));
@@ -41,17 +45,18 @@ TEST_P(DeviceTest, TenTrainingStepsMatchPyTorch) {
 
     EXPECT_EQ(loop.run().step, 10);
 
+    const double tolerance = bound_for(learner.rnn_plans().at(0), kTrainingBound);
     for (const Layout::Entry& entry : learner.layout().entries()) {
       const Tensor trained =
           learner.layout().view(learner.weights().values.tensor(), *entry.parameter);
       EXPECT_TRUE(
-          all_close(download(trained), expected.load("end/" + entry.path).to_doubles(), 1e-4))
+          all_close(download(trained), expected.load("end/" + entry.path).to_doubles(), tolerance))
           << entry.path;
     }
     int signal = 0;
     const auto score = train::Validator(learner, model, validation).run(signal).value();
     EXPECT_EQ(score.predictions, 29);
-    EXPECT_NEAR(score.loss(), expected.load("valid_loss").to_doubles()[0], 1e-4);
+    EXPECT_NEAR(score.loss(), expected.load("valid_loss").to_doubles()[0], tolerance);
   }
 }
 

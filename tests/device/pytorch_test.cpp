@@ -48,7 +48,6 @@ struct FlatModel {
 
 TEST_P(DeviceTest, OutputsGradientsAndTenAdamStepsMatchPyTorch) {
   constexpr std::int64_t kSymbols = 4, kHidden = 5, kLayers = 2, kSteps = 4, kStreams = 3;
-  constexpr double kTolerance = 1e-4;
   const std::array names{"rnn", "lstm", "gru", "gru_reset_before"};
   for (const Cell cell : kAllCells) {
     SCOPED_TRACE(names[static_cast<int>(cell)]);
@@ -65,6 +64,7 @@ TEST_P(DeviceTest, OutputsGradientsAndTenAdamStepsMatchPyTorch) {
     const RnnSpec spec{cell, kSymbols, kHidden, kLayers, kSteps, kStreams, true, true};
     const FlatModel weights(spec, update.values), gradients(spec, update.gradients);
     const std::unique_ptr<RnnPlan> plan = kernels().make_rnn(spec);
+    const double tolerance = bound_for(plan->choice(), kTrainingBound);
 
     const Doubles& text = expected.at("text");
     const Tensor tokens =
@@ -87,18 +87,18 @@ TEST_P(DeviceTest, OutputsGradientsAndTenAdamStepsMatchPyTorch) {
                                 gradients.output_bias);
       plan->backward(inputs, y, dy, {}, gradients.layers);
       if (step == 0) {
-        EXPECT_TRUE(all_close(download(y), expected.at("first_outputs"), kTolerance));
+        EXPECT_TRUE(all_close(download(y), expected.at("first_outputs"), tolerance));
         EXPECT_TRUE(
-            all_close(download(update.gradients), expected.at("first_gradients"), kTolerance));
+            all_close(download(update.gradients), expected.at("first_gradients"), tolerance));
       }
       kernels().adam_update(update);
       const StepState after = download_struct(update.state);
       losses.push_back(after.last.loss_sum / after.last.loss_count);
       norms.push_back(after.gradient_norm);
     }
-    EXPECT_TRUE(all_close(losses, expected.at("losses"), kTolerance));
-    EXPECT_TRUE(all_close(norms, expected.at("gradient_norms"), kTolerance));
-    EXPECT_TRUE(all_close(download(update.values), expected.at("final_weights"), kTolerance));
+    EXPECT_TRUE(all_close(losses, expected.at("losses"), tolerance));
+    EXPECT_TRUE(all_close(norms, expected.at("gradient_norms"), tolerance));
+    EXPECT_TRUE(all_close(download(update.values), expected.at("final_weights"), tolerance));
   }
 }
 

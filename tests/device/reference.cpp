@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
 namespace cairnn::testing {
 namespace {
@@ -102,6 +103,18 @@ struct CellStep {
   }
 };
 
+/// Drops out, if the spec says so, one stream's input to a layer, or that input's gradient.
+void drop_below(const RnnProblem& problem, std::int64_t layer, std::int64_t stream,
+                std::vector<Doubles>& flow) {
+  if (layer == 0 || problem.spec.dropout.empty()) return;
+  const DropoutMask& mask = problem.spec.dropout[layer - 1];
+  for (std::size_t t = 0; t < flow.size(); ++t) {
+    for (std::size_t j = 0; j < flow[t].size(); ++j) {
+      flow[t][j] *= is_kept(mask, problem.batch_count, t, stream, j) ? 1 / (1.0 - mask.rate) : 0;
+    }
+  }
+}
+
 void solve_stream(const RnnProblem& problem, std::int64_t stream, RnnSolution& solution) {
   const RnnSpec& spec = problem.spec;
   const std::int64_t hidden = spec.hidden_size;
@@ -115,6 +128,7 @@ void solve_stream(const RnnProblem& problem, std::int64_t stream, RnnSolution& s
   for (std::int64_t layer = 0; layer < spec.layers; ++layer) {
     const std::int64_t row = layer * spec.streams + stream;
     Doubles h = slice(problem.h, row, hidden), c = slice(problem.c, row, hidden);
+    drop_below(problem, layer, stream, flow);
     for (Doubles& x : flow) {
       steps.push_back({x, h, c});
       steps.back().forward(spec.cell, problem.weights[layer]);
@@ -137,6 +151,7 @@ void solve_stream(const RnnProblem& problem, std::int64_t stream, RnnSolution& s
       flow[t] = steps[layer * spec.steps + t].backward(spec.cell, problem.weights[layer], dh, dc,
                                                        solution.gradients[layer]);
     }
+    drop_below(problem, layer, stream, flow);
   }
   for (std::int64_t t = 0; t < spec.steps; ++t)
     put(flow[t], t * spec.streams + stream, solution.dx);
@@ -146,13 +161,16 @@ void solve_stream(const RnnProblem& problem, std::int64_t stream, RnnSolution& s
 
 std::vector<float> to_floats(const Doubles& values) { return {values.begin(), values.end()}; }
 
-std::size_t first_mismatch(const std::vector<float>& actual, const Doubles& expected,
-                           double tolerance) {
+Mismatch worst_mismatch(const std::vector<float>& actual, const Doubles& expected) {
   double largest = 1;
   for (const double value : expected) largest = std::max(largest, std::abs(value));
-  std::size_t i = 0;
-  while (i < actual.size() && std::abs(actual[i] - expected[i]) <= tolerance * largest) ++i;
-  return i;
+  Mismatch worst;
+  for (std::size_t i = 0; i < actual.size(); ++i) {
+    const double error = std::abs(actual[i] - expected[i]) / largest;
+    if (std::isnan(error)) return {i, std::numeric_limits<double>::infinity()};
+    if (error > worst.error) worst = {i, error};
+  }
+  return worst;
 }
 
 Doubles affine(const Doubles& x, const Doubles& weight, const Doubles& bias) {

@@ -16,9 +16,11 @@ using Doubles = std::vector<double>;
 
 std::vector<float> to_floats(const Doubles& values);
 
-/// The first index that all_close would object to, or the size.
-std::size_t first_mismatch(const std::vector<float>& actual, const Doubles& expected,
-                           double tolerance);
+struct Mismatch {
+  std::size_t index = 0;
+  double error = 0;  ///< as all_close measures it; infinite for a NaN
+};
+Mismatch worst_mismatch(const std::vector<float>& actual, const Doubles& expected);
 
 /// x weight^T + bias.
 Doubles affine(const Doubles& x, const Doubles& weight, const Doubles& bias);
@@ -50,6 +52,7 @@ struct RnnProblem {
   std::vector<std::int32_t> ids;  ///< one-hot input
   Doubles x;                      ///< dense input
   Doubles h, c, dy;
+  std::uint32_t batch_count = 0;  ///< for the spec's masks
 };
 
 struct RnnSolution {

@@ -33,14 +33,14 @@ TEST_P(DeviceTest, CellsThatOnlyPredictMatchTheReference) {
 TEST_P(DeviceTest, CellsInBf16StayNearTheReference) {
   if (!reopen(Precision::bf16)) GTEST_SKIP() << "this device has no bf16";
   for (const Cell cell : kAllCells) {
-    expect_rnn_matches_reference({cell, 7, 19, 2, 3, 5, false, true}, 3e-2);
-    expect_rnn_matches_reference({cell, 9, 16, 1, 3, 2, true, true}, 3e-2);
+    expect_rnn_matches_reference({cell, 7, 19, 2, 3, 5, false, true}, kBf16RnnBound);
+    expect_rnn_matches_reference({cell, 9, 16, 1, 3, 2, true, true}, kBf16RnnBound);
   }
 }
 
 TEST_P(DeviceTest, CellGradientsMatchFiniteDifferences) {
   for (const Cell cell : kAllCells) {
-    const RnnSpec spec{cell, 3, 5, 2, 3, 2, false, true};
+    const RnnSpec spec{cell, 3, 5, 2, 3, 2, false, true, {}, "standard"};
     RnnProblem problem = random_problem(spec);
     const Tensor x = upload(problem.x, {3, 2, 3}), y = blank({3, 2, 5}), dx = blank(x.shape);
     const Tensor c = cell == Cell::lstm ? upload(problem.c, {2, 2, 5}) : Tensor{};
@@ -88,17 +88,18 @@ TEST_P(DeviceTest, APlanRepeatsItsBitsWithOrWithoutTheInputsGradient) {
     const RnnSpec spec{cell, 6, 20, 2, 3, 4, false, true};
     const RnnProblem problem = random_problem(spec);
     const Tensor x = upload(problem.x, {3, 4, 6}), y = blank({3, 4, 20});
-    const std::unique_ptr<RnnPlan> plan = kernels().make_rnn(spec);
-    plan->set_weights(upload(spec, problem.weights));
-    const auto first_gradient = [&](const Tensor& dx) {
-      const Tensor c = cell == Cell::lstm ? upload(problem.c, {2, 4, 20}) : Tensor{};
-      const std::vector<RnnWeights> gradients = upload(spec, problem.weights);
-      plan->forward(x, {upload(problem.h, {2, 4, 20}), c}, y);
-      plan->backward(x, y, upload(problem.dy, y.shape), dx, gradients);
-      return download(gradients[0].weight_hh);
-    };
-    const std::vector<float> expected = first_gradient(blank(x.shape));
-    EXPECT_EQ(first_gradient({}), expected);
+    for (const std::unique_ptr<RnnPlan>& plan : all_plans(spec)) {
+      plan->set_weights(upload(spec, problem.weights));
+      const auto first_gradient = [&](const Tensor& dx) {
+        const Tensor c = cell == Cell::lstm ? upload(problem.c, {2, 4, 20}) : Tensor{};
+        const std::vector<RnnWeights> gradients = upload(spec, problem.weights);
+        plan->forward(x, {upload(problem.h, {2, 4, 20}), c}, y);
+        plan->backward(x, y, upload(problem.dy, y.shape), dx, gradients);
+        return download(gradients[0].weight_hh);
+      };
+      const std::vector<float> expected = first_gradient(blank(x.shape));
+      EXPECT_EQ(first_gradient({}), expected) << plan->choice().algorithm;
+    }
   }
 }
 

@@ -97,6 +97,8 @@ struct RecordedPass {
 };
 
 TEST_P(DeviceTest, TapeGradientsAgreeWithFiniteDifferences) {
+  // A difference magnifies the loss's error a hundredfold, which an approximate tanh cannot bear.
+  ASSERT_TRUE(reopen(Precision::fp32, "standard"));
   for (const Cell cell : kAllCells) {
     RecordedPass pass(device(), cell, 3, cell == Cell::gru ? 0.0 : 0.25);
     const std::vector<float> values = to_floats(random(pass.layout.elements(), 0.7));
@@ -150,6 +152,16 @@ TEST_P(DeviceTest, TapeAnnouncesEachGradientOnceAndOnlyWhenItIsFinal) {
   }
   EXPECT_EQ(std::count(times.begin(), times.end(), 1), pass.layout.elements());
   EXPECT_GE(announced.size(), 3U) << "each large layer should be sent as soon as it is done";
+}
+
+TEST_P(DeviceTest, AStackIsCutUpOnlyWhereThatLosesNoOverlap) {
+  for (const Cell cell : kAllCells) {
+    const std::size_t plans = device().is_host() || cell == Cell::gru_reset_before ? 2 : 1;
+    EXPECT_EQ(RecordedPass(device(), cell, 3, 0).recorder.rnn_plans().size(), 1U);
+    EXPECT_EQ(RecordedPass(device(), cell, 3, 0.5).recorder.rnn_plans().size(), plans);
+    EXPECT_EQ(RecordedPass(device(), cell, 3, 0, [](const Tensor&) {}).recorder.rnn_plans().size(),
+              plans);
+  }
 }
 
 TEST_P(DeviceTest, TapeErrorsNameTheOperationAndTheShapes) {

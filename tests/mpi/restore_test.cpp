@@ -206,6 +206,43 @@ TEST_F(ReplicaTraining, ARunMovesBetweenCpuReplicasAndSimulatedGpus) {
   train("run", 3, 12);
   EXPECT_LT(weight_distance(checkpoint("run", 12), checkpoint("unbroken", 12)), 1e-3);
 }
+
+TEST_F(ReplicaTraining, SimulatedGpusRunThreeLayersInOneCudnnCallAPass) {
+  device = "cuda";
+  const auto trace_of = [&](const std::string& steps) {
+    const std::filesystem::path file = folder / ("trace" + steps);
+    const Outcome outcome = run(Words{"env", "CAIRNN_SIM_TRACE=" + file.string()} +
+                                command(steps, {"--replicas", "2", "--num_layers", "3", "--dropout",
+                                                "0", "--max_steps", steps}));
+    EXPECT_EQ(outcome.exit_code, 0) << outcome;
+    return read_file(file);
+  };
+  const std::string shorter = trace_of("2");
+  const std::string longer = trace_of("7");
+  for (const char* pass : {"forward", "backward_data", "backward_weights"}) {
+    const std::string line = std::string("run compute rnn_") + pass;
+    EXPECT_EQ(count_of(longer, line) - count_of(shorter, line), 2 * 5) << pass;
+  }
+}
+
+TEST_F(ReplicaTraining, EachSimulatedGpuKeepsItsOwnAlgorithmAndOneWarningSpeaksForAll) {
+  device = "cuda";
+  const auto train_apart = [&](const char* name, const char* step, const std::string& fault) {
+    const Words program = command(name, {"--max_steps", step});
+    const Outcome outcome =
+        run(mpirun({"-n", "1"}) + program +
+            Words{":", "-n", "1", "env", "CAIRNN_SIM_FAULT=" + fault} + program);
+    EXPECT_EQ(outcome.exit_code, 0) << outcome;
+    return outcome.err;
+  };
+  train_apart("unbroken", "8", "slow_persistent");
+  train_apart("run", "4", "slow_persistent");
+  const std::string log = train_apart("run", "8", "no_capture");
+  EXPECT_THAT(log, HasSubstr("rnn_plans: persistent_small fp32; graphs: false"));
+  EXPECT_THAT(log, HasSubstr("replica 1 has other plans: standard fp32"));
+  EXPECT_EQ(count_of(log, "replica 1: a CUDA graph could not be captured"), 1) << log;
+  EXPECT_THAT(differing_tensors(checkpoint("run", 8), checkpoint("unbroken", 8)), IsEmpty());
+}
 #endif
 
 }  // namespace

@@ -70,22 +70,22 @@ struct RnnCall {
     reserve = reserve_space;
   }
 
-  bool is_persistent() const { return rnn.algorithm != CUDNN_RNN_ALGO_STANDARD; }
+  bool has_fault(Fault fault) const { return rnn.is_persistent() && settings().fault == fault; }
 
-  cudnnStatus_t submit(const char* name, std::function<void()> run) const {
+  cudnnStatus_t submit(const char* name, double duration, std::function<void()> run) const {
     const LockedMachine machine;
     if ((rnn.type == CUDNN_DATA_BFLOAT16 && settings().capability < 80) ||
         (rnn.algorithm == CUDNN_RNN_ALGO_PERSIST_STATIC_SMALL_H && rnn.hidden > 384)) {
       return CUDNN_STATUS_NOT_SUPPORTED;
     }
-    if (is_persistent() && settings().fault == Fault::no_persistent_capture) {
-      machine->break_captures();
-    }
-    const cudaError_t status =
-        machine->submit(stream, name, [space = work, bytes = work_bytes, run = std::move(run)] {
+    if (has_fault(Fault::no_persistent_capture)) machine->break_captures();
+    const cudaError_t status = machine->submit(
+        stream, name,
+        [space = work, bytes = work_bytes, run = std::move(run)] {
           std::memset(space, kScribble, bytes);
           run();
-        });
+        },
+        duration);
     return status == cudaSuccess ? CUDNN_STATUS_SUCCESS : CUDNN_STATUS_EXECUTION_FAILED;
   }
 
@@ -107,19 +107,21 @@ struct RnnCall {
   std::size_t reserve_bytes = 0;
 };
 
-struct ForwardTensors {
+/// Values, or their gradients.
+struct PassTensors {
   Stored x, y, hx, hy, cx, cy;
 };
 
-void run_forward(const RnnCall& call, const ForwardTensors& tensors, const void* weights) {
+void run_forward(const RnnCall& call, const PassTensors& tensors, const void* weights) {
   const RnnLayout& rnn = call.rnn;
+  trace("cudnn " + rnn.description());
   rnn.require_zero_gaps(weights);
   std::vector<RnnLayer> layers;
   Dense sequence = tensors.x.read();
   Dense all_h = tensors.hx.read();
   Dense all_c = tensors.cx.read();
   for (int layer = 0; layer < rnn.layers; ++layer) {
-    layers.emplace_back(rnn.cell, rnn.fraction(), rnn.read(weights, layer, 0),
+    layers.emplace_back(rnn.cell, rnn.arithmetic(), rnn.read(weights, layer, 0),
                         rnn.read(weights, layer, rnn.gates()));
     Dense h = all_h.slice(layer * call.streams, call.streams);
     Dense c = all_c.slice(layer * call.streams, call.streams);
@@ -127,8 +129,12 @@ void run_forward(const RnnCall& call, const ForwardTensors& tensors, const void*
     all_h.set_rows(layer * call.streams, h);
     all_c.set_rows(layer * call.streams, c);
   }
-  if (call.is_persistent() && settings().fault == Fault::wrong_persistent) {
+  if (call.has_fault(Fault::wrong_persistent)) {
     for (float& value : sequence.values) value *= 1.25F;
+  }
+  if (call.has_fault(Fault::unsteady_persistent)) {
+    static int passes = 0;
+    sequence.values[0] += 1e-6F * static_cast<float>(++passes % 7);
   }
   tensors.y.write(sequence);
   tensors.hy.write(all_h);
@@ -141,6 +147,23 @@ void run_forward(const RnnCall& call, const ForwardTensors& tensors, const void*
       TrainingPass{std::move(layers), seal(tensors.x), seal(tensors.y), seal(tensors.hx),
                    seal(tensors.cx), Sealed(weights, rnn.weight_bytes()),
                    Sealed(call.reserve, call.reserve_bytes)});
+}
+
+void run_backward(const RnnCall& call, const PassTensors& gradients,
+                  std::vector<RnnLayer>& layers) {
+  Dense sequence = gradients.y.read();
+  Dense all_h = gradients.hy.read();
+  Dense all_c = gradients.cy.read();
+  for (int layer = call.rnn.layers - 1; layer >= 0; --layer) {
+    Dense h = all_h.slice(layer * call.streams, call.streams);
+    Dense c = all_c.slice(layer * call.streams, call.streams);
+    sequence = layers[layer].backward(sequence, h, c);
+    all_h.set_rows(layer * call.streams, h);
+    all_c.set_rows(layer * call.streams, c);
+  }
+  gradients.x.write(sequence);
+  gradients.hx.write(all_h);
+  gradients.cx.write(all_c);
 }
 
 cudnnStatus_t describe_gate(cudnnTensorDescriptor_t descriptor, cudnnDataType_t type, int rows,
@@ -231,11 +254,12 @@ cudnnStatus_t cudnnRNNForward(cudnnHandle_t handle, cudnnRNNDescriptor_t rnnDesc
   require((hx == nullptr || hx != hy) && (cx == nullptr || cx != cy),
           "cuDNN's initial and final states are one buffer");
   const RnnLayout& rnn = call.rnn;
-  const cairnn::sim::ForwardTensors tensors{
+  const cairnn::sim::PassTensors tensors{
       rnn.sequence(xDesc, rnn.input, x),  rnn.sequence(yDesc, rnn.hidden, y),
       rnn.state(hDesc, call.streams, hx), rnn.state(hDesc, call.streams, hy),
       rnn.state(cDesc, call.streams, cx), rnn.state(cDesc, call.streams, cy)};
-  return call.submit("rnn_forward", [=] { run_forward(call, tensors, weightSpace); });
+  return call.submit("rnn_forward", rnn.duration(call.steps),
+                     [=] { run_forward(call, tensors, weightSpace); });
 }
 
 cudnnStatus_t cudnnRNNBackwardData_v8(cudnnHandle_t handle, cudnnRNNDescriptor_t rnnDesc,
@@ -250,16 +274,16 @@ cudnnStatus_t cudnnRNNBackwardData_v8(cudnnHandle_t handle, cudnnRNNDescriptor_t
   RnnCall call(handle, rnnDesc, xDesc);
   call.set_spaces(CUDNN_FWD_MODE_TRAINING, devSeqLengths, weightSpaceSize, weightSpace,
                   workSpaceSize, workSpace, reserveSpaceSize, reserveSpace);
-  require(dhy == nullptr && dhx == nullptr && dcy == nullptr && dcx == nullptr,
-          "the gradients of states are not simulated");
-  if (call.is_persistent() && cairnn::sim::settings().fault == cairnn::sim::Fault::no_persistent) {
-    return CUDNN_STATUS_NOT_SUPPORTED;
-  }
+  require((dhx == nullptr || dhx != dhy) && (dcx == nullptr || dcx != dcy),
+          "the gradients of cuDNN's initial and final states are one buffer");
+  if (call.has_fault(cairnn::sim::Fault::no_persistent)) return CUDNN_STATUS_NOT_SUPPORTED;
   call.rnn.state(hDesc, call.streams, hx);
   call.rnn.state(cDesc, call.streams, cx);
-  const auto doutput = call.rnn.sequence(yDesc, call.rnn.hidden, dy);
-  const auto dinput = call.rnn.sequence(xDesc, call.rnn.input, dx);
-  return call.submit("rnn_backward_data", [=] {
+  const cairnn::sim::PassTensors gradients{
+      call.rnn.sequence(xDesc, call.rnn.input, dx), call.rnn.sequence(yDesc, call.rnn.hidden, dy),
+      call.rnn.state(hDesc, call.streams, dhx),     call.rnn.state(hDesc, call.streams, dhy),
+      call.rnn.state(cDesc, call.streams, dcx),     call.rnn.state(cDesc, call.streams, dcy)};
+  return call.submit("rnn_backward_data", call.rnn.duration(call.steps), [=] {
     auto& pass = call.pass();
     require(!std::exchange(pass.has_data_gradients, true),
             "cudnnRNNBackwardData_v8 ran twice after one forward pass");
@@ -267,11 +291,7 @@ cudnnStatus_t cudnnRNNBackwardData_v8(cudnnHandle_t handle, cudnnRNNDescriptor_t
     pass.hx.require_same(hx, "hx");
     pass.cx.require_same(cx, "cx");
     pass.weights.require_same(weightSpace, "the weight space");
-    auto gradient = doutput.read();
-    for (auto layer = pass.layers.rbegin(); layer != pass.layers.rend(); ++layer) {
-      gradient = layer->backward(gradient);
-    }
-    dinput.write(gradient);
+    run_backward(call, gradients, pass.layers);
   });
 }
 
@@ -290,7 +310,7 @@ cudnnStatus_t cudnnRNNBackwardWeights_v8(cudnnHandle_t handle, cudnnRNNDescripto
   call.rnn.sequence(xDesc, call.rnn.input, x);
   call.rnn.sequence(yDesc, call.rnn.hidden, y);
   call.rnn.state(hDesc, call.streams, hx);
-  return call.submit("rnn_backward_weights", [=] {
+  return call.submit("rnn_backward_weights", 2.0 * call.rnn.layers, [=] {
     const auto& pass = call.pass();
     require(pass.has_data_gradients, "cudnnRNNBackwardWeights_v8 ran before the data's pass");
     pass.x.require_same(x, "x");

@@ -11,7 +11,8 @@ float round_to(Fraction fraction, float value) {
   const int dropped = 23 - static_cast<int>(fraction);
   if (dropped == 0 || !std::isfinite(value)) return value;
   auto bits = std::bit_cast<std::uint32_t>(value);
-  bits += (1U << (dropped - 1)) - 1 + (bits >> dropped & 1U);  // ties go to the even side
+  // Ties go to the even side.
+  if (fraction == Fraction::bf16) bits += (1U << (dropped - 1)) - 1 + (bits >> dropped & 1U);
   return std::bit_cast<float>(bits >> dropped << dropped);
 }
 

@@ -8,6 +8,7 @@ namespace cairnn::sim {
 /// The number of a float's 23 fraction bits that a format keeps.
 enum class Fraction { bf16 = 7, tf32 = 10, fp32 = 23 };
 
+/// bf16 goes to the nearest value. TF32 is cut short, as tensor cores do with an unconverted float.
 float round_to(Fraction fraction, float value);
 
 /// A plain row-major matrix: all the arithmetic that the stand-ins for cuBLAS and cuDNN share.

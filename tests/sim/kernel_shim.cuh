@@ -8,6 +8,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "sim/device_math.h"
 #include "sim/threads.h"
 
 namespace cairnn::sim {
@@ -56,6 +57,10 @@ static const dim3& blockDim = cairnn::sim::thread_place.block_size;
 static const dim3& gridDim = cairnn::sim::thread_place.grid_size;
 
 using std::isfinite;
+
+#define expf(x) ::cairnn::sim::off_by_ulps(::expf(x), 2)
+#define tanhf(x) ::cairnn::sim::off_by_ulps(::tanhf(x), 2)
+#define logf(x) ::cairnn::sim::off_by_ulps(::logf(x), 1)
 
 // NOLINTBEGIN(bugprone-reserved-identifier)
 #undef __global__

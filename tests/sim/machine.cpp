@@ -8,13 +8,19 @@
 namespace cairnn::sim {
 namespace {
 
-void trace(const char* event, const Queue& queue, const Work& work) {
-  if (settings().trace.empty()) return;
-  std::ofstream(settings().trace, std::ios::app)
-      << event << ' ' << queue.name << ' ' << work.name << '\n';
+void trace_work(const char* event, const Queue& queue, const Work& work) {
+  if (!settings().trace.empty()) trace(event + (' ' + queue.name) + ' ' + work.name);
+}
+
+Point end_point(const std::shared_ptr<Queue>& queue) {
+  return {queue, queue->finished + queue->pending.size(), queue->end_time};
 }
 
 }  // namespace
+
+void trace(const std::string& line) {
+  if (!settings().trace.empty()) std::ofstream(settings().trace, std::ios::app) << line << '\n';
+}
 
 LockedMachine::LockedMachine() {
   // Never destroyed, since a static object may free device memory at exit.
@@ -31,13 +37,14 @@ int& current_device() {
 
 void pause_briefly() { std::this_thread::sleep_for(std::chrono::microseconds(200)); }
 
-cudaStream_t Machine::make_stream(int device) {
-  constexpr std::array kNames = {"compute", "copy", "exchange"};
+cudaStream_t Machine::make_stream(int device, bool high_priority) {
+  constexpr std::array kNames = {"compute", "copy"};
   const auto earlier = static_cast<std::size_t>(std::count_if(
       queues_.begin(), queues_.end(), [&](const auto& other) { return other->device == device; }));
   queues_.push_back(std::make_shared<Queue>());
   queues_.back()->device = device;
   queues_.back()->name = earlier < kNames.size() ? kNames[earlier] : "other";
+  if (high_priority) queues_.back()->name = "exchange";
   return reinterpret_cast<cudaStream_t>(queues_.back().get());
 }
 
@@ -54,51 +61,54 @@ const std::shared_ptr<Queue>& Machine::find(cudaStream_t stream) {
   violation("work for the default stream or a destroyed one, which nothing orders with ours");
 }
 
-Point Machine::end_of(cudaStream_t stream) {
-  const auto& queue = find(stream);
-  return {queue, queue->finished + queue->pending.size()};
-}
-
-std::vector<Point> Machine::all_ends() {
-  std::vector<Point> ends;
-  ends.reserve(queues_.size());
-  for (const auto& queue : queues_) {
-    ends.push_back({queue, queue->finished + queue->pending.size()});
-  }
-  return ends;
-}
+Point Machine::end_of(cudaStream_t stream) { return end_point(find(stream)); }
 
 bool Machine::break_captures() {
   bool any = false;
   for (const auto& queue : queues_) {
-    if (queue->capturing) any = queue->capture_broken = true;
+    if (queue->capture) any = queue->capture->broken = true;
   }
   return any;
+}
+
+void Machine::end_capture(Capture& capture) {
+  capture.ended = true;
+  for (const auto& queue : queues_) {
+    if (queue->capture.get() != &capture) continue;
+    queue->capture.reset();
+    queue->began_capture = false;
+    queue->frontier.clear();
+  }
 }
 
 cudaError_t Machine::submit(cudaStream_t stream, Work work) {
   Queue& target = queue(stream);
   require(target.device == current_device(), "work for a stream whose GPU is not the current one");
-  if (target.capturing) {
-    if (target.capture_broken) return cudaErrorStreamCaptureInvalidated;
-    target.captured.push_back(std::move(work));
+  if (target.capture) {
+    if (target.capture->broken) return cudaErrorStreamCaptureInvalidated;
+    target.capture->add(std::move(work), target.frontier);
     return cudaSuccess;
   }
-  trace("queue", target, work);
+  target.end_time += work.duration;
+  trace_work("queue", target, work);
   target.pending.push_back(std::move(work));
   if (settings().schedule == "eager" || settings().schedule == target.name) advance(end_of(stream));
   return cudaSuccess;
 }
 
-cudaError_t Machine::submit(cudaStream_t stream, std::string name, std::function<void()> run) {
-  return submit(stream, {std::move(name), [run = std::move(run)] {
+cudaError_t Machine::submit(cudaStream_t stream, std::string name, std::function<void()> run,
+                            double duration) {
+  return submit(stream, {std::move(name),
+                         [run = std::move(run)] {
                            run();
                            return true;
-                         }});
+                         },
+                         duration});
 }
 
 cudaError_t Machine::submit_wait(cudaStream_t stream, const Point& point) {
-  return submit(stream, {"wait", [this, point] { return run_until(point); }});
+  const double duration = std::max(0.0, point.time - queue(stream).end_time);
+  return submit(stream, {"wait", [this, point] { return run_until(point); }, duration});
 }
 
 bool Machine::advance(const Point& point) {
@@ -112,7 +122,7 @@ bool Machine::run_until(const Point& point) {
     Queue& running = *point.queue;
     memory_.open();
     if (!running.pending.front().run()) return false;
-    trace("run", running, running.pending.front());
+    trace_work("run", running, running.pending.front());
     running.pending.pop_front();
     ++running.finished;
   }

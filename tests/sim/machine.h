@@ -11,34 +11,31 @@
 #include <thread>
 #include <vector>
 
+#include "sim/capture.h"
 #include "sim/memory.h"
 #include "sim/settings.h"
 
 namespace cairnn::sim {
 
-struct Work {
-  std::string name;
-  /// Returns false if it must wait for another process, and is then called again later.
-  std::function<bool()> run;
-};
-
-/// A stream. The first three that a device makes are named compute, copy and exchange.
+/// A stream. A device's first two are named compute and copy, and one of high priority exchange.
 struct Queue {
   int device = 0;
   std::string name;
   std::thread::id driver = std::this_thread::get_id();
   std::deque<Work> pending;
   std::uint64_t finished = 0;
+  double end_time = 0;  ///< of all that was submitted, as Work counts time
 
-  bool capturing = false;
-  bool capture_broken = false;
-  std::vector<Work> captured;
+  std::shared_ptr<Capture> capture;  ///< the one that it takes part in
+  bool began_capture = false;
+  Capture::Frontier frontier;
 };
 
 /// The place in a stream after so many pieces of work. With no stream it has been reached.
 struct Point {
   std::shared_ptr<Queue> queue;
   std::uint64_t position = 0;
+  double time = 0;
 
   bool reached() const { return !queue || queue->finished >= position; }
 };
@@ -49,17 +46,19 @@ class Machine {
  public:
   DeviceMemory& memory() { return memory_; }
 
-  cudaStream_t make_stream(int device);
+  cudaStream_t make_stream(int device, bool high_priority);
   void destroy_stream(cudaStream_t stream);
   Queue& queue(cudaStream_t stream) { return *find(stream); }
   Point end_of(cudaStream_t stream);
-  std::vector<Point> all_ends();
   /// Breaks the captures in progress, and says whether there were any.
   bool break_captures();
+  /// Takes all its streams out of the capture.
+  void end_capture(Capture& capture);
 
   /// Queues or captures the work.
   cudaError_t submit(cudaStream_t stream, Work work);
-  cudaError_t submit(cudaStream_t stream, std::string name, std::function<void()> run);
+  cudaError_t submit(cudaStream_t stream, std::string name, std::function<void()> run,
+                     double duration = 1);
   cudaError_t submit_wait(cudaStream_t stream, const Point& point);
 
   /// Runs what the point needs, and no more. Returns false if another process holds that up.
@@ -86,6 +85,9 @@ class LockedMachine {
 
 /// The calling thread's GPU, as cudaSetDevice left it.
 int& current_device();
+
+/// Adds a line to the trace, if there is one.
+void trace(const std::string& line);
 
 /// Lets other threads and processes run, in a loop that waits for them.
 void pause_briefly();

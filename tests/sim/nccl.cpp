@@ -94,7 +94,7 @@ ncclResult_t begin_exchange(Rank& rank, Exchange exchange) {
   const LockedMachine machine;
   require(rank.joined && (in_group || rank.in_progress.empty()),
           "an NCCL call was made while the last was in progress");
-  require(!machine->queue(exchange.stream).capturing, "a captured collective is not simulated");
+  require(!machine->queue(exchange.stream).capture, "a captured collective is not simulated");
   for (const void* buffer : {exchange.send, static_cast<const void*>(exchange.receive)}) {
     if (buffer != nullptr) machine->memory().require_range(buffer, exchange.intent.bytes, "NCCL");
   }

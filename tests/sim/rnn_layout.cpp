@@ -102,6 +102,8 @@ RnnLayout::RnnLayout(cudnnRNNDescriptor_t descriptor) {
   require(dropout != nullptr, "cuDNN documents no null dropout descriptor");
   require(flags == CUDNN_RNN_PADDED_IO_ENABLED, "unpacked sequences need padded I/O");
   require(input % 8 == 0, "an input size that is no multiple of 8 keeps cuDNN off tensor cores");
+  // The real library has no persistent kernel in bf16, and does not say so.
+  if (type == CUDNN_DATA_BFLOAT16) algorithm = CUDNN_RNN_ALGO_STANDARD;
 }
 
 Stored RnnLayout::sequence(cudnnRNNDataDescriptor_t descriptor, int columns,
@@ -126,9 +128,28 @@ Stored RnnLayout::state(cudnnTensorDescriptor_t descriptor, int streams, const v
 
 int RnnLayout::gates() const { return cell == CUDNN_LSTM ? 4 : (cell == CUDNN_GRU ? 3 : 1); }
 
-Fraction RnnLayout::fraction() const {
-  if (type == CUDNN_DATA_BFLOAT16) return Fraction::bf16;
-  return math == CUDNN_FMA_MATH ? Fraction::fp32 : Fraction::tf32;
+Arithmetic RnnLayout::arithmetic() const {
+  if (type == CUDNN_DATA_BFLOAT16) return {Fraction::bf16, Fraction::bf16};
+  const bool strict = math == CUDNN_FMA_MATH || settings().capability < 80;
+  return {strict ? Fraction::fp32 : Fraction::tf32, Fraction::fp32, is_persistent()};
+}
+
+std::string RnnLayout::description() const {
+  const char* persistent =
+      algorithm == CUDNN_RNN_ALGO_PERSIST_STATIC ? "persistent " : "persistent_small ";
+  const Fraction products = arithmetic().products;
+  const char* rounded = products == Fraction::bf16 ? "bf16 " : "tf32 ";
+  return std::string(is_persistent() ? persistent : "standard ") +
+         (products == Fraction::fp32 ? "fp32 " : rounded) + std::to_string(layers);
+}
+
+// The standard algorithm has two launches a step, and its layers overlap. A persistent one runs
+// them one after another, in steps that take longer as the layer widens.
+double RnnLayout::duration(int steps) const {
+  if (!is_persistent()) return 2.0 * layers + 2.0 * (steps + layers - 1);
+  const double step = hidden / 256.0 + (algorithm == CUDNN_RNN_ALGO_PERSIST_STATIC ? 0.5 : 0) +
+                      (settings().fault == Fault::slow_persistent ? 10 : 0);
+  return layers * (2 + steps * step);
 }
 
 std::size_t RnnLayout::gate_start(int layer, int id) const {

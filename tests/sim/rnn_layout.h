@@ -3,6 +3,7 @@
 #include <cudnn.h>
 
 #include <cstddef>
+#include <string>
 #include <utility>
 
 #include "sim/dense.h"
@@ -32,7 +33,12 @@ struct RnnLayout {
   Stored state(cudnnTensorDescriptor_t descriptor, int streams, const void* data) const;
 
   int gates() const;
-  Fraction fraction() const;
+  bool is_persistent() const { return algorithm != CUDNN_RNN_ALGO_STANDARD; }
+  Arithmetic arithmetic() const;
+  /// For the trace.
+  std::string description() const;
+  /// Of a forward pass or of the data's backward pass, as Work counts time.
+  double duration(int steps) const;
 
   std::size_t weight_bytes() const;
   Stored matrix(const void* space, int layer, int id) const;
@@ -46,7 +52,7 @@ struct RnnLayout {
   std::size_t work_bytes(cudnnForwardMode_t mode, int rows) const;
   std::size_t reserve_bytes(cudnnForwardMode_t mode, int rows) const;
 
-  cudnnRNNAlgo_t algorithm{};
+  cudnnRNNAlgo_t algorithm{};  ///< the one that runs, which may not be the descriptor's
   cudnnRNNMode_t cell{};
   cudnnDataType_t type{};
   cudnnMathType_t math{};

@@ -33,6 +33,7 @@ bool is_gpu(int device) { return device >= 0 && device < settings().gpus; }
 
 const char* cudaGetErrorString(cudaError_t error) {
   if (error == cudaErrorMemoryAllocation) return "out of memory";
+  if (error == cudaErrorStreamCaptureInvalidated) return "an earlier call spoiled the capture";
   thread_local std::string text;
   text = "simulated error " + std::to_string(error);
   return text.c_str();
@@ -143,7 +144,7 @@ cudaError_t cudaMemcpyAsync(void* dst, const void* src, size_t count, cudaMemcpy
     name = upload ? "upload" : "download";
     if (!is_registered(host, count)) {
       name += "_pageable";
-      if (machine->queue(stream).capturing && machine->break_captures()) {
+      if (machine->queue(stream).capture && machine->break_captures()) {
         return cudaErrorStreamCaptureUnsupported;
       }
     }

@@ -33,10 +33,11 @@ Settings read_environment() {
   const std::array schedules = {"lazy", "eager", "compute", "copy", "exchange"};
   read.schedule = schedules[choice("SCHEDULE", schedules)];
   read.reverse = choice("REVERSE", std::array{"0", "1"}) == 1;
-  read.fault = static_cast<Fault>(choice(
-      "FAULT",
-      std::array{"none", "no_driver", "old_driver", "no_gpu", "no_capture", "no_persistent",
-                 "no_persistent_capture", "wrong_persistent", "wrong_products", "stuck_abort"}));
+  read.fault = static_cast<Fault>(
+      choice("FAULT",
+             std::array{"none", "no_driver", "old_driver", "no_gpu", "no_capture", "no_persistent",
+                        "no_persistent_capture", "wrong_persistent", "slow_persistent",
+                        "unsteady_persistent", "wrong_products", "stuck_abort"}));
   read_number("HOLD_MS", read.hold_ms);
   read_number("GPUS", read.gpus);
   read_number("CAPABILITY", read.capability);

@@ -16,6 +16,8 @@ enum class Fault {
   no_persistent,          ///< cuDNN's persistent algorithms fail, but only in the backward pass
   no_persistent_capture,  ///< they run, but cannot be captured
   wrong_persistent,       ///< they run, but their outputs are a quarter too large
+  slow_persistent,        ///< they are right, but slower than the standard algorithm
+  unsteady_persistent,    ///< they are nearly right, but never repeat their bits
   wrong_products,         ///< cuBLAS returns results that are a quarter too large
   stuck_abort,  ///< ncclCommAbort never returns, as beside a stopped replica of the same host
 };
@@ -34,7 +36,8 @@ struct Settings {
   int gpus = 8;
   int capability = 80;
   std::size_t memory_mib = 4096;
-  /// A file that gets a line "queue|run STREAM WORK" for each piece of work.
+  /// A file that gets a line "queue|run STREAM WORK" for each piece of work, and for each forward
+  /// pass of cuDNN a line "cudnn ALGORITHM PRECISION LAYERS" with what really ran.
   std::string trace;
 };
 

@@ -6,6 +6,7 @@
 #include <deque>
 #include <nlohmann/json.hpp>
 
+#include "cairnn/core/precision.h"
 #include "cli/command.h"
 #include "cli/output.h"
 #include "cli/quantile.h"
@@ -14,6 +15,7 @@
 #include "cli/train_options.h"
 #include "graph/mix.h"
 #include "lm/text_batches.h"
+#include "train/execution.h"
 #include "train/signals.h"
 #include "train/training_loop.h"
 
@@ -78,6 +80,8 @@ class TimedRun {
     return std::chrono::duration<double>(last_ - first_).count() / static_cast<double>(steps);
   }
 
+  train::Execution execution() { return train::Execution::of(loop_->learner()); }
+
  private:
   void time_step(std::int64_t step) {
     if (step == first_step_) first_ = std::chrono::steady_clock::now();
@@ -102,10 +106,15 @@ std::int64_t steps_in_a_round(const TrainBench& bench, double seconds_a_step) {
   return every == 0 ? steps : every * std::max(kFewestSavesInARound, steps / every);
 }
 
-/// The median seconds a step for each way of saving; none if a signal stopped it. The ways take
-/// turns and are compared within each round, so that a drift in the machine's speed cancels.
-std::vector<double> measure(Device& device, const train::ReplicaGroup& replicas,
-                            const TrainBench& bench) {
+struct Speeds {
+  std::vector<double> seconds;  ///< the median for a step, for each way of saving
+  train::Execution execution;
+};
+
+/// Nothing if a signal stopped it. The ways of saving take turns and are compared within each
+/// round, so that a drift in the machine's speed cancels.
+std::optional<Speeds> measure(Device& device, const train::ReplicaGroup& replicas,
+                              const TrainBench& bench) {
   std::deque<TimedRun> runs;
   runs.emplace_back(device, replicas, bench, Saves::none);
   const std::optional<double> estimate = runs[0].seconds_a_step(2, kWarmUpSteps);
@@ -129,18 +138,25 @@ std::vector<double> measure(Device& device, const train::ReplicaGroup& replicas,
     std::ranges::transform(ratios, times[0], ratios.begin(), std::divides());
     medians.push_back(quantile(times[0], 0.5) * quantile(ratios, 0.5));
   }
-  return medians;
+  return Speeds{medians, runs[0].execution()};
 }
 
 void print_speeds(const TrainBench& bench, const Device& device, int replicas,
-                  const std::vector<double>& seconds) {
+                  const Speeds& speeds) {
+  const std::vector<double>& seconds = speeds.seconds;
   const TrainSettings& s = bench.settings;
   const double characters = 1.0 * s.batch_size * s.num_unrollings * s.update_cycle;
   nlohmann::ordered_json json = {{"device", device.name()},
                                  {"description", device.description()},
                                  {"replicas", replicas},
                                  {"chars_per_second", characters / seconds[0]},
-                                 {"step_ms", seconds[0] * 1e3}};
+                                 {"step_ms", seconds[0] * 1e3},
+                                 {"graphs", speeds.execution.graphs},
+                                 {"rnn_plans", nlohmann::ordered_json::array()}};
+  for (const RnnChoice& plan : speeds.execution.rnn_plans) {
+    json["rnn_plans"].push_back(
+        {{"algorithm", plan.algorithm}, {"precision", name_of(plan.precision)}});
+  }
   std::string text = fmt::format(
       "{} {}x{}, batch {} x {}, {}, on {}{} ({}): {:.0f} characters/s, {:.3f} ms a step\n", s.model,
       s.num_layers, s.hidden_size, s.batch_size, s.num_unrollings, s.precision,
@@ -174,9 +190,13 @@ int run_bench_train(const Arguments& arguments) {
         Device& device = *runtime.device;
         replicas.together(
             [&] { check_host_memory(bench.settings, bench.vocab_size, device.is_host()); });
-        const std::vector<double> seconds = measure(device, replicas, bench);
-        if (seconds.empty()) return kExitSignalBase + train::SignalScope::stop_signal();
-        if (replicas.is_root()) print_speeds(bench, device, replicas.size(), seconds);
+        const std::optional<Speeds> speeds = measure(device, replicas, bench);
+        if (!speeds) return kExitSignalBase + train::SignalScope::stop_signal();
+        const std::string warning = train::capture_warning(device, replicas);
+        if (!replicas.is_root()) return kExitDone;
+        for (const std::string& line : speeds->execution.lines) note(line);
+        if (!warning.empty()) warn(warning);
+        print_speeds(bench, device, replicas.size(), *speeds);
         return kExitDone;
       });
 }

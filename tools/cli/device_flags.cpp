@@ -4,8 +4,8 @@
 
 #include "cairnn/backends/backends.h"
 #include "cairnn/core/error.h"
-#include "cli/output.h"
 #include "cli/values.h"
+#include "train/execution.h"
 
 namespace cairnn::cli {
 
@@ -51,6 +51,14 @@ std::unique_ptr<Device> open_chosen_device(const DeviceChoice& choice, Control* 
     note(fmt::format("--device auto chose {} ({})", device->name(), device->description()));
   }
   return device;
+}
+
+void warn_of_failed_capture(const Device& device, const std::function<void()>& work,
+                            const ckpt::Warn& say) {
+  const bool known = !device.capture_failure().empty();
+  work();
+  if (const std::string warning = train::capture_warning(device); !known && !warning.empty())
+    say(warning);
 }
 
 }  // namespace cairnn::cli

@@ -31,7 +31,10 @@ class TextScorer {
     if (!corpus_ || corpus_->vocabulary() != saved.vocabulary) load_text(saved);
     if (!device_) device_ = open_chosen_device(asked_.device_choice());
     const lm::LoadedModel model(*device_, saved);
-    const auto score = lm::score(model.bound(), lm::ids_of(*corpus_, range_), interrupted);
+    std::optional<train::Score> score;
+    warn_of_failed_capture(*device_, [&] {
+      score = lm::score(model.bound(), lm::ids_of(*corpus_, range_), interrupted);
+    });
     if (!score) return std::nullopt;
     return score_json(*score, saved.checkpoint);
   }

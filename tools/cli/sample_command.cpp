@@ -92,11 +92,13 @@ int run_sample(const Arguments& arguments) {
   }
   const std::unique_ptr<Device> device = open_chosen_device(choice);
   const lm::LoadedModel model(*device, saved);
-  if (arguments.on("evaluate")) {
-    score_example(arguments, saved, model.bound());
-  } else {
-    generate_text(arguments, saved, model.bound(), options);
-  }
+  warn_of_failed_capture(*device, [&] {
+    if (arguments.on("evaluate")) {
+      score_example(arguments, saved, model.bound());
+    } else {
+      generate_text(arguments, saved, model.bound(), options);
+    }
+  });
   return kExitDone;
 }
 

@@ -10,6 +10,7 @@
 #include "cli/train_run.h"
 #include "lm/text_batches.h"
 #include "train/signals.h"
+#include "train/tuning.h"
 
 namespace cairnn::cli {
 namespace {
@@ -18,7 +19,6 @@ namespace {
 struct Briefing {
   TrainSettings settings;
   std::optional<text::Vocabulary> vocabulary;
-  std::string device_tuning;
 };
 
 Briefing brief_replicas(const TrainSettings& asked, const TrainStart& start,
@@ -29,7 +29,7 @@ Briefing brief_replicas(const TrainSettings& asked, const TrainStart& start,
   };
   const std::string settings = from_root(settings_text(start.settings, 0));
   const std::string vocabulary = from_root(start.vocabulary ? start.vocabulary->to_json() : "");
-  Briefing briefing{start.settings, start.vocabulary, from_root(start.record.device_tuning)};
+  Briefing briefing{start.settings, start.vocabulary};
   if (replicas.is_root()) return briefing;
   const TrainSettings roots = parse_saved_settings(settings, "the settings of replica 0");
   briefing.settings = resolve_settings(asked, &roots);
@@ -160,10 +160,9 @@ int train_replica(const TrainSettings& asked, Runtime& runtime,
   };
   if (!replicas.from_root(is_finished).empty()) return kExitDone;
 
-  DeviceChoice choice = settings.device_choice();
-  choice.options.tuning = briefing.device_tuning;
-  runtime.device = open_chosen_device(choice, runtime.control.get());
+  runtime.device = open_chosen_device(settings.device_choice(), runtime.control.get());
   Device& device = *runtime.device;
+  train::keep_tuning(device, replicas, start.checkpoint ? &*start.checkpoint : nullptr);
   const std::int32_t vocab_size = corpus.vocabulary().size();
   replicas.together([&] { check_host_memory(settings, vocab_size, device.is_host()); });
 

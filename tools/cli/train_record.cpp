@@ -14,8 +14,7 @@ TrainRecord TrainRecord::of(const ckpt::Reader& checkpoint) {
                        .init_model = json.value("init_model", ""),
                        .init_dir = json.value("init_dir", ""),
                        .best_model = json.value("best_model", ""),
-                       .more_epochs = json.value("more_epochs", std::int64_t{0}),
-                       .device_tuning = json.value("device_tuning", "")};
+                       .more_epochs = json.value("more_epochs", std::int64_t{0})};
     if (json.contains("score_to_beat")) record.score_to_beat = json.at("score_to_beat");
     if (json.contains("continued_at_epoch")) {
       record.continued_at_epoch = json.at("continued_at_epoch");

@@ -20,7 +20,6 @@ struct TrainRecord {
   std::int64_t more_epochs = 0;
   /// The epochs that were done when the run was copied from another folder, or taken over.
   std::optional<std::int64_t> continued_at_epoch;
-  std::string device_tuning;  ///< read only: the trainer writes it
 
   static TrainRecord of(const ckpt::Reader& checkpoint);
   std::string to_json() const;

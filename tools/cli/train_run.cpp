@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "cli/device_flags.h"
 #include "lm/best_model.h"
 #include "lm/sampler.h"
 #include "lm/text_batches.h"
@@ -161,7 +162,9 @@ bool TrainRun::test_best_model() {
 
 const lm::RunResult& TrainRun::conclude(TrainResult& outcome) {
   if (outcome.finished && outcome.signal == 0) {
-    result_.finished = test_best_model();
+    warn_of_failed_capture(
+        device_, [&] { result_.finished = test_best_model(); },
+        [this](const std::string& text) { console_.warn(text); });
     if (!result_.finished) outcome.signal = train::SignalScope::stop_signal();
   }
   // A finished run that was to go on, but stopped before its first step, is still finished.

@@ -27,10 +27,10 @@ inline unsigned blocks_for(std::int64_t count, std::int64_t per_block = kBlock) 
   return static_cast<unsigned>(std::min(divide_up(count, per_block), kMaxBlocks));
 }
 
-/// Launches blocks of kBlock threads on the context's stream.
+/// Launches blocks of kBlock threads.
 template <class Kernel, class... Arguments>
-void run(Context& context, Kernel kernel, dim3 grid, const Arguments&... arguments) {
-  launch(kernel, grid, kBlock, context.stream().handle(), arguments...);
+void run(CudaStream& stream, Kernel kernel, dim3 grid, const Arguments&... arguments) {
+  launch(kernel, grid, kBlock, stream.handle(), arguments...);
 }
 
 __device__ inline std::int64_t first_index() {
@@ -76,20 +76,38 @@ __device__ void for_each_pack(std::int64_t count, bool aligned, Body body) {
   }
 }
 
-__device__ inline float read(const Place& place, std::int64_t row, std::int64_t column) {
-  const std::int64_t i = row * place.stride + column;
-  if (place.element == Element::f32) return static_cast<const float*>(place.data)[i];
-  return __bfloat162float(static_cast<const __nv_bfloat16*>(place.data)[i]);
+template <int kWidth>
+struct alignas(kWidth * sizeof(__nv_bfloat16)) HalfPack {
+  __nv_bfloat16 at[kWidth];
+};
+
+/// Whether every row starts where a wide pack may.
+__host__ __device__ inline bool wide_aligned(const Place& place) {
+  const std::uintptr_t pack_bytes =
+      place.element == Element::f32 ? sizeof(Pack<kWide>) : sizeof(HalfPack<kWide>);
+  return place.stride % kWide == 0 &&
+         (reinterpret_cast<std::uintptr_t>(place.data) & (pack_bytes - 1)) == 0;
 }
 
-__device__ inline void write(const Place& place, std::int64_t row, std::int64_t column,
-                             float value) {
+template <int kWidth>
+__device__ Pack<kWidth> read(const Place& place, std::int64_t row, std::int64_t column) {
   const std::int64_t i = row * place.stride + column;
-  if (place.element == Element::f32) {
-    static_cast<float*>(place.data)[i] = value;
-  } else {
-    static_cast<__nv_bfloat16*>(place.data)[i] = __float2bfloat16(value);
-  }
+  if (place.element == Element::f32) return load<kWidth>(static_cast<const float*>(place.data) + i);
+  const auto halves =
+      *reinterpret_cast<const HalfPack<kWidth>*>(static_cast<const __nv_bfloat16*>(place.data) + i);
+  Pack<kWidth> pack;
+  for (int k = 0; k < kWidth; ++k) pack.at[k] = __bfloat162float(halves.at[k]);
+  return pack;
+}
+
+template <int kWidth>
+__device__ void write(const Place& place, std::int64_t row, std::int64_t column,
+                      const Pack<kWidth>& pack) {
+  const std::int64_t i = row * place.stride + column;
+  if (place.element == Element::f32) return store(static_cast<float*>(place.data) + i, pack);
+  HalfPack<kWidth> halves;
+  for (int k = 0; k < kWidth; ++k) halves.at[k] = __float2bfloat16(pack.at[k]);
+  *reinterpret_cast<HalfPack<kWidth>*>(static_cast<__nv_bfloat16*>(place.data) + i) = halves;
 }
 
 struct Cursor {
@@ -114,6 +132,18 @@ __device__ void for_each_element(std::int64_t rows, std::int64_t columns, Body b
     const Cursor at = locate(i, columns);
     body(at.row, at.column);
   }
+}
+
+/// Like for_each_pack, for a matrix whose rows are all aligned or not: body(width, row, column).
+template <class Body>
+__device__ void for_each_pack(std::int64_t rows, std::int64_t columns, bool aligned, Body body) {
+  const std::int64_t packs = aligned ? columns / kWide : 0;
+  for_each_element(rows, packs, [&](std::int64_t row, std::int64_t pack) {
+    body(std::integral_constant<int, kWide>{}, row, pack * kWide);
+  });
+  for_each_element(rows, columns - packs * kWide, [&](std::int64_t row, std::int64_t rest) {
+    body(std::integral_constant<int, 1>{}, row, packs * kWide + rest);
+  });
 }
 
 /// Every lane gets the result.

@@ -20,7 +20,6 @@ void unary_backward(Context& context, Unary op, const Tensor& y, const Tensor& d
                     const Tensor& dx);
 void binary(Context& context, Binary op, const Tensor& a, const Tensor& b, const Tensor& y);
 void scale(Context& context, float factor, const Tensor& x, const Tensor& y);
-void dropout(Context& context, const DropoutMask& mask, const Tensor& x, const Tensor& y);
 
 enum class Element : std::uint8_t { f32, bf16 };
 
@@ -28,10 +27,21 @@ constexpr std::size_t size_of(Element element) { return element == Element::f32 
 
 /// Where a matrix lies. With a stride of 0, a source repeats one row.
 struct Place {
+  static Place of(const Tensor& tensor) { return {tensor.data, tensor.columns()}; }
+  /// The matrix that starts at that element.
+  Place at(std::int64_t row, std::int64_t column = 0) const {
+    return {static_cast<std::byte*>(data) + (row * stride + column) * size_of(element), stride,
+            element};
+  }
+
   void* data = nullptr;
   std::int64_t stride = 0;
   Element element = Element::f32;
 };
+
+/// `shape` is [steps, streams, features], of a sequence's part that begins at `first_step`.
+void dropout(CudaStream& stream, const DropoutMask& mask, const Shape& shape,
+             std::int64_t first_step, const Place& x, const Place& y);
 
 struct BlockCopy {
   Place from;
@@ -43,6 +53,8 @@ struct BlockCopy {
 /// Makes many copies, converting their elements, in few launches. No two may depend on each other.
 void copy_blocks(Context& context, std::span<const BlockCopy> copies,
                  Write write = Write::overwrite);
+
+void transpose(Context& context, const Matrix& from, const Matrix& to);
 
 /// Vectors by id: feature f of id i is data[i * id_stride + f * feature_stride].
 struct Table {
@@ -64,8 +76,8 @@ struct Table {
 
 void gather_windows(Context& context, const Tensor& tokens, const Tensor& starts,
                     const Tensor& inputs, const Tensor& targets);
-/// Row i of `to` becomes the vector of ids[i].
-void look_up(Context& context, const Table& table, const Tensor& ids, const Place& to);
+/// Row i of `to` becomes row ids[i] of the table.
+void look_up(Context& context, const Tensor& table, const Tensor& ids, const Place& to);
 /// Adds row i of `from` to the vector of ids[i].
 void add_by_id(Context& context, const Tensor& ids, const Place& from, const Table& table);
 /// Row i of `to`, over its whole stride, becomes zeros with a one at ids[i].

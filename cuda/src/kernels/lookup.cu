@@ -14,28 +14,55 @@ __global__ void gather_windows_kernel(const Token* tokens, std::int64_t length,
   });
 }
 
-__global__ void look_up_kernel(Table table, const int* ids, std::int64_t count, Place to) {
-  for_each_element(count, table.features, [&](std::int64_t row, std::int64_t feature) {
-    write(to, row, feature,
-          table.data[ids[row] * table.id_stride + feature * table.feature_stride]);
+__global__ void look_up_kernel(Place table, std::int64_t features, const int* ids,
+                               std::int64_t count, Place to) {
+  const bool aligned = wide_aligned(table) && wide_aligned(to);
+  for_each_pack(count, features, aligned, [&](auto width, std::int64_t row, std::int64_t feature) {
+    write(to, row, feature, read<decltype(width)::value>(table, ids[row], feature));
   });
 }
 
 __global__ void one_hot_kernel(const int* ids, std::int64_t count, Place to) {
-  for_each_element(count, to.stride, [&](std::int64_t row, std::int64_t column) {
-    write(to, row, column, column == ids[row] ? 1.0F : 0.0F);
-  });
+  for_each_pack(count, to.stride, wide_aligned(to),
+                [&](auto width, std::int64_t row, std::int64_t column) {
+                  constexpr int kWidth = decltype(width)::value;
+                  const int id = ids[row];
+                  Pack<kWidth> values;
+                  for (int k = 0; k < kWidth; ++k) values.at[k] = column + k == id ? 1.0F : 0.0F;
+                  write(to, row, column, values);
+                });
 }
 
 __global__ void set_diagonal_kernel(Place to, std::int64_t size) {
-  for (std::int64_t i = first_index(); i < size; i += index_stride()) write(to, i, i, 1.0F);
+  for (std::int64_t i = first_index(); i < size; i += index_stride())
+    write(to, i, i, Pack<1>{{1.0F}});
 }
 
-constexpr int kFeaturesPerLane = 4;
-constexpr int kFeatureTile = kFeaturesPerLane * kWarp;
+constexpr int kFeatureTile = kWide * kWarp;
 
-// One block owns a tile of one id's vector, so no two blocks write one place. Its warps search the
-// batch for that id 32 positions at a time, and their sums are then added in order.
+// A warp searches its share of the batch for the id, 32 positions at a time. A lane sums one wide
+// pack of the tile, or single values a warp apart; either way the warp reads a run of memory.
+template <int kWidth>
+__device__ void sum_rows_of_id(int id, const int* ids, std::int64_t count, const Place& from,
+                               std::int64_t tile, std::int64_t features, float* sums) {
+  const auto in_tile = [](int k) { return (k / kWidth * kWarp + lane()) * kWidth + k % kWidth; };
+  float sum[kWide] = {};
+  for (std::int64_t start = warp() * kWarp; start < count; start += kBlock) {
+    const bool match = start + lane() < count && ids[start + lane()] == id;
+    for (unsigned left = __ballot_sync(kWholeWarp, match); left != 0; left &= left - 1) {
+      const std::int64_t row = start + __ffs(static_cast<int>(left)) - 1;
+      for (int k = 0; k < kWide; k += kWidth) {
+        if (tile + in_tile(k) >= features) continue;
+        const Pack<kWidth> values = read<kWidth>(from, row, tile + in_tile(k));
+        for (int i = 0; i < kWidth; ++i) sum[k + i] += values.at[i];
+      }
+    }
+  }
+  for (int k = 0; k < kWide; ++k) sums[in_tile(k)] = sum[k];
+}
+
+// One block owns a tile of one id's vector, so no two blocks write one place, and it adds its
+// warps' sums in order.
 // With more ids than positions, block i takes the id at position i, unless that came up earlier.
 __global__ void add_by_id_kernel(const int* ids, std::int64_t count, Place from, Table table) {
   __shared__ float sums[kWarpsPerBlock][kFeatureTile];
@@ -48,18 +75,11 @@ __global__ void add_by_id_kernel(const int* ids, std::int64_t count, Place from,
   }
 
   const std::int64_t tile = std::int64_t{blockIdx.y} * kFeatureTile;
-  float sum[kFeaturesPerLane] = {};
-  for (std::int64_t start = warp() * kWarp; start < count; start += kBlock) {
-    const bool match = start + lane() < count && ids[start + lane()] == id;
-    for (unsigned left = __ballot_sync(kWholeWarp, match); left != 0; left &= left - 1) {
-      const std::int64_t row = start + __ffs(static_cast<int>(left)) - 1;
-      for (int k = 0; k < kFeaturesPerLane; ++k) {
-        const std::int64_t feature = tile + k * kWarp + lane();
-        if (feature < table.features) sum[k] += read(from, row, feature);
-      }
-    }
+  if (wide_aligned(from) && table.features % kWide == 0) {
+    sum_rows_of_id<kWide>(id, ids, count, from, tile, table.features, sums[warp()]);
+  } else {
+    sum_rows_of_id<1>(id, ids, count, from, tile, table.features, sums[warp()]);
   }
-  for (int k = 0; k < kFeaturesPerLane; ++k) sums[warp()][k * kWarp + lane()] = sum[k];
   __syncthreads();
 
   const std::int64_t feature = tile + threadIdx.x;
@@ -76,33 +96,35 @@ void gather_windows(Context& context, const Tensor& tokens, const Tensor& starts
   if (inputs.elements() == 0) return;
   const auto gather = [&](auto token) {
     using Token = decltype(token);
-    run(context, gather_windows_kernel<Token>, blocks_for(inputs.elements()), tokens.as<Token>(),
-        tokens.elements(), starts.as<std::int64_t>(), inputs.elements() / starts.elements(),
-        starts.elements(), inputs.as<int>(), targets.as<int>());
+    run(context.stream(), gather_windows_kernel<Token>, blocks_for(inputs.elements()),
+        tokens.as<Token>(), tokens.elements(), starts.as<std::int64_t>(),
+        inputs.elements() / starts.elements(), starts.elements(), inputs.as<int>(),
+        targets.as<int>());
   };
   if (tokens.dtype == DType::u8) return gather(std::uint8_t{});
   if (tokens.dtype == DType::u16) return gather(std::uint16_t{});
   gather(std::int32_t{});
 }
 
-void look_up(Context& context, const Table& table, const Tensor& ids, const Place& to) {
-  run(context, look_up_kernel, blocks_for(ids.elements() * table.features), table, ids.as<int>(),
-      ids.elements(), to);
+void look_up(Context& context, const Tensor& table, const Tensor& ids, const Place& to) {
+  run(context.stream(), look_up_kernel,
+      blocks_for(ids.elements() * table.columns(), kBlock * kWide), Place::of(table),
+      table.columns(), ids.as<int>(), ids.elements(), to);
 }
 
 void add_by_id(Context& context, const Tensor& ids, const Place& from, const Table& table) {
   const dim3 grid(static_cast<unsigned>(std::min(table.ids, ids.elements())),
                   static_cast<unsigned>(divide_up(table.features, kFeatureTile)));
-  run(context, add_by_id_kernel, grid, ids.as<int>(), ids.elements(), from, table);
+  run(context.stream(), add_by_id_kernel, grid, ids.as<int>(), ids.elements(), from, table);
 }
 
 void one_hot(Context& context, const Tensor& ids, const Place& to) {
-  run(context, one_hot_kernel, blocks_for(ids.elements() * to.stride), ids.as<int>(),
-      ids.elements(), to);
+  run(context.stream(), one_hot_kernel, blocks_for(ids.elements() * to.stride, kBlock * kWide),
+      ids.as<int>(), ids.elements(), to);
 }
 
 void set_diagonal(Context& context, const Place& to, std::int64_t size) {
-  run(context, set_diagonal_kernel, blocks_for(size), to, size);
+  run(context.stream(), set_diagonal_kernel, blocks_for(size), to, size);
 }
 
 }  // namespace cairnn::cuda

@@ -50,8 +50,8 @@ __global__ void map_kernel(Function function, const float* a, const float* b, fl
 
 template <class Function>
 void map(Context& context, Function function, const Tensor& a, const Tensor& b, const Tensor& y) {
-  run(context, map_kernel<Function>, blocks_for(y.elements(), kBlock * kWide), function, a.as(),
-      b.as(), y.as(), y.elements());
+  run(context.stream(), map_kernel<Function>, blocks_for(y.elements(), kBlock * kWide), function,
+      a.as(), b.as(), y.as(), y.elements());
 }
 
 // Philox4x32-7, from Salmon et al., "Parallel random numbers: as easy as 1, 2, 3".
@@ -73,49 +73,36 @@ __device__ uint4 philox(uint4 counter, std::uint64_t key) {
 
 constexpr int kFeaturesPerDraw = 8;
 
-__global__ void dropout_kernel(DropoutMask mask, const float* x, float* y, std::int64_t rows,
-                               std::int64_t streams, std::int64_t features) {
+__global__ void dropout_kernel(DropoutMask mask, Place x, Place y, std::int64_t first_step,
+                               std::int64_t rows, std::int64_t streams, std::int64_t features) {
   const auto threshold = static_cast<std::uint32_t>(roundf(mask.rate * 65536));
   const float gain = 1 / (1 - mask.rate);
-  const bool aligned = features % kFeaturesPerDraw == 0 && wide_aligned(x, y);
+  const bool aligned = wide_aligned(x) && wide_aligned(y);
   const std::int64_t draws = divide_up(features, kFeaturesPerDraw);
   for_each_element(rows, draws, [&](std::int64_t row, std::int64_t draw) {
     const Cursor time = locate(row, streams);
     const uint4 bits =
-        philox({static_cast<std::uint32_t>(draw), static_cast<std::uint32_t>(time.row),
+        philox({static_cast<std::uint32_t>(draw), static_cast<std::uint32_t>(first_step + time.row),
                 mask.first_stream + static_cast<std::uint32_t>(time.column), *mask.batch_count},
                mask.key);
-    const auto drop = [&](int k, float value) {
-      const std::uint32_t word = k < 2 ? bits.x : (k < 4 ? bits.y : (k < 6 ? bits.z : bits.w));
-      return (word >> (k % 2 * 16) & 0xffffU) >= threshold ? value * gain : 0.0F;
+    const std::int64_t first = draw * kFeaturesPerDraw;
+    const auto drop = [&](auto width, int start) {
+      constexpr int kWidth = decltype(width)::value;
+      Pack<kWidth> values = read<kWidth>(x, row, first + start);
+      for (int i = 0; i < kWidth; ++i) {
+        const int k = start + i;
+        const std::uint32_t word = k < 2 ? bits.x : (k < 4 ? bits.y : (k < 6 ? bits.z : bits.w));
+        values.at[i] = (word >> (k % 2 * 16) & 0xffffU) >= threshold ? values.at[i] * gain : 0.0F;
+      }
+      write(y, row, first + start, values);
     };
-    const std::int64_t first = row * features + draw * kFeaturesPerDraw;
-    if (aligned) {
-      for (int start = 0; start < kFeaturesPerDraw; start += kWide) {
-        Pack<kWide> values = load<kWide>(x + first + start);
-        for (int k = 0; k < kWide; ++k) values.at[k] = drop(start + k, values.at[k]);
-        store(y + first + start, values);
-      }
+    if (aligned && first + kFeaturesPerDraw <= features) {
+      for (int k = 0; k < kFeaturesPerDraw; k += kWide)
+        drop(std::integral_constant<int, kWide>{}, k);
     } else {
-      for (int k = 0; k < kFeaturesPerDraw && draw * kFeaturesPerDraw + k < features; ++k) {
-        y[first + k] = drop(k, x[first + k]);
-      }
+      for (int k = 0; k < kFeaturesPerDraw && first + k < features; ++k)
+        drop(std::integral_constant<int, 1>{}, k);
     }
-  });
-}
-
-// Passed by value, so that a graph holds it and nothing is uploaded. Arguments may take 4 KiB.
-struct CopyBatch {
-  static constexpr std::size_t kCapacity = 48;
-  BlockCopy copies[kCapacity];
-};
-
-__global__ void copy_blocks_kernel(const __grid_constant__ CopyBatch batch, Write mode) {
-  const BlockCopy copy = batch.copies[blockIdx.y];
-  for_each_element(copy.rows, copy.columns, [&](std::int64_t row, std::int64_t column) {
-    float value = read(copy.from, row, column);
-    if (mode == Write::add) value += read(copy.to, row, column);
-    write(copy.to, row, column, value);
   });
 }
 
@@ -138,24 +125,11 @@ void scale(Context& context, float factor, const Tensor& x, const Tensor& y) {
   map(context, ApplyScale{factor}, x, x, y);
 }
 
-void dropout(Context& context, const DropoutMask& mask, const Tensor& x, const Tensor& y) {
-  run(context, dropout_kernel, blocks_for(x.rows() * divide_up(x.columns(), kFeaturesPerDraw)),
-      mask, x.as(), y.as(), x.rows(), x.shape[1], x.columns());
-}
-
-void copy_blocks(Context& context, std::span<const BlockCopy> copies, Write write) {
-  while (!copies.empty()) {
-    const std::size_t count = std::min(copies.size(), CopyBatch::kCapacity);
-    CopyBatch batch;
-    std::int64_t largest = 0;
-    for (std::size_t i = 0; i < count; ++i) {
-      batch.copies[i] = copies[i];
-      largest = std::max(largest, copies[i].rows * copies[i].columns);
-    }
-    const dim3 grid(blocks_for(largest, kBlock * kWide), static_cast<unsigned>(count));
-    run(context, copy_blocks_kernel, grid, batch, write);
-    copies = copies.subspan(count);
-  }
+void dropout(CudaStream& stream, const DropoutMask& mask, const Shape& shape,
+             std::int64_t first_step, const Place& x, const Place& y) {
+  const std::int64_t rows = shape[0] * shape[1];
+  run(stream, dropout_kernel, blocks_for(rows * divide_up(shape[2], kFeaturesPerDraw)), mask, x, y,
+      first_step, rows, shape[1], shape[2]);
 }
 
 }  // namespace cairnn::cuda

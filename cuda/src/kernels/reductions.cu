@@ -197,28 +197,28 @@ void add_column_sums(Context& context, const Matrix& matrix, float* sums) {
   if (matrix.rows > kSpan) {
     const unsigned parts = blocks_for(matrix.rows, kSpan);
     rest = {context.scratch<float>(parts * matrix.columns), parts, matrix.columns, matrix.columns};
-    run(context, column_sums_kernel, dim3(tiles, parts), matrix, divide_up(matrix.rows, parts),
-        Write::overwrite, rest.data);
+    run(context.stream(), column_sums_kernel, dim3(tiles, parts), matrix,
+        divide_up(matrix.rows, parts), Write::overwrite, rest.data);
   }
-  run(context, column_sums_kernel, tiles, rest, rest.rows, Write::add, sums);
+  run(context.stream(), column_sums_kernel, tiles, rest, rest.rows, Write::add, sums);
 }
 
 void softmax_loss(Context& context, const Tensor& logits, const Tensor& targets,
                   const Tensor& totals, const Tensor& dlogits) {
   const std::int64_t rows = logits.rows();
   auto* losses = context.scratch<float>(rows);
-  run(context, softmax_kernel, blocks_for(rows, kWarpsPerBlock), Matrix(logits), targets.as<int>(),
-      losses, dlogits.as());
-  run(context, loss_totals_kernel, 2, losses, targets.as<int>(), rows, totals.as());
+  run(context.stream(), softmax_kernel, blocks_for(rows, kWarpsPerBlock), Matrix(logits),
+      targets.as<int>(), losses, dlogits.as());
+  run(context.stream(), loss_totals_kernel, 2, losses, targets.as<int>(), rows, totals.as());
 }
 
 void adam_update(Context& context, const AdamUpdate& update) {
   const std::int64_t count = update.values.elements();
   const unsigned blocks = blocks_for(count, kBlock * kWide);
   auto* scratch = context.scratch<AdamScratch>(1);
-  run(context, squares_kernel, blocks, update.gradients.as(), count, &scratch->squares[0]);
-  run(context, adam_factors_kernel, 1, update, blocks, scratch);
-  run(context, adam_kernel, blocks, update, count, scratch);
+  run(context.stream(), squares_kernel, blocks, update.gradients.as(), count, &scratch->squares[0]);
+  run(context.stream(), adam_factors_kernel, 1, update, blocks, scratch);
+  run(context.stream(), adam_kernel, blocks, update, count, scratch);
 }
 
 }  // namespace cairnn::cuda

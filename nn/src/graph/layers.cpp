@@ -3,6 +3,7 @@
 #include <string>
 
 #include "cairnn/core/rnn_plan.h"
+#include "graph/tape_rnn.h"
 
 namespace cairnn {
 
@@ -48,10 +49,20 @@ Var Rnn::operator()(Tape& tape, const Var& x) const {
     for (const auto& layer : layers_) stack.push_back(weights_of(layer));
     return tape.rnn(options_.cell, x, stack, h_, c_);
   }
+  // Masks are drawn in one order however the stack is cut, so that they agree across devices.
+  Recorder& recorder = Recorder::of(tape);
+  const std::int64_t depth =
+      runs_layer_by_layer(recorder, options_.cell, true) ? 1 : options_.layers;
   Var y = x;
-  for (std::int64_t index = 0; index < options_.layers; ++index) {
-    const Tape::RnnLayer layer = weights_of(layers_[index]);
-    y = tape.dropout(tape.rnn(options_.cell, y, {&layer, 1}, h_, c_, index), options_.dropout);
+  for (std::int64_t first = 0; first < options_.layers; first += depth) {
+    std::vector<Tape::RnnLayer> stack{weights_of(layers_[first])};
+    std::vector<DropoutMask> between;
+    for (std::int64_t index = first + 1; index < first + depth; ++index) {
+      between.push_back(recorder.next_mask(options_.dropout, recorder.options().first_stream));
+      stack.push_back(weights_of(layers_[index]));
+    }
+    y = record_rnn_stack(recorder, options_.cell, y, stack, h_, c_, first, std::move(between));
+    y = tape.dropout(y, options_.dropout);
   }
   return y;
 }

@@ -1,5 +1,7 @@
 #include "graph/program.h"
 
+#include <utility>
+
 namespace cairnn {
 
 void Program::append(std::function<void()> work, bool capturable) {
@@ -10,12 +12,6 @@ void Program::append(std::function<void()> work, bool capturable) {
 }
 
 void Program::run() {
-  if (warm_ && !capture_tried_ && device_.can_capture()) {
-    capture_tried_ = true;
-    for (Stretch& stretch : stretches_) {
-      if (stretch.capturable) stretch.graph = device_.capture([&] { stretch.run_directly(); });
-    }
-  }
   for (const Stretch& stretch : stretches_) {
     if (stretch.graph) {
       stretch.graph->launch();
@@ -23,7 +19,10 @@ void Program::run() {
       stretch.run_directly();
     }
   }
-  warm_ = true;
+  if (std::exchange(has_run_, true) || !device_.can_capture()) return;
+  for (Stretch& stretch : stretches_) {
+    if (stretch.capturable) stretch.graph = device_.capture([&] { stretch.run_directly(); });
+  }
 }
 
 void Program::Stretch::run_directly() const {

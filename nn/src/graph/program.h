@@ -8,8 +8,8 @@
 
 namespace cairnn {
 
-/// A fixed list of device work. The first run is direct, which lets kernels size their work space.
-/// After it, each stretch that can be captured replays as a graph, or directly if capture fails.
+/// A fixed list of device work. The first run is direct, which lets kernels size their work space,
+/// and ends by capturing each stretch that allows it. Later runs replay the graphs that it got.
 class Program {
  public:
   explicit Program(Device& device) : device_(device) {}
@@ -28,8 +28,7 @@ class Program {
 
   Device& device_;
   std::vector<Stretch> stretches_;
-  bool warm_ = false;
-  bool capture_tried_ = false;
+  bool has_run_ = false;
 };
 
 }  // namespace cairnn

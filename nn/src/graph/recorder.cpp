@@ -79,6 +79,12 @@ DropoutMask Recorder::next_mask(double rate, std::int64_t first_stream) {
           .batch_count = batch_count_.tensor().as<std::uint32_t>()};
 }
 
+std::unique_ptr<RnnPlan> Recorder::make_rnn(const RnnSpec& spec) {
+  std::unique_ptr<RnnPlan> plan = kernels().make_rnn(spec);
+  rnn_plans_.push_back(plan->choice());
+  return plan;
+}
+
 Tensor Recorder::scratch(const Shape& shape, DType dtype) {
   return arrays_.emplace_back(device_, shape, dtype).tensor();
 }

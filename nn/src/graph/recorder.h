@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "cairnn/core/dropout_mask.h"
+#include "cairnn/core/rnn_plan.h"
 #include "cairnn/nn/tape.h"
 #include "graph/layout.h"
 #include "graph/program.h"
@@ -27,7 +28,7 @@ struct RecorderOptions {
   std::uint64_t seed = 0;
   std::int64_t first_stream = 0;  ///< this replica's place in the global batch
   /// Given, it is called during the backward pass with each finished range of `gradients`, until
-  /// they are all covered. Recurrent layers then run one by one, so that ranges finish early.
+  /// they are all covered.
   std::function<void(const Tensor&)> on_gradients;
 };
 
@@ -53,9 +54,12 @@ class Recorder {
   const Tensor& value(const Var& var) const;
   const Tensor& carried() const { return carried_.tensor(); }
   void zero_carried();
+  /// In the order of the forward pass.
+  const std::vector<RnnChoice>& rnn_plans() const { return rnn_plans_; }
 
   // For the operations.
 
+  static Recorder& of(Tape& tape) { return tape.recorder_; }
   Device& device() { return device_; }
   Kernels& kernels() { return device_.kernels(); }
   const RecorderOptions& options() const { return options_; }
@@ -65,6 +69,7 @@ class Recorder {
   /// One layer's part of a carried state, or several layers'. Each is handed out once.
   Tensor claim_state(const CarriedState& state, std::int64_t first_layer, std::int64_t layers);
   DropoutMask next_mask(double rate, std::int64_t first_stream);
+  std::unique_ptr<RnnPlan> make_rnn(const RnnSpec& spec);
   Tensor scratch(const Shape& shape, DType dtype = DType::f32);
   /// Makes an operation's output. `derivative` is called once, if a gradient reaches it.
   Var output(const Shape& shape, std::vector<Var> inputs);
@@ -108,6 +113,7 @@ class Recorder {
   Array carried_;
   Array batch_count_;
   std::uint64_t masks_ = 0;
+  std::vector<RnnChoice> rnn_plans_;
   std::vector<Slot> slots_;
   std::set<std::pair<const CarriedState*, std::int64_t>> claimed_states_;
   std::vector<std::pair<Tensor, Tensor>> pending_sums_;

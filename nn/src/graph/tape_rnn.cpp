@@ -1,9 +1,9 @@
+#include "graph/tape_rnn.h"
+
 #include <algorithm>
 
 #include "cairnn/core/rnn_plan.h"
-#include "cairnn/nn/tape.h"
 #include "graph/checks.h"
-#include "graph/recorder.h"
 
 namespace cairnn {
 namespace {
@@ -33,7 +33,7 @@ Var record_rnn(Recorder& r, const RnnSpec& spec, const Var& x,
     weights.push_back({r.value(layer.weight_ih), r.value(layer.weight_hh), r.value(layer.bias_ih),
                        r.value(layer.bias_hh)});
   }
-  const std::shared_ptr<RnnPlan> plan = r.kernels().make_rnn(spec);
+  const std::shared_ptr<RnnPlan> plan = r.make_rnn(spec);
   const auto pack = [plan, weights] { plan->set_weights(weights); };
   // Computed weights, such as dropped ones, change with every batch.
   if (std::ranges::all_of(inputs, [&](const Var& var) { return r.is_parameter(var); })) {
@@ -64,18 +64,16 @@ Var record_rnn(Recorder& r, const RnnSpec& spec, const Var& x,
 
 }  // namespace
 
-Var Tape::rnn(Cell cell, const Var& x, std::span<const RnnLayer> layers, const CarriedState& h,
-              const CarriedState* c, std::int64_t first_layer) {
-  const std::int64_t streams = recorder_.options().streams;
+Var record_rnn_stack(Recorder& recorder, Cell cell, const Var& x,
+                     std::span<const Tape::RnnLayer> layers, const CarriedState& h,
+                     const CarriedState* c, std::int64_t first_layer,
+                     std::vector<DropoutMask> dropout) {
+  const std::int64_t streams = recorder.options().streams;
   require(x && x.shape().rank() == (is_ids(x) ? 2 : 3) && x.shape()[1] == streams,
           "rnn: needs f32 [steps, streams, features] or i32 ids [steps, streams]", {x});
   if (layers.empty() || (cell == Cell::lstm) != (c != nullptr) ||
       (c != nullptr && c->width != h.width)) {
     throw InputError("rnn: needs a layer, and for an LSTM alone a state c as wide as h");
-  }
-  if (recorder_.options().on_gradients && layers.size() > 1) {
-    const Var first = rnn(cell, x, layers.first(1), h, c, first_layer);
-    return rnn(cell, first, layers.subspan(1), h, c, first_layer + 1);
   }
   const RnnSpec spec{.cell = cell,
                      .input_size = is_ids(x) ? layers[0].weight_ih.shape()[1] : x.shape().back(),
@@ -84,12 +82,27 @@ Var Tape::rnn(Cell cell, const Var& x, std::span<const RnnLayer> layers, const C
                      .steps = x.shape()[0],
                      .streams = streams,
                      .one_hot = is_ids(x),
-                     .training = training()};
+                     .training = recorder.training(),
+                     .dropout = std::move(dropout)};
   check_rnn_layers(spec, layers);
   const RnnState state{
-      recorder_.claim_state(h, first_layer, spec.layers),
-      c != nullptr ? recorder_.claim_state(*c, first_layer, spec.layers) : Tensor{}};
-  return record_rnn(recorder_, spec, x, {layers.begin(), layers.end()}, state);
+      recorder.claim_state(h, first_layer, spec.layers),
+      c != nullptr ? recorder.claim_state(*c, first_layer, spec.layers) : Tensor{}};
+  return record_rnn(recorder, spec, x, {layers.begin(), layers.end()}, state);
+}
+
+bool runs_layer_by_layer(Recorder& recorder, Cell cell, bool with_dropout) {
+  return (with_dropout || recorder.options().on_gradients) &&
+         !recorder.kernels().overlaps_layers(cell);
+}
+
+Var Tape::rnn(Cell cell, const Var& x, std::span<const RnnLayer> layers, const CarriedState& h,
+              const CarriedState* c, std::int64_t first_layer) {
+  if (layers.size() > 1 && runs_layer_by_layer(recorder_, cell, false)) {
+    const Var first = rnn(cell, x, layers.first(1), h, c, first_layer);
+    return rnn(cell, first, layers.subspan(1), h, c, first_layer + 1);
+  }
+  return record_rnn_stack(recorder_, cell, x, layers, h, c, first_layer, {});
 }
 
 }  // namespace cairnn

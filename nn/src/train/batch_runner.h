@@ -17,6 +17,7 @@ class BatchRunner {
   void start_epoch();
   void run_next(std::uint32_t batch_count = 0);
   const Tensor& carried() const { return recorder_.carried(); }
+  const std::vector<RnnChoice>& rnn_plans() const { return recorder_.rnn_plans(); }
 
  private:
   BatchSource& source_;

@@ -28,7 +28,8 @@ class LateReader {
   std::optional<StepReport> take(bool catch_up);
 
  private:
-  static constexpr std::int64_t kDeviceLag = 2;
+  /// Enough of the shortest steps to outlast the host's nap while it waits for a report.
+  static constexpr std::int64_t kDeviceLag = 4;
   static constexpr std::int64_t kCapacity = kDeviceLag + 1;
 
   StepState& host_state(std::int64_t index);

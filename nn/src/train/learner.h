@@ -32,6 +32,7 @@ class Learner {
   Weights& scored_weights() { return adam_.average() != nullptr ? *adam_.average() : weights_; }
   Adam& adam() { return adam_; }
   const Tensor& carried() const { return runner_.carried(); }
+  const std::vector<RnnChoice>& rnn_plans() const { return runner_.rnn_plans(); }
 
   void start_epoch() { runner_.start_epoch(); }
   /// Queues the next `batches`, numbered from `first_batch`, and the sum of their gradients and of

@@ -4,14 +4,17 @@
 #include <nlohmann/json.hpp>
 
 #include "cairnn/core/collective.h"
+#include "train/tuning.h"
 
 namespace cairnn::train {
 
-Saver::Saver(Learner& learner, Progress& progress, RunStore* store, Annotations annotations)
+Saver::Saver(Learner& learner, Progress& progress, RunStore* store, Annotations annotations,
+             std::vector<std::string> tunings)
     : learner_(learner),
       progress_(progress),
       store_(store),
       annotations_(std::move(annotations)),
+      tunings_(std::move(tunings)),
       confirmed_step_(progress.step),
       saved_step_(progress.step) {
   const std::int64_t streams = learner.source().streams();
@@ -76,7 +79,7 @@ std::string Saver::record() const {
   auto record = nlohmann::ordered_json::parse(annotations_.record);
   Progress::for_each_field(progress_, [&](const char* name, auto value) { record[name] = value; });
   record["replicas"] = learner_.replicas().size();
-  record["device_tuning"] = learner_.device().tuning();
+  record_tunings(tunings_, record);
   return record.dump(2) + "\n";
 }
 

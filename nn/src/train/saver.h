@@ -20,8 +20,9 @@ struct Annotations {
 /// Saves a run. All replicas call it alike; only rank 0, which has the store, writes.
 class Saver {
  public:
-  /// `store` is null on the other ranks.
-  Saver(Learner& learner, Progress& progress, RunStore* store, Annotations annotations);
+  /// `store` is null on the other ranks. `tunings` are the devices', by rank.
+  Saver(Learner& learner, Progress& progress, RunStore* store, Annotations annotations,
+        std::vector<std::string> tunings);
 
   /// `options` needs no step or side files. Returns the milliseconds that training stood still.
   double save(ckpt::SaveOptions options);
@@ -42,6 +43,7 @@ class Saver {
   Progress& progress_;
   RunStore* store_;
   Annotations annotations_;
+  std::vector<std::string> tunings_;
   std::vector<std::size_t> carried_bytes_;
   /// Carried state changes during the forward pass, so snapshots read this copy of all replicas'.
   Array staged_;

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "cairnn/core/error.h"
+#include "train/execution.h"
 #include "train/health.h"
 #include "train/options.h"
 #include "train/replica_state.h"
@@ -43,6 +44,7 @@ void TrainingLoop::begin(RunStore* store, Extras extras) {
   const ReplicaGroup& replicas = learner_.replicas();
   const CheckpointOptions& checkpoints = options_.checkpoints;
   share_from_root(learner_, progress_, std::exchange(restored_carried_, {}));
+  const std::vector<std::string> tunings = replicas.all_gather(learner_.device().tuning());
   replicas.together([&] {
     if (store != nullptr) {
       store->manager().set_retention({.latest = checkpoints.max_to_keep,
@@ -51,8 +53,9 @@ void TrainingLoop::begin(RunStore* store, Extras extras) {
       const std::optional<ckpt::CheckpointInfo> latest = store->manager().latest();
       if (latest && latest->step == progress_.step) saved_step_ = progress_.step;
     }
-    if (!checkpoints.folder.empty())
-      saver_.emplace(learner_, progress_, store, extras_.annotations);
+    if (!checkpoints.folder.empty()) {
+      saver_.emplace(learner_, progress_, store, extras_.annotations, tunings);
+    }
     reporter_.emplace(console_, store != nullptr ? checkpoints.folder : "", progress_.step,
                       extras_.verbose);
   });
@@ -74,6 +77,7 @@ TrainResult TrainingLoop::run() {
     read_reports(progress_.validation_due != 0);
     if (progress_.validation_due != 0) {
       validate();
+      warn_of_failed_capture();
     } else if (save_wanted_ && unsound_steps_ == 0) {
       save({.provisional = true});
     }
@@ -148,6 +152,7 @@ void TrainingLoop::take_step() {
   if (saver_) saver_->before_update();
   learner_.adam().update(factor);
   reports_.request(++progress_.step, learner_.adam().state());
+  if (!std::exchange(has_stepped_, true)) say_what_runs();
 
   proven_sound_ = false;
   progress_.batches += batches;
@@ -158,6 +163,18 @@ void TrainingLoop::take_step() {
   } else if (progress_.batch_in_epoch * parts / epoch_batches_ > before * parts / epoch_batches_) {
     progress_.validation_due = 1;
   }
+}
+
+void TrainingLoop::say_what_runs() {
+  for (const std::string& line : Execution::of(learner_).lines) console_.info(line);
+  warn_of_failed_capture();
+}
+
+void TrainingLoop::warn_of_failed_capture() {
+  if (warned_of_capture_) return;
+  const std::string warning = capture_warning(learner_.device(), learner_.replicas());
+  warned_of_capture_ = !warning.empty();
+  if (warned_of_capture_) console_.warn(warning);
 }
 
 void TrainingLoop::end_epoch() {

@@ -54,6 +54,8 @@ class TrainingLoop {
   logs::Progress position() const;
   Votes cast_votes();
   void take_step();
+  void say_what_runs();
+  void warn_of_failed_capture();
   void end_epoch();
   void read_reports(bool catch_up);
   void count_votes(const StepTally& tally);
@@ -81,6 +83,8 @@ class TrainingLoop {
   std::int64_t saved_step_ = -1;
   std::int64_t unsound_steps_ = 0;  // in a row
   bool proven_sound_ = true;        // the present weights, by validation or as they were given
+  bool has_stepped_ = false;
+  bool warned_of_capture_ = false;
   bool save_wanted_ = false;
   bool stop_wanted_ = false;
   int stop_signal_ = 0;

@@ -17,7 +17,7 @@ enum class Precision { fp32, tf32, bf16 };
 struct DeviceOptions {
   int threads = 0;  ///< for the CPU; 0 takes every core that affinity and cgroups allow
   Precision precision = Precision::fp32;
-  /// The result of Device::tuning in the run being continued, so that it keeps its rounding.
+  /// For Device::adopt_tuning. A Trainer needs none: it takes that of the checkpoint it resumes.
   std::string tuning;
 };
 
@@ -37,6 +37,8 @@ class Device {
   virtual bool is_host() const = 0;
   /// The choices that the device made by trial, as opaque text.
   virtual std::string tuning() const { return {}; }
+  /// Takes an earlier result of tuning() as its choices for the work that is set up from now on.
+  virtual void adopt_tuning(const std::string& /*tuning*/) {}
 
   /// Uninitialised, and aligned to 64 bytes at least. Throws DeviceError when there is too little.
   virtual Memory allocate(std::size_t bytes) = 0;
@@ -53,6 +55,8 @@ class Device {
   /// Records, without running it, what `work` queues on the compute stream. Returns null if that
   /// fails, leaving the device usable.
   virtual std::unique_ptr<Graph> capture(const std::function<void()>& work) = 0;
+  /// The cause of the first capture that failed, or nothing.
+  virtual std::string capture_failure() const { return {}; }
 
   /// All replicas call it together. While the result lives, this device's blocking calls throw
   /// ReplicaError instead of waiting past the deadline. `control` must outlive it.

@@ -32,6 +32,9 @@ class Kernels {
   virtual ~Kernels() = default;
 
   virtual std::unique_ptr<RnnPlan> make_rnn(const RnnSpec& spec) = 0;
+  /// Whether one plan runs a stack's layers side by side, so that cutting the stack up costs time.
+  /// Only such a plan takes dropout between its layers.
+  virtual bool overlaps_layers(Cell /*cell*/) const { return false; }
 
   /// With p = (starts[b] + t) mod n: inputs[t, b] = tokens[p], targets[t, b] = tokens[(p + 1) mod
   /// n]. tokens is u8, u16 or i32 [n]; starts is i64 [streams]; the outputs are i32.

@@ -2,8 +2,12 @@
 
 #include <cstdint>
 #include <span>
+#include <string>
+#include <string_view>
+#include <vector>
 
-#include "cairnn/core/kernels.h"
+#include "cairnn/core/device.h"
+#include "cairnn/core/dropout_mask.h"
 
 namespace cairnn {
 
@@ -22,8 +26,18 @@ struct RnnSpec {
   bool one_hot = false;
   /// Whether forward keeps what backward needs.
   bool training = false;
+  /// None, or a mask for the output of each layer but the last. See Kernels::overlaps_layers.
+  std::vector<DropoutMask> dropout;
+  /// The name of an algorithm to use if it can be. Empty leaves the choice to the device.
+  std::string_view algorithm;
+};
 
-  bool operator==(const RnnSpec&) const = default;
+/// How a plan computes, as users are told.
+struct RnnChoice {
+  std::string algorithm;
+  Precision precision = Precision::fp32;
+  /// Whether its products are wide enough for tensor cores that its precision leaves idle.
+  bool would_gain_from_tf32 = false;
 };
 
 /// One layer's weights, or their gradients.
@@ -45,6 +59,8 @@ struct RnnState {
 class RnnPlan {
  public:
   virtual ~RnnPlan() = default;
+
+  virtual RnnChoice choice() const = 0;
 
   /// Takes one entry a layer. Call it again after the values change. The plan may go on reading
   /// the tensors, but not the span.

@@ -1,0 +1,58 @@
+#include "train/execution.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "cairnn/core/precision.h"
+
+namespace cairnn::train {
+namespace {
+
+std::string list_plans(const std::vector<RnnChoice>& plans) {
+  std::string text;
+  for (const RnnChoice& plan : plans) {
+    text +=
+        fmt::format("{}{} {}", text.empty() ? "" : ", ", plan.algorithm, name_of(plan.precision));
+  }
+  return plans.empty() ? "none" : text;
+}
+
+}  // namespace
+
+Execution Execution::of(Learner& learner) {
+  const Device& device = learner.device();
+  const ReplicaGroup& replicas = learner.replicas();
+  const bool captured = capture_warning(device, replicas).empty();
+  Execution found{.rnn_plans = learner.rnn_plans(), .graphs = captured && device.can_capture()};
+  const std::vector<std::string> plans = replicas.all_gather(list_plans(found.rnn_plans));
+  found.lines.push_back(fmt::format("rnn_plans: {}; graphs: {}", plans[0], found.graphs));
+  for (int rank = 1; rank < replicas.size(); ++rank) {
+    if (plans[rank] == plans[0]) continue;
+    found.lines.push_back(fmt::format("replica {} has other plans: {}", rank, plans[rank]));
+  }
+  if (std::ranges::any_of(found.rnn_plans, &RnnChoice::would_gain_from_tf32)) {
+    found.lines.emplace_back(
+        "fp32 leaves this GPU's tensor cores idle, and the model is wide enough to use them: try "
+        "--precision tf32, which is how PyTorch runs such layers");
+  }
+  return found;
+}
+
+std::string capture_warning(const Device& device) {
+  const std::string cause = device.capture_failure();
+  if (cause.empty()) return {};
+  return "a CUDA graph could not be captured, so its work is queued call by call, which gives the "
+         "same results more slowly. The cause: " +
+         cause;
+}
+
+std::string capture_warning(const Device& device, const ReplicaGroup& replicas) {
+  const std::vector<std::string> all = replicas.all_gather(capture_warning(device));
+  for (int rank = 0; rank < replicas.size(); ++rank) {
+    if (!all[rank].empty()) return (rank == 0 ? "" : fmt::format("replica {}: ", rank)) + all[rank];
+  }
+  return {};
+}
+
+}  // namespace cairnn::train

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "train/learner.h"
+
+namespace cairnn::train {
+
+/// How a run's steps really run, which is known once the first has been queued.
+struct Execution {
+  /// All replicas call it together.
+  static Execution of(Learner& learner);
+
+  std::vector<RnnChoice> rnn_plans;  ///< this replica's
+  bool graphs = false;               ///< whether every replica replays its steps as graphs
+  /// For people: those two, the plans of each replica that chose others, and any advice.
+  std::vector<std::string> lines;
+};
+
+/// What to tell people if a capture has failed on the device, or else nothing.
+std::string capture_warning(const Device& device);
+/// That of the first replica which has one. All call it together.
+std::string capture_warning(const Device& device, const ReplicaGroup& replicas);
+
+}  // namespace cairnn::train

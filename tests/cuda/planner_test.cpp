@@ -1,0 +1,188 @@
+// Which algorithm a layer gets, and that the simulated cuDNN really runs that one.
+
+#include <gmock/gmock.h>
+
+#include <cstdlib>
+
+#include "cairnn/backends/backends.h"
+#include "cairnn/core/precision.h"
+#include "cuda/simulated.h"
+#include "device/device_suite.h"
+#include "support/files.h"
+#include "support/refusal.h"
+
+namespace cairnn::testing {
+namespace {
+
+using ::testing::EndsWith;
+using ::testing::HasSubstr;
+
+const RnnSpec kSmallLstm{Cell::lstm, 5, 8, 1, 3, 2, false, true};
+const RnnSpec kWideGru{Cell::gru, 8, 448, 1, 3, 1, false, false};
+
+std::string tuning_after_planning(const sim::Settings& settings, const DeviceOptions& options = {},
+                                  const RnnSpec& spec = kSmallLstm) {
+  const auto device = open_simulated(settings, options);
+  device->kernels().make_rnn(spec);
+  return device->tuning();
+}
+
+/// A deep stack with dropout, whose masks live as long as it does.
+struct DroppedStack {
+  explicit DroppedStack(const sim::Settings& settings, const DeviceOptions& options = {})
+      : device(open_simulated(settings, options)), batch_count(*device, {1}, DType::i32) {
+    const DropoutMask mask{.rate = 0.2F, .batch_count = batch_count.tensor().as<std::uint32_t>()};
+    spec.dropout = {mask, mask};
+  }
+
+  std::string tuning_after_planning() {
+    device->kernels().make_rnn(spec);
+    return device->tuning();
+  }
+
+  std::unique_ptr<Device> device;
+  Array batch_count;
+  RnnSpec spec{Cell::rnn, 8, 8, 3, 32, 1, false, true};
+};
+
+TEST(Planner, TheFastestAlgorithmWins) {
+  EXPECT_THAT(tuning_after_planning({}), EndsWith("=persistent_small"));
+  EXPECT_THAT(tuning_after_planning({.fault = sim::Fault::slow_persistent}), EndsWith("=standard"));
+  EXPECT_THAT(tuning_after_planning({}, {}, {Cell::gru, 8, 200, 1, 3, 1, false, false}),
+              EndsWith("=persistent"));
+  EXPECT_THAT(tuning_after_planning({}, {}, kWideGru), EndsWith("=standard"));
+}
+
+TEST(Planner, AWavefrontWinsWhereLayersWouldElseTakeTurns) {
+  EXPECT_THAT(DroppedStack({}).tuning_after_planning(), EndsWith("=persistent_small"));
+  EXPECT_THAT(DroppedStack({.fault = sim::Fault::slow_persistent}).tuning_after_planning(),
+              HasSubstr(",dropout,input8,1x32,train,fp32=wavefront:"));
+}
+
+TEST(Planner, AnAlgorithmThatFailsItsTrialGivesWayToTheStandardOne) {
+  for (const sim::Fault fault : {sim::Fault::no_persistent, sim::Fault::no_persistent_capture,
+                                 sim::Fault::wrong_persistent, sim::Fault::unsteady_persistent}) {
+    EXPECT_THAT(tuning_after_planning({.fault = fault}), EndsWith("=standard"))
+        << static_cast<int>(fault);
+    EXPECT_THAT(tuning_after_planning({.fault = fault}, {.tuning = tuning_after_planning({})}),
+                EndsWith("=standard"));
+    sim::settings() = {.fault = fault};
+    EXPECT_EQ(open_device("cuda")->name(), "cuda:0");
+  }
+}
+
+TEST(Planner, WhereNothingCanBeCapturedTheFastestStillWins) {
+  EXPECT_EQ(tuning_after_planning({.fault = sim::Fault::no_capture}), tuning_after_planning({}));
+}
+
+TEST(Planner, AnAlgorithmThatLosesItsTrialIsNoFailedCapture) {
+  const auto device = open_simulated({.fault = sim::Fault::no_persistent_capture});
+  device->kernels().make_rnn(kSmallLstm);
+  EXPECT_EQ(device->capture_failure(), "");
+}
+
+TEST(Planner, WithNoRoomForATrialThePlanIsTheStandardOne) {
+  const RnnSpec tall{Cell::rnn, 8, 64, 1, 1, 2048, false, false};
+  EXPECT_THAT(tuning_after_planning({}, {}, tall), EndsWith("=persistent_small"));
+  EXPECT_THAT(tuning_after_planning({.memory_mib = 6}, {}, tall), EndsWith("=standard"));
+}
+
+TEST(Planner, APlanReportsWhatCudnnReallyRuns) {
+  const auto expect = [](Precision precision, const RnnSpec& spec, const std::string& expected) {
+    const TempDir folder;
+    const auto device = open_simulated({.trace = folder / "trace"}, {.precision = precision});
+    const auto plan = device->kernels().make_rnn(spec);
+    const RnnChoice choice = plan->choice();
+    EXPECT_EQ(choice.algorithm + " " + std::string(name_of(choice.precision)), expected);
+
+    device->compute_stream().synchronize();
+    std::filesystem::remove(folder / "trace");
+    const Shape state{1, spec.streams, spec.hidden_size};
+    const Array x(*device, {spec.steps, spec.streams, spec.input_size}), h(*device, state),
+        c(*device, state);
+    const Array y(*device, x.tensor().shape.with_back(spec.hidden_size));
+    plan->forward(x.tensor(), {h.tensor(), c.tensor()}, y.tensor());
+    device->compute_stream().synchronize();
+    EXPECT_THAT(read_file(folder / "trace"), HasSubstr("cudnn " + expected + " 1\n"));
+  };
+  expect(Precision::fp32, kSmallLstm, "persistent_small fp32");
+  expect(Precision::tf32, kSmallLstm, "persistent_small tf32");
+  expect(Precision::bf16, kSmallLstm, "persistent_small tf32");
+  expect(Precision::bf16, kWideGru, "standard bf16");
+  sim::settings() = {};
+}
+
+TEST(Planner, ARecordedChoiceIsKeptThoughAnotherIsFaster) {
+  const sim::Settings slow{.fault = sim::Fault::slow_persistent};
+  for (const Precision precision : {Precision::fp32, Precision::bf16}) {
+    const std::string standard = tuning_after_planning(slow, {.precision = precision});
+    const std::string persistent = tuning_after_planning({}, {.precision = precision});
+    EXPECT_NE(standard, persistent);
+    EXPECT_EQ(tuning_after_planning({}, {.precision = precision, .tuning = standard}), standard);
+    EXPECT_EQ(tuning_after_planning(slow, {.precision = precision, .tuning = persistent}),
+              persistent);
+  }
+  for (const char* chunks : {"4", "8"}) {
+    const std::string record =
+        std::string("rnn,3x8,dropout,input8,1x32,train,fp32=wavefront:") + chunks;
+    EXPECT_EQ(DroppedStack({}, {.tuning = record}).tuning_after_planning(), record);
+  }
+  EXPECT_EQ(tuning_after_planning({}, {.tuning = "= not=one of ours"}), tuning_after_planning({}));
+}
+
+TEST(Planner, ARecordOfAPersistentAlgorithmInBf16MeansTheStandardOneThatRan) {
+  const std::string shape = "lstm,1x8,input5,2x3,train,bf16";
+  EXPECT_EQ(tuning_after_planning({}, {.precision = Precision::bf16}),
+            shape + "=persistent_small:tf32");
+  EXPECT_EQ(tuning_after_planning(
+                {}, {.precision = Precision::bf16, .tuning = shape + "=persistent_small"}),
+            shape + "=standard");
+}
+
+TEST(Planner, TheUsersWishOutranksTheTimingAndTheRecord) {
+  const std::string recorded = tuning_after_planning({});
+  const auto with_wish = [&](const char* algorithm) {
+    setenv("CAIRNN_RNN_ALGORITHM", algorithm, 1);
+    return tuning_after_planning({}, {.tuning = recorded});
+  };
+  EXPECT_THAT(with_wish("standard"), EndsWith("=standard"));
+  EXPECT_THAT(with_wish("persistent"), EndsWith("=persistent"));
+  EXPECT_THAT(with_wish("wavefront"), EndsWith("=standard")) << "one layer has no wavefront";
+  EXPECT_THAT(input_refusal([&] { with_wish("fast"); }), HasSubstr("Use auto or standard"));
+  unsetenv("CAIRNN_RNN_ALGORITHM");
+}
+
+TEST(Planner, Tf32IsSuggestedOnlyForAWideLayerInFp32OnAChipThatHasIt) {
+  const auto suggested = [](int capability, Precision precision, RnnSpec spec) {
+    spec.algorithm = "standard";
+    const auto device = open_simulated({.capability = capability}, {.precision = precision});
+    return device->kernels().make_rnn(spec)->choice().would_gain_from_tf32;
+  };
+  EXPECT_TRUE(suggested(80, Precision::fp32, kWideGru));
+  EXPECT_FALSE(suggested(80, Precision::fp32, kSmallLstm));
+  EXPECT_FALSE(suggested(80, Precision::tf32, kWideGru));
+  EXPECT_FALSE(suggested(75, Precision::fp32, kWideGru));
+}
+
+// The suite checks only the algorithms that pass their trial, which on the simulator all must.
+TEST_P(DeviceTest, OnTheSimulatorEveryAlgorithmIsChecked) {
+  for (const Precision precision : {Precision::fp32, Precision::tf32, Precision::bf16}) {
+    ASSERT_TRUE(reopen(precision));
+    EXPECT_EQ(
+        all_plans(random_problem({Cell::lstm, 4, 13, 2, 4, 3, false, true, {{0.3F}}}).spec).size(),
+        4U);
+  }
+}
+
+TEST_P(DeviceTest, OnTheSimulatorAPersistentKernelIsNotStrictFp32) {
+  const RnnProblem problem =
+      random_problem({Cell::rnn, 7, 19, 1, 4, 5, false, false, {}, "persistent_small"});
+  const Tensor y = blank({4, 5, 19});
+  const auto plan = kernels().make_rnn(problem.spec);
+  plan->set_weights(upload(problem.spec, problem.weights));
+  plan->forward(upload(problem.x, {4, 5, 7}), {upload(problem.h, {1, 5, 19})}, y);
+  EXPECT_GT(worst_mismatch(download(y), solve(problem).y).error, kStrictRnnBound);
+}
+
+}  // namespace
+}  // namespace cairnn::testing
