@@ -42,7 +42,7 @@ def main() -> None:
     rows = [
         (result["row"].removesuffix(", fp32"), result["ratio"])
         for result in json.load(sys.stdin)
-        if result["row"].endswith(", fp32")
+        if result["row"].endswith(", fp32") and result["ratio"]
     ]
     if not rows:
         parser.error("the input has no row of fp32 training")

@@ -1,6 +1,9 @@
 #!/usr/bin/env python3
 """Measures cairnn beside stock PyTorch, in turns and on the same cores. It needs PyTorch.
 
+On a GPU it runs PyTorch as it comes, which the ratio is to, in strict fp32 and with CUDA graphs,
+and cairnn also in tf32.
+
 examples:
   benchmarks/train_vs_pytorch.py
   benchmarks/train_vs_pytorch.py default sample --threads 1
@@ -17,14 +20,14 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import ExitStack, closing
 from pathlib import Path
+from typing import Any
 
 import torch
-from torch import nn
-from torch.nn import functional
+from pytorch_peer import SYMBOLS, PeerProcess, PyTorchPeer, Row, Style
 
-SYMBOLS = 65
+AS_IT_COMES = "PyTorch as it comes"
 ROWS = {
     "default": "lstm,2x128,20x10",
     "lstm": "lstm,2x128,50x50",
@@ -39,94 +42,30 @@ ROWS = {
 }
 
 
-@dataclass(frozen=True)
-class Row:
-    cell: str
-    layers: int
-    units: int
-    batch: int
-    unrollings: int
-    mode: str
-
-    @staticmethod
-    def parse(text: str) -> "Row":
-        size = r"([1-9]\d*)x([1-9]\d*)"
-        match = re.fullmatch(
-            rf"(rnn|lstm|gru),{size},{size}(?:,(bf16|sample))?", ROWS.get(text, text)
+def parse_row(text: str) -> Row:
+    size = r"([1-9]\d*)x([1-9]\d*)"
+    match = re.fullmatch(rf"(rnn|lstm|gru),{size},{size}(?:,(bf16|sample))?", ROWS.get(text, text))
+    if not match:
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is neither a shape such as lstm,2x128,20x10 nor one of {', '.join(ROWS)}"
         )
-        if not match:
-            raise argparse.ArgumentTypeError(
-                f"{text!r} is neither a shape such as lstm,2x128,20x10 nor one of {', '.join(ROWS)}"
-            )
-        layers, units, batch, unrollings = map(int, match.groups()[1:5])
-        return Row(match[1], layers, units, batch, unrollings, match[6] or "fp32")
-
-    def __str__(self) -> str:
-        model = f"{self.cell.upper()} {self.layers}x{self.units}"
-        if self.mode == "sample":
-            return f"{model}, sampling"
-        return f"{model}, {self.batch} x {self.unrollings}, {self.mode}"
+    layers, units, batch, unrollings = map(int, match.groups()[1:5])
+    return Row(match[1], layers, units, batch, unrollings, match[6] or "fp32")
 
 
-class PyTorchPeer:
-    """The same model and update as cairnn's, from stock modules."""
-
-    def __init__(self, row: Row, device: str) -> None:
-        self.row, self.device = row, torch.device(device)
-        cell = {"rnn": nn.RNN, "lstm": nn.LSTM, "gru": nn.GRU}[row.cell]
-        self.rnn = cell(SYMBOLS, row.units, row.layers).to(device)
-        self.output = nn.Linear(row.units, SYMBOLS).to(device)
-        self.parameters = [*self.rnn.parameters(), *self.output.parameters()]
-        self.optimizer = torch.optim.Adam(self.parameters, lr=0.002)
-        self.batches = torch.randint(SYMBOLS, (64, row.unrollings + 1, row.batch), device=device)
-        self.last_sampled = self.batches[0, :1, :1]
-        self.state: torch.Tensor = None
-        self.steps = 0
-
-    def logits(self, ids: torch.Tensor) -> torch.Tensor:
-        y, state = self.rnn(functional.one_hot(ids, SYMBOLS).float(), self.state)
-        self.state = tuple(s.detach() for s in state) if self.row.cell == "lstm" else state.detach()
-        return self.output(y).flatten(0, 1)
-
-    def train_step(self) -> None:
-        self.steps += 1
-        batch = self.batches[self.steps % len(self.batches)]
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.row.mode == "bf16"):
-            loss = functional.cross_entropy(self.logits(batch[:-1]), batch[1:].flatten())
-        self.optimizer.zero_grad()
-        loss.backward()
-        nn.utils.clip_grad_norm_(self.parameters, 5.0)
-        self.optimizer.step()
-
-    def sample_step(self) -> None:
-        with torch.inference_mode():
-            self.last_sampled = torch.multinomial(self.logits(self.last_sampled).softmax(1), 1)
-            self.last_sampled.item()
-
-    def chars_per_second(self, seconds: float) -> float:
-        if self.row.mode == "sample":
-            return self.rate(self.sample_step, seconds)
-        return self.rate(self.train_step, seconds) * self.row.batch * self.row.unrollings
-
-    def rate(self, step: Callable[[], None], seconds: float) -> float:
-        self.steps_within(step, seconds / 4)  # warms caches and wakes threads
-        start = time.perf_counter()
-        return self.steps_within(step, seconds) / (time.perf_counter() - start)
-
-    def steps_within(self, step: Callable[[], None], seconds: float) -> int:
-        steps, end = 0, time.perf_counter() + seconds
-        while steps == 0 or time.perf_counter() < end:
-            step()
-            steps += 1
-        if self.device.type == "cuda":
-            torch.cuda.synchronize(self.device)
-        return steps
+class CairnnError(Exception):
+    pass
 
 
 class Cairnn:
-    def __init__(self, row: Row, options: argparse.Namespace, folder: Path) -> None:
-        self.row, self.program, self.run_folder = row, options.cairnn, folder / "run"
-        self.where = [f"--device={options.device}", f"--threads={options.threads}"]
+    def __init__(self, row: Row, options: argparse.Namespace, folder: Path, precision: str) -> None:
+        self.row, self.program, self.run_folder = row, options.cairnn, folder / precision
+        self.what_ran: dict[str, Any] = {}
+        self.where = [
+            f"--device={options.device}",
+            f"--threads={options.threads}",
+            f"--precision={precision}",
+        ]
         self.model = [
             f"--model={row.cell}",
             f"--num_layers={row.layers}",
@@ -143,7 +82,7 @@ class Cairnn:
             [self.program, *arguments, *self.where], capture_output=True, text=True
         )
         if result.returncode != 0:
-            sys.exit(f"cairnn {arguments[0]} failed:\n{result.stderr}")
+            raise CairnnError(f"cairnn {arguments[0]} failed: {result.stderr.strip()}")
         return result.stdout
 
     def chars_per_second(self, seconds: float) -> float:
@@ -152,11 +91,12 @@ class Cairnn:
         flags = [
             f"--batch_size={self.row.batch}",
             f"--num_unrollings={self.row.unrollings}",
-            f"--precision={self.row.mode}",
             f"--seconds={seconds}",
         ]
         output = self.run("bench", "train", "--json", "--rounds=1", *self.model, *flags)
-        return json.loads(output)["chars_per_second"]
+        result = json.loads(output)
+        self.what_ran = {key: result[key] for key in ("graphs", "rnn_plans") if key in result}
+        return result["chars_per_second"]
 
     def sampling_rate(self, seconds: float) -> float:
         """Times the whole command, its start and its output included."""
@@ -172,15 +112,91 @@ class Cairnn:
             length = int(length * seconds / elapsed)
 
 
-def measure(row: Row, options: argparse.Namespace) -> tuple[float, float]:
+def compare_on_cpu(row: Row, options: argparse.Namespace, folder: Path) -> dict[str, Any]:
     """The median speeds of cairnn and PyTorch. Taking turns lets noise touch them alike."""
-    with tempfile.TemporaryDirectory() as folder:
-        ours, peer = Cairnn(row, options, Path(folder)), PyTorchPeer(row, options.device)
-        rounds = [
-            (ours.chars_per_second(options.seconds), peer.chars_per_second(options.seconds))
-            for _ in range(options.rounds)
-        ]
-    return statistics.median(r[0] for r in rounds), statistics.median(r[1] for r in rounds)
+    bf16 = row.mode == "bf16"
+    ours = Cairnn(row, options, folder, "bf16" if bf16 else "fp32")
+    peer = PyTorchPeer(row, options.device, Style(autocast=torch.bfloat16 if bf16 else None))
+    rounds = [
+        (ours.chars_per_second(options.seconds), peer.chars_per_second(options.seconds))
+        for _ in range(options.rounds)
+    ]
+    cairnn, pytorch = (statistics.median(speeds) for speeds in zip(*rounds, strict=True))
+    return {"row": str(row), "pytorch": pytorch, "cairnn": cairnn, "ratio": cairnn / pytorch}
+
+
+def gpu_styles(row: Row) -> dict[str, Style]:
+    # PyTorch's autocast runs cuDNN's layers in fp16, whichever type it is asked for.
+    autocast = torch.float16 if row.mode == "bf16" else None
+    styles = {AS_IT_COMES: Style(autocast=autocast), "PyTorch in strict fp32": Style(strict=True)}
+    if row.mode != "sample":
+        styles["PyTorch with CUDA graphs"] = Style(autocast=autocast, graphs=True)
+    return styles
+
+
+def compare_on_gpu(row: Row, options: argparse.Namespace, folder: Path) -> dict[str, Any]:
+    """Every contender takes turns. One that fails is left out of later turns, and keeps its row."""
+    precisions = ["bf16"] if row.mode == "bf16" else ["fp32", "tf32"]
+    ours = {f"cairnn in {each}": Cairnn(row, options, folder, each) for each in precisions}
+    first = next(iter(ours))
+    errors: dict[str, str] = {}
+
+    def attempt(name: str, action: Callable[..., float], *arguments: float) -> list[float]:
+        try:
+            return [] if name in errors else [action(*arguments)]
+        except (CairnnError, RuntimeError) as error:
+            if name == first:
+                raise
+            errors[name] = " ".join(str(error).split())
+            return []
+
+    with ExitStack() as stack:
+        peers = {
+            name: stack.enter_context(
+                closing(PeerProcess(row, options.pytorch_device, style, options.threads))
+            )
+            for name, style in gpu_styles(row).items()
+        }
+        for name, peer in peers.items():
+            attempt(name, peer.answer)
+        contenders: dict[str, Cairnn | PeerProcess] = {**ours, **peers}
+        speeds: dict[str, list[float]] = {name: [] for name in contenders}
+        for _ in range(options.rounds):
+            for name, contender in contenders.items():
+                speeds[name] += attempt(name, contender.chars_per_second, options.seconds)
+
+    medians = {name: statistics.median(speeds[name]) for name in speeds if name not in errors}
+    cairnn, pytorch = medians[first], medians.get(AS_IT_COMES)
+    return {
+        "row": str(row),
+        "pytorch": pytorch,
+        "cairnn": cairnn,
+        "ratio": cairnn / pytorch if pytorch else None,
+        "contenders": [
+            {
+                "name": name,
+                "chars_per_second": medians.get(name),
+                "ratio": medians[name] / pytorch if pytorch and name in medians else None,
+                "error": errors.get(name),
+                **(ours[name].what_ran if name in ours else {}),
+            }
+            for name in speeds
+        ],
+    }
+
+
+def gpu_lines(result: dict[str, Any]) -> str:
+    lines = []
+    for each in result["contenders"]:
+        error = each["error"] and each["error"].replace("|", "\\|")
+        speed = f"failed: {error}" if error else f"{each['chars_per_second']:,.0f}"
+        ratio = f"{each['ratio']:.2f}" if each["ratio"] else ""
+        lines.append(f"| {result['row']} | {each['name']} | {speed} | {ratio} |")
+    return "\n".join(lines)
+
+
+def cpu_line(result: dict[str, Any]) -> str:
+    return "| {row} | {pytorch:,.0f} | {cairnn:,.0f} | {ratio:.2f} |".format(**result)
 
 
 def parse_options() -> argparse.Namespace:
@@ -190,13 +206,16 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument(
         "rows",
         nargs="*",
-        type=Row.parse,
+        type=parse_row,
         metavar="ROW",
         help=f"CELL,LAYERSxUNITS,BATCHxUNROLLINGS[,bf16], or of {', '.join(ROWS)} (default: all)",
     )
     built = Path(__file__).resolve().parents[1] / "build/bin/cairnn"
     parser.add_argument("--cairnn", type=Path, default=built, help="the program")
     parser.add_argument("--device", default="cpu", help="cpu, cuda or cuda:N")
+    parser.add_argument(
+        "--pytorch-device", help="cpu, to rehearse a simulated GPU's run (default: --device)"
+    )
     cores = len(os.sched_getaffinity(0))
     parser.add_argument("--threads", type=int, default=cores, help="for both (default: all)")
     parser.add_argument("--seconds", type=float, default=2, help="of each turn (default: 2)")
@@ -205,6 +224,9 @@ def parse_options() -> argparse.Namespace:
     options = parser.parse_args()
     if min(options.threads, options.seconds, options.rounds) <= 0:
         parser.error("--threads, --seconds and --rounds must be positive")
+    if options.pytorch_device and options.device == "cpu":
+        parser.error("--pytorch-device needs a GPU as --device")
+    options.pytorch_device = options.pytorch_device or options.device
     options.cairnn = options.cairnn.resolve()
     if not options.cairnn.is_file():
         parser.error(f"{options.cairnn} does not exist; build it, or give --cairnn")
@@ -213,21 +235,28 @@ def parse_options() -> argparse.Namespace:
 
 def main() -> None:
     options = parse_options()
-    torch.set_num_threads(options.threads)
-    # cairnn's fp32 is strict, while PyTorch lets cuDNN use TF32 unless told.
-    torch.backends.cudnn.allow_tf32 = False
     table = sys.stderr if options.json else sys.stdout
-    print(f"PyTorch {torch.__version__}, {options.device}, {options.threads} threads\n", file=table)
-    print("| characters a second | PyTorch | cairnn | ratio |\n|---|--:|--:|--:|", file=table)
+    if options.device == "cpu":
+        torch.set_num_threads(options.threads)
+        compare, lines = compare_on_cpu, cpu_line
+        heading = "| characters a second | PyTorch | cairnn | ratio |\n|---|--:|--:|--:|"
+    else:
+        compare, lines = compare_on_gpu, gpu_lines
+        heading = f"| model | run by | characters a second | times {AS_IT_COMES} |"
+        heading += "\n|---|---|--:|--:|"
+    where = f"{options.pytorch_device}, {options.threads} threads"
+    print(f"PyTorch {torch.__version__}, {where}\n\n{heading}", file=table, flush=True)
     results = []
-    for row in options.rows or map(Row.parse, ROWS):
+    for row in options.rows or map(parse_row, ROWS):
         try:
-            ours, peer = measure(row, options)
+            with tempfile.TemporaryDirectory() as folder:
+                results.append(compare(row, options, Path(folder)))
+        except CairnnError as error:
+            sys.exit(str(error))
         except RuntimeError as error:  # such as bf16 on a processor without it
             print(f"skipping {row}, which PyTorch cannot run here: {error}", file=sys.stderr)
             continue
-        print(f"| {row} | {peer:,.0f} | {ours:,.0f} | {ours / peer:.2f} |", file=table, flush=True)
-        results.append({"row": str(row), "pytorch": peer, "cairnn": ours, "ratio": ours / peer})
+        print(lines(results[-1]), file=table, flush=True)
     if options.json:
         print(json.dumps(results, indent=2))
 
