@@ -1,20 +1,30 @@
 # Finds what the CUDA back end needs. It sets
 #   CAIRNN_CUDA_LIBRARIES_FOUND  the toolkit, cuDNN 9 and NCCL are there, as the simulator needs
 #   CAIRNN_CUDA_ENABLED          so is nvcc, and CAIRNN_WITH_CUDA is on
-# CUDNN_ROOT and NCCL_ROOT name folders with include/ and lib/, such as those of pip's packages.
+# CUDNN_ROOT, NCCL_ROOT and, if the toolkit lacks cuBLAS, CUBLAS_ROOT name folders with include/ and
+# lib/, or the nvidia/ folder of pip's packages.
 
 set(CAIRNN_CUDA_LIBRARIES_FOUND OFF)
 set(CAIRNN_CUDA_ENABLED OFF)
 
-# pip's packages hold only the versioned file.
+# pip's packages hold only the versioned file, in a folder of their own or in one that they share.
 function(cairnn_find_nvidia_library name soname)
   string(TOUPPER ${name} prefix)
-  set(hints ${${prefix}_ROOT} $ENV{${prefix}_ROOT})
-  find_path(${prefix}_INCLUDE_DIR ${name}.h
-    HINTS ${hints} ${CUDAToolkit_INCLUDE_DIRS} PATH_SUFFIXES include)
+  set(hints "")
+  foreach(folder IN LISTS ${prefix}_ROOT ITEMS $ENV{${prefix}_ROOT})
+    list(APPEND hints ${folder} ${folder}/${name} ${folder}/cu${CUDAToolkit_VERSION_MAJOR})
+  endforeach()
   find_library(${prefix}_LIBRARY NAMES ${soname} ${name} NAMES_PER_DIR
     HINTS ${hints} ${CUDAToolkit_LIBRARY_DIR} PATH_SUFFIXES lib lib64)
-  if(${prefix}_INCLUDE_DIR AND ${prefix}_LIBRARY)
+  if(NOT ${prefix}_LIBRARY)
+    return()
+  endif()
+  # The packages for two CUDA versions may both be installed: take the library's own headers.
+  cmake_path(GET ${prefix}_LIBRARY PARENT_PATH folder)
+  cmake_path(GET folder PARENT_PATH folder)
+  find_path(${prefix}_INCLUDE_DIR ${name}.h
+    HINTS ${folder} ${hints} ${CUDAToolkit_INCLUDE_DIRS} PATH_SUFFIXES include)
+  if(${prefix}_INCLUDE_DIR)
     add_library(nvidia::${name} UNKNOWN IMPORTED)
     set_target_properties(nvidia::${name} PROPERTIES
       IMPORTED_LOCATION ${${prefix}_LIBRARY}
@@ -22,12 +32,35 @@ function(cairnn_find_nvidia_library name soname)
   endif()
 endfunction()
 
+# Makes CUDA::cublas, for a toolkit that was installed without it.
+function(cairnn_find_separate_cublas)
+  cairnn_find_nvidia_library(cublas libcublas.so.${CUDAToolkit_VERSION_MAJOR})
+  if(NOT TARGET nvidia::cublas)
+    return()
+  endif()
+  # pip keeps a part of the runtime's headers beside these, which must not hide the toolkit's.
+  set(folder ${PROJECT_BINARY_DIR}/cublas/include)
+  file(GLOB headers ${CUBLAS_INCLUDE_DIR}/cublas*.h)
+  file(COPY ${headers} DESTINATION ${folder} FOLLOW_SYMLINK_CHAIN)
+  set_target_properties(nvidia::cublas PROPERTIES INTERFACE_INCLUDE_DIRECTORIES ${folder})
+  add_library(CUDA::cublas ALIAS nvidia::cublas)
+  set(CUDAToolkit_INCLUDE_DIRS ${CUDAToolkit_INCLUDE_DIRS} ${folder} PARENT_SCOPE)
+endfunction()
+
 if(NOT CAIRNN_WITH_CUDA AND NOT CAIRNN_BUILD_TESTS)
   return()
 endif()
 find_package(CUDAToolkit 12 QUIET)
-if(NOT CUDAToolkit_FOUND OR NOT TARGET CUDA::cublas)
-  message(STATUS "No CUDA back end: found no CUDA toolkit of version 12 or later with cuBLAS")
+if(NOT CUDAToolkit_FOUND)
+  message(STATUS "No CUDA back end: found no CUDA toolkit of version 12 or later")
+  return()
+endif()
+if(NOT TARGET CUDA::cublas)
+  cairnn_find_separate_cublas()
+endif()
+if(NOT TARGET CUDA::cublas)
+  message(STATUS
+    "No CUDA back end: found no cuBLAS for CUDA ${CUDAToolkit_VERSION_MAJOR} (set CUBLAS_ROOT)")
   return()
 endif()
 cairnn_find_nvidia_library(cudnn libcudnn.so.9)
