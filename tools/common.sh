@@ -3,12 +3,60 @@
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 
-# One job for each core, as far as memory allows: a unity build can take 2 GiB a job.
+# A unity build can take 2 GiB a job.
+job_bytes=$((2 << 30))
+
+# cgroup_folders SYSTEM
+# Prints the folders of this process's control groups, v1 and v2, and of their parents, whose limits
+# bind it too. In a container, the mount's top may be the group itself.
+cgroup_folders() {
+  local controllers path
+  [[ -r $1/proc/self/cgroup ]] || return 0
+  while IFS=: read -r _ controllers path; do
+    while [[ $path == */?* ]]; do
+      echo "$1/sys/fs/cgroup/$controllers$path"
+      path=${path%/*}
+    done
+    echo "$1/sys/fs/cgroup/$controllers"
+  done <"$1/proc/self/cgroup"
+}
+
+# allowed_jobs [SYSTEM]
+# One job for each core, within the control groups' limits on processor time and memory, unless
+# CMAKE_BUILD_PARALLEL_LEVEL says otherwise. SYSTEM is a folder that stands for /.
+allowed_jobs() {
+  local jobs folder file limit unit
+  if [[ ${CMAKE_BUILD_PARALLEL_LEVEL:-} =~ ^[1-9][0-9]*$ ]]; then
+    echo "$CMAKE_BUILD_PARALLEL_LEVEL"
+    return
+  fi
+  jobs=$(env -u OMP_NUM_THREADS -u OMP_THREAD_LIMIT nproc)
+  while IFS= read -r folder; do
+    for file in cpu.max cpu.cfs_quota_us memory.max memory.high memory.limit_in_bytes; do
+      [[ -r $folder/$file ]] || continue
+      read -r limit unit <"$folder/$file" || true
+      # No limit reads as "max", -1 or a number of 19 digits or more.
+      [[ $limit =~ ^[0-9]{1,18}$ ]] || continue
+      case $file in
+        cpu.cfs_quota_us) unit=$(<"$folder/cpu.cfs_period_us") ;;
+        memory.*) unit=$job_bytes ;;
+      esac
+      jobs=$((limit / unit < jobs ? limit / unit : jobs))
+    done
+  done < <(cgroup_folders "${1:-}")
+  echo $((jobs < 1 ? 1 : jobs))
+}
+
+# job_count [SYSTEM]
+# The allowed jobs, as far as the memory that is free now holds them.
+# shellcheck disable=SC2120
 job_count() {
-  local cores by_memory
-  cores=$(env -u OMP_NUM_THREADS nproc)
-  by_memory=$(awk '/^MemAvailable:/ { print int($2 / 2097152) }' /proc/meminfo)
-  echo $((by_memory < 1 ? 1 : by_memory < cores ? by_memory : cores))
+  local jobs by_memory
+  jobs=$(allowed_jobs "${1:-}")
+  by_memory=$(awk -v bytes="$job_bytes" '/^MemAvailable:/ { print int($2 * 1024 / bytes) }' \
+    "${1:-}/proc/meminfo")
+  by_memory=${by_memory:-$jobs}
+  echo $((by_memory < 1 ? 1 : by_memory < jobs ? by_memory : jobs))
 }
 
 # configure DIR [CMAKE_OPTION...]
