@@ -1,127 +1,291 @@
 #!/usr/bin/env bash
-# Proves the CUDA back end on real hardware, within ten minutes, and writes FOLDER/report.md.
-# The host needs nvcc, CMake and PyTorch. cuDNN and NCCL may be pip's, MPI may be absent, and with
-# the archive from tools/gpu_pack.sh it needs no network.
+# Proves the CUDA back end on real hardware, within ten minutes. However it ends, it leaves
+# report.md and logs.tar.gz in FOLDER. The host needs nvcc, CMake and PyTorch, and with the archive
+# from tools/gpu_pack.sh it needs no network. See docs/gpu-check.md.
 #
-# usage: tools/gpu_check.sh [FOLDER]     (default: build-gpu/report)
+# usage: tools/gpu_check.sh [OPTION...] [FOLDER]     (default: build-gpu/report)
+#   --corpus FILE   also train an epoch on this text, such as tiny Shakespeare
+#   --only STAGE    build, and run just this stage; repeatable
+#   --simulated     rehearse, with the simulator in the GPU's place
 # PYTHON names the interpreter that has PyTorch, and CAIRNN_CHECK_SECONDS another time limit.
 set -euo pipefail
 # shellcheck source=tools/common.sh
 source "$(dirname "$0")/common.sh"
 
+# The checks of gpu_runs.py, most telling first, each with the seconds after which it has hung.
+stages=(train:40 epoch:90 device-tests:150 speed-default:90 speed-large:90 resume:60 turns:90
+  doctor:60 bf16:60 nccl:40 save-overhead:60 plugin:30 algorithms:90 save-stall:60 scaling:90
+  memcheck:60 racecheck:40 synccheck:40)
+skipped_status=77
+
 work=$root/build-gpu
-results=$(realpath --canonicalize-missing -- "${1:-$work/report}")
-report=$results/report.md
 python=${PYTHON:-python3}
 limit=${CAIRNN_CHECK_SECONDS:-580}
-cairnn=$work/build/bin/cairnn
-device_tests=$work/build/tests/bin/gpu_test
-failures=0
+results='' corpus='' simulated='' only=()
+facts=() rows=() failed=() skipped=() running='' ending='it is still running, or was killed'
 
-row() { printf '| %s | %s | %s | %s |\n' "$1" "$2" "$3" "${4//|/\\|}" | tee -a "$report"; }
+usage() {
+  sed -n '2,/^set /s/^# \{0,1\}//p' "$0"
+  echo "stages: build ${stages[*]%:*}" | fold -s -w 100
+}
 
-# stage NAME SECONDS COMMAND...
-# Reports the outcome and the command's last line. Exit code 77 means that it does not apply here.
-stage() {
-  local name=$1 allowed=$2 start=$SECONDS status=0 outcome
-  local log=$results/${name// /_}.log
-  shift 2
-  allowed=$((allowed < limit - SECONDS ? allowed : limit - SECONDS))
-  if ((allowed > 0)); then
-    timeout --kill-after=5 "$allowed" "$@" >"$log" 2>&1 || status=$?
+refuse() {
+  echo "error: $1; see $0 --help" >&2
+  exit 2
+}
+
+read_arguments() {
+  while (($# > 0)); do
+    case $1 in
+      -h | --help) usage && exit ;;
+      --simulated) simulated=1 ;;
+      --corpus=* | --only=*) set -- "${1%%=*}" "${1#*=}" "${@:2}" && continue ;;
+      --corpus)
+        [[ -f ${2:-} ]] || refuse "--corpus '${2:-}' is not a file"
+        corpus=$(realpath -- "$2") && shift
+        ;;
+      --only)
+        printf '%s\n' build "${stages[@]%:*}" | grep -xF -- "${2:-}" >/dev/null ||
+          refuse "--only '${2:-}' names no stage"
+        only+=("$2") && shift
+        ;;
+      -*) refuse "there is no option $1" ;;
+      *)
+        [[ -z $results ]] || refuse "it takes one folder, and '$1' is a second"
+        results=$1
+        ;;
+    esac
+    shift
+  done
+  results=$(realpath --canonicalize-missing -- "${results:-$work/report}")
+  [[ $limit =~ ^(0|[1-9][0-9]{0,8})$ ]] ||
+    refuse "CAIRNN_CHECK_SECONDS is '$limit', not a whole number of seconds"
+}
+
+# ---- The report
+
+verdict() {
+  if [[ -n $ending ]]; then
+    echo "**NOT FINISHED**: $ending${running:+, during $running}."
+  elif ((${#failed[@]} > 0)); then
+    echo "**FAILED**: ${failed[*]}."
   else
-    echo "no time was left" >"$log"
-    status=124
+    echo "**Passed**${simulated:+ in simulation}${only[*]:+, with only: ${only[*]}}."
   fi
+  if ((${#skipped[@]} > 0)); then echo "Skipped: ${skipped[*]}."; fi
+}
+
+# Both files are made elsewhere, so that a kill leaves no third one behind.
+publish() {
+  local subject='a GPU'
+  if [[ -n $simulated ]]; then subject='a simulated GPU'; fi
+  printf '%s\n' "# cairnn on $subject, $(date --utc +%F)" '' "$(verdict)" '' "${facts[@]}" '' \
+    '| stage | outcome | seconds | result |' '|---|---|--:|---|' "${rows[@]}" >"$scratch/report.md"
+  tar -C "$scratch" -czf "$scratch/logs.tar.gz" logs || true
+  mv -f "$scratch"/{logs.tar.gz,report.md} "$results/"
+}
+
+# record NAME OUTCOME SECONDS TEXT
+record() {
+  case $2 in
+    passed) ;;
+    skipped) skipped+=("$1") ;;
+    *) failed+=("$1") ;;
+  esac
+  local text=${4:0:900}
+  rows+=("| $1 | $2 | $3 | ${text//|/\\|} |")
+  running=''
+  publish
+  echo "${rows[-1]}"
+}
+
+last_line() { grep -a '[^[:space:]]' "$logs/$1.log" | tail -n 1 || true; }
+
+# fact NAME COMMAND...
+# A sick driver can hang even nvidia-smi.
+fact() {
+  local text
+  text=$(timeout --kill-after=1 10 "${@:2}" 2>/dev/null | paste -sd';') || text=''
+  facts+=("- $1: ${text:-unknown}")
+}
+
+describe_host() {
+  fact commit git -C "$root" describe --always --dirty
+  if [[ -n $simulated ]]; then
+    facts+=("- GPUs: simulated, so this shows nothing of a real one's speed or rounding")
+  else
+    fact GPUs nvidia-smi --query-gpu=name,memory.total,driver_version --format=csv,noheader
+  fi
+  fact nvcc sh -c 'nvcc --version | grep release'
+  fact compiler sh -c "${CXX:-g++} --version | head -n 1"
+  fact CMake sh -c 'cmake --version | head -n 1'
+  fact pip "$python" -c 'from importlib.metadata import distributions
+wanted = ("torch", "nvidia-cublas", "nvidia-cudnn", "nvidia-nccl")
+found = {f"{d.name} {d.version}" for d in distributions() if str(d.name).startswith(wanted)}
+print(", ".join(sorted(found)))'
+  fact 'build jobs' echo "$(allowed_jobs)"
+}
+
+# ---- Running a stage
+
+# timeout leads a process group, which holds whatever the stage started.
+end_group() { kill -KILL -- "-$1" 2>/dev/null || true; }
+
+# attempt NAME SECONDS COMMAND...
+# Logs to NAME.log, and sets outcome and took.
+attempt() {
+  local allowed=$2 start=$SECONDS status=0 log=$logs/$1.log
+  allowed=$((allowed < limit - SECONDS ? allowed : limit - SECONDS))
+  outcome='NOT RUN' took=0
+  if ((allowed <= 0)); then
+    echo 'no time was left' >"$log"
+    return
+  fi
+  running=$1
+  publish
+  # bash acts on a signal at once only while it waits for a job in the background.
+  timeout --kill-after=3 "$allowed" "${@:3}" >"$log" 2>&1 &
+  wait $! 2>/dev/null || status=$?
+  end_group $!
+  took=$((SECONDS - start))
   case $status in
     0) outcome=passed ;;
-    77) outcome=skipped ;;
-    124) outcome="OUT OF TIME" ;;
+    "$skipped_status") outcome=skipped ;;
+    124) outcome='OUT OF TIME' ;;
     *) outcome=FAILED ;;
   esac
-  row "$name" "$outcome" $((SECONDS - start)) "$(grep . "$log" | tail -n 1)"
-  if ((status != 0 && status != 77)); then
-    failures=$((failures + 1))
-    return 1
+  if ((status == 137 && took >= allowed)); then outcome='OUT OF TIME'; fi
+}
+
+# On any exit. A stage is asked to stop before it is killed, so that make or ninja ends its jobs.
+finish() {
+  local status=$? job
+  trap '' HUP INT PIPE TERM
+  set +e
+  for job in $(jobs -p); do
+    kill -TERM "$job" 2>/dev/null
+    wait "$job" 2>/dev/null
+    end_group "$job"
+  done
+  if [[ $ending == 'it is still'* ]]; then ending="the script ended with status $status"; fi
+  publish
+  rm -rf "$scratch"
+  verdict
+  echo "The report is $results/report.md"
+  exit "$status"
+}
+
+# ---- The build
+
+# record_build NAME
+# A build's last line seldom says what is wrong, and CMake succeeds without a CUDA back end.
+record_build() {
+  local cause lacking="No CUDA back end${simulated:+|No GPU simulator}"
+  cause=$(grep -aoE -m 1 "($lacking).*" "$logs/$1.log") && outcome=FAILED
+  if [[ $outcome != passed && -z $cause ]]; then
+    cause=$(grep -aE -m 1 -A 1 'error( #[^ ]*)?:|CMake Error' "$logs/$1.log" | paste -sd' ') ||
+      cause=$(last_line "$1")
   fi
+  record "$1" "${outcome/skipped/FAILED}" "$took" "$cause"
 }
 
-pip_folder() {
-  "$python" -c 'import importlib, sys; print(importlib.import_module(sys.argv[1]).__path__[0])' \
-    "nvidia.$1" 2>/dev/null || true
-}
+ask_python() { timeout --kill-after=1 10 "$python" -c "$1" 2>/dev/null || true; }
 
-build_for_this_host() {
-  local options=(-DCMAKE_UNITY_BUILD=ON -DCMAKE_DISABLE_FIND_PACKAGE_Boost=ON
-    "-DCUDNN_ROOT=${CUDNN_ROOT:-$(pip_folder cudnn)}" "-DNCCL_ROOT=${NCCL_ROOT:-$(pip_folder nccl)}")
+configure_for_this_host() {
+  local nvidia libraries cache=$work/build/CMakeCache.txt
+  nvidia=$(ask_python 'import nvidia; print(";".join(nvidia.__path__))')
+  local options=(-DCMAKE_UNITY_BUILD=ON -DCMAKE_OPTIMIZE_DEPENDENCIES=ON
+    "-DCMAKE_DISABLE_FIND_PACKAGE_Boost=$((simulated ? 0 : 1))"
+    "-DCUBLAS_ROOT=${CUBLAS_ROOT:-$nvidia}" "-DCUDNN_ROOT=${CUDNN_ROOT:-$nvidia}"
+    "-DNCCL_ROOT=${NCCL_ROOT:-$nvidia}")
   if [[ -f $work/dependencies.tar.gz ]]; then
-    tar -C "$work" -xzf "$work/dependencies.tar.gz"
-    local libraries
+    attempt unpack 30 tar -C "$work" --no-same-owner -xzf "$work/dependencies.tar.gz"
+    record_build unpack
     libraries=$work/usr/lib/$(uname -m)-linux-gnu
     # The old kind of run path also serves the libraries that those libraries need.
     options+=("-DCMAKE_PREFIX_PATH=$work/usr" "-DCMAKE_LIBRARY_PATH=$libraries"
       "-DCMAKE_CXX_STANDARD_INCLUDE_DIRECTORIES=$work/usr/include"
       "-DCMAKE_BUILD_RPATH=$libraries" "-DCMAKE_EXE_LINKER_FLAGS=-Wl,--disable-new-dtags")
   fi
-  if command -v ninja >/dev/null; then options+=(-G Ninja); fi
-  stage configure 60 cmake -S "$root" -B "$work/build" "${options[@]}" &&
-    stage build "$limit" cmake --build "$work/build" --parallel "$(job_count)" \
-      --target cairnn cairnn_plugins gpu_test
+  # A build that came along with a copy of the checkout is of no use here.
+  if ! grep -sqxF "CMAKE_HOME_DIRECTORY:INTERNAL=$root" "$cache"; then
+    rm -rf "$work/build"
+    if command -v ninja >/dev/null; then options+=(-G Ninja); fi
+  fi
+  attempt configure 90 cmake -S "$root" -B "$work/build" "${options[@]}"
+  record_build configure
 }
 
-# compute-sanitizer is often absent, or barred from a rented GPU.
-sanitize() {
-  # Some tests provoke CUDA errors on purpose, and the libraries' kernels take too long to trace.
-  local tool command=(compute-sanitizer --error-exitcode 1 --report-api-errors no
-    --kernel-name kns=cairnn)
-  if ((limit - SECONDS < 20)); then
-    row compute-sanitizer skipped 0 "no time was left"
-    return
+# It keeps going after an error, so that the stages can use whatever did build.
+build_for_this_host() {
+  local targets=(cairnn cairnn_plugins gpu_test ${simulated:+cairnn-sim sim_test}) keep_going=(-k)
+  if [[ -f $work/build/build.ninja ]]; then keep_going+=(0); fi
+  local command=(cmake --build "$work/build" --target "${targets[@]}" --parallel)
+  attempt build "$limit" "${command[@]}" "$(allowed_jobs)" -- "${keep_going[@]}"
+  # Free memory counts only once it has run out, since a virtual machine's may grow on demand.
+  if [[ $outcome == FAILED ]] && grep -aq Killed "$logs/build.log"; then
+    mv "$logs/build.log" "$logs/build-out-of-memory.log"
+    facts+=("- the build ran out of memory after $took s, and went on with $(job_count) jobs")
+    attempt build "$limit" "${command[@]}" "$(job_count)" -- "${keep_going[@]}"
   fi
-  if ! timeout --kill-after=5 20 "${command[@]}" "$device_tests" \
-    --gtest_filter='*MemoryIsAligned*' >"$results/sanitizer_trial.log" 2>&1; then
-    row compute-sanitizer skipped 0 "it does not work here: see sanitizer_trial.log"
-    return
+  record_build build
+}
+
+# ---- The stages
+
+# check STAGE SECONDS [NAME]
+check() {
+  local name=${3:-$1} options=(--build "$work/build" ${simulated:+--simulated}
+    --program "$work/build/bin/cairnn${simulated:+-sim}" ${corpus:+--corpus "$corpus"})
+  attempt "$name" $((simulated ? limit : $2)) \
+    "$python" -u "$root/tools/gpu_runs.py" "$1" "${options[@]}"
+  # A stage that was asked for by name has to run.
+  if [[ $outcome == skipped && ${#only[@]} -gt 0 ]]; then outcome='NOT RUN'; fi
+  record "$name" "$outcome" "$took" "$(last_line "$name")"
+}
+
+# The other stages are still worth knowing if only the faster algorithms are at fault.
+try_standard_algorithm() {
+  CAIRNN_RNN_ALGORITHM=standard check train "$1" train-standard
+  if [[ $outcome == passed ]]; then
+    export CAIRNN_RNN_ALGORITHM=standard
+    facts+=('- the stages after train-standard ran with CAIRNN_RNN_ALGORITHM=standard')
   fi
-  for tool in memcheck racecheck synccheck; do
-    stage "$tool" 40 "${command[@]}" --tool "$tool" "$device_tests" \
-      --gtest_filter='*Adam*:*Softmax*:*Embedding*:*Table*:*Dropout*:*Vector*:*Tall*:*OneHot*' || true
+}
+
+run_stages() {
+  local entry name
+  for entry in "${stages[@]}"; do
+    name=${entry%:*}
+    [[ ${#only[@]} -eq 0 || " ${only[*]} " == *" $name "* ]] || continue
+    check "$name" "${entry#*:}"
+    if [[ $name == train && $outcome != passed && $outcome != 'NOT RUN' ]]; then
+      try_standard_algorithm "${entry#*:}"
+    fi
   done
 }
 
-mkdir -p "$results" "$work"
-{
-  echo "# cairnn on a GPU, $(date --utc +%F)"
-  echo
-  echo "- commit: $(git -C "$root" rev-parse --short HEAD 2>/dev/null || echo unknown)"
-  echo "- GPUs: $(nvidia-smi --query-gpu=name,driver_version --format=csv,noheader 2>/dev/null | paste -sd';')"
-  echo "- nvcc: $(nvcc --version 2>&1 | tail -n 1)"
-  echo
-  echo "| check | outcome | seconds | result |"
-  echo "|---|---|---|---|"
-} | tee "$report"
-
-build_for_this_host || exit 1
-# Without a GPU the device tests would all skip, and so pass.
-opens=("$cairnn" bench train --device cuda --seconds 0.1 --rounds 1)
-if ! stage "a GPU opens" 40 "${opens[@]}"; then
-  # The rest is still worth knowing if only a persistent algorithm is at fault.
-  export CAIRNN_RNN_ALGORITHM=standard
-  if ! stage "a GPU opens with the standard algorithm" 40 "${opens[@]}"; then
-    stage doctor 40 "$cairnn" doctor || true
-    exit 1
-  fi
-fi
-for precision in fp32 tf32 bf16; do
-  stage "doctor in $precision" 40 "$cairnn" doctor --precision "$precision" || true
+read_arguments "$@"
+mkdir -p "$results"
+scratch=$(mktemp -d)
+logs=$scratch/logs
+mkdir "$logs" "$scratch/tmp"
+export TMPDIR=$scratch/tmp
+trap finish EXIT
+for signal in HUP INT PIPE TERM; do
+  # shellcheck disable=SC2064
+  trap "ending='it got SIG$signal'; exit $((128 + $(kill -l "$signal")))" "$signal"
 done
-stage "device tests" 120 "$device_tests" --gtest_filter='-*Nccl*' || true
-stage "NCCL with one rank" 40 "$device_tests" --gtest_filter='*Nccl*' || true
-for check in resume turns bf16 speed-default speed-large save-overhead save-stall scaling; do
-  stage "$check" 90 "$python" "$root/tools/gpu_runs.py" "$check" --program "$cairnn" || true
-done
-sanitize
-stage algorithms 40 "$python" "$root/tools/gpu_runs.py" algorithms --program "$cairnn" || true
+publish
 
-echo "The report is $report"
-((failures == 0))
+# pip's cmake and ninja are beside the interpreter, and nvcc is often off the path.
+PATH+=:$(ask_python 'import sysconfig; print(sysconfig.get_path("scripts"))')
+PATH=${PATH%:}:${CUDA_HOME:-/usr/local/cuda}/bin
+describe_host
+# The programs of an earlier build must not be taken for this one's.
+rm -f "$work"/build/{bin/cairnn{,-sim},lib/libcairnn_cuda.so,tests/bin/{gpu,sim}_test}
+configure_for_this_host
+if [[ $outcome == passed ]]; then build_for_this_host; fi
+run_stages
+ending=''
+((${#failed[@]} == 0))

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Installs the Debian packages that are missing for the given jobs. On other systems it lists them.
 #
-# usage: tools/packages.sh [build] [test] [bench] [lint]     (default: build)
+# usage: tools/packages.sh [build] [test] [bench] [lint] [rehearse]     (default: build)
 set -euo pipefail
 
 declare -A packages=(
@@ -10,15 +10,16 @@ declare -A packages=(
     libcxxopts-dev libfmt-dev libhwy-dev libisal-dev libprotozero-dev librandom123-dev
     libsnappy-dev libxxhash-dev libzip-dev nlohmann-json3-dev
     libopenmpi-dev openmpi-bin"
-  [test]="dpkg-dev libboost-context-dev libgmock-dev libgtest-dev librapidcheck-dev"
+  [test]="dpkg-dev libboost-context-dev libgmock-dev libgtest-dev librapidcheck-dev python3"
   [bench]="fio libbenchmark-dev libdnnl-dev"
   [lint]="clang-format clang-tidy git python3 python3-venv shellcheck"
+  [rehearse]="debootstrap rsync"
 )
 
 wanted=()
 for job in "${@:-build}"; do
   if [[ ! -v "packages[$job]" ]]; then
-    echo "usage: $0 [build] [test] [bench] [lint]" >&2
+    echo "usage: $0 [build] [test] [bench] [lint] [rehearse]" >&2
     exit 2
   fi
   read -ra names <<<"${packages[$job]//$'\n'/ }"
