@@ -11,10 +11,12 @@ import os
 import re
 import shlex
 import shutil
+import signal
 import statistics
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -55,7 +57,15 @@ class Skip(Exception):
     """The stage does not apply to this host."""
 
 
-def run(command: list[str], **environment: str) -> subprocess.CompletedProcess[str]:
+def kill_when(process: subprocess.Popen[str], due: Callable[[], bool]) -> None:
+    while process.poll() is None and not due():
+        time.sleep(0.002)
+    process.kill()
+
+
+def run(
+    command: list[str], until: Callable[[], bool] | None = None, /, **environment: str
+) -> subprocess.CompletedProcess[str]:
     """Passes stderr on as it comes, so that the log of a hang is whole."""
     print("$", *(f"{name}={value}" for name, value in environment.items()), shlex.join(command))
     errors = ""
@@ -67,6 +77,8 @@ def run(command: list[str], **environment: str) -> subprocess.CompletedProcess[s
             errors="replace",
             env=os.environ | environment,
         ) as process:
+            if until:
+                threading.Thread(target=kill_when, args=(process, until)).start()
             for line in process.stderr or ():
                 print(line, end="")
                 errors += line
@@ -152,14 +164,12 @@ class Host:
             found = (self.folder / name).glob("save_model/model-*")
             return {path for path in found if re.fullmatch(r"model-\d+", path.name)}
 
-        print("$", shlex.join(command), "# until its next save")
         before = saves()
-        with subprocess.Popen(command) as process:
-            while process.poll() is None and saves() <= before:
-                time.sleep(0.002)
-            process.kill()
-        if process.returncode != -9:
-            raise Failure(f"the run ended with {process.returncode} before it could be killed")
+        done = run(command, lambda: bool(saves() - before))
+        if done.returncode == 0:
+            raise Failure("the run ended before it could be killed")
+        if done.returncode != -signal.SIGKILL:
+            raise failure_of(done)
         return json_of([self.program, "ckpt", "ls", str(self.folder / name)])[-1]["step"]
 
     def timed(self, met: bool, summary: str) -> Result:

@@ -34,7 +34,9 @@ echo '{"step": '$STEPS', "best_valid_ppl": '$perplexity'}'
 
 class Stages(ScratchTest):
     def expect(self, status: int, text: str, *arguments: str, **environment: str) -> None:
-        command = [sys.executable, str(ROOT / "tools/gpu_runs.py"), *arguments]
+        # In a checkout of its own, it finds a stand-in for the benchmark.
+        script = self.write("tools/gpu_runs.py", (ROOT / "tools/gpu_runs.py").read_text())
+        command = [sys.executable, str(script), *arguments]
         command += [f"--program={self.folder}/bin/cairnn", f"--build={self.folder}"]
         environment["PATH"] = f"{self.folder}/bin:{os.environ['PATH']}"
         done = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
@@ -58,6 +60,7 @@ class Stages(ScratchTest):
         self.expect(1, "No such file", "train")
         self.program("bin/cairnn", "echo 'error: no NVIDIA driver' >&2; exit 1")
         self.expect(1, "cairnn bench exited with 1: error: no NVIDIA driver", "train")
+        self.expect(1, "cairnn train exited with 1: error: no", "epoch", f"--corpus={__file__}")
 
     def test_an_epoch_must_end_near_a_cpu_runs_and_nearer_if_it_is_short(self) -> None:
         self.program("bin/cairnn", TRAIN)
@@ -103,6 +106,17 @@ class Stages(ScratchTest):
         self.expect(1, "1 error", "memcheck")
         self.program("bin/compute-sanitizer", '"${@: -3}"')
         self.expect(0, "1 passed", "memcheck")
+
+    def test_speed_is_judged_against_pytorch_as_it_comes_and_shows_a_failed_peer(self) -> None:
+        contenders = [
+            {"name": "cairnn", "chars_per_second": 9000, "error": None, **BENCH},
+            {"name": "graphs", "chars_per_second": None, "error": "no capture"},
+        ]
+        shown = "cairnn 9,000 (graphs: true, rnn_plans: persistent tf32); graphs failed: no capture"
+        for ratio, status in ((3.1, 0), (2.9, 1), (None, 1)):
+            answer = json.dumps([{"row": "LSTM", "ratio": ratio, "contenders": contenders}])
+            self.write("benchmarks/train_vs_pytorch.py", f"print({answer!r})")
+            self.expect(status, shown, "speed-default")
 
     def test_a_target_of_speed_is_judged_except_in_a_rehearsal(self) -> None:
         for percent, status in ((0.9, 0), (1.1, 1)):
