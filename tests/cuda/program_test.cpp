@@ -109,15 +109,19 @@ class EachCell : public SimulatedRun {};
 INSTANTIATE_TEST_SUITE_P(Cells, EachCell,
                          ::testing::Values("rnn", "lstm", "gru", "gru_reset_before"), kNameByValue);
 
+// Adam's first step moves each weight by the whole learning rate, in the direction of its gradient,
+// so the approximate tanh can turn round one whose gradient is nearly zero. The persistent kernels
+// therefore take over only once Adam has seen a few gradients.
 TEST_P(EachCell, TrainedByTurnsOnTheGpuAndTheCpuEndsWhereAnUnbrokenCpuRunDoes) {
   const Words learned = {"--embedding_size=9", "--input_dropout=0.1", "--weight_dropout=0.1"};
   for (const bool one_hot : {true, false}) {
     const std::string name = one_hot ? "one_hot" : "learned";
     const Words model = Words{"--model", GetParam()} + (one_hot ? Words{} : learned);
     on_cpu(train(name + "_unbroken", 40) + model);
-    on_gpu(train(name, 9) + model);
+    on_gpu(train(name, 9) + model, {"CAIRNN_RNN_ALGORITHM=standard"});
     on_cpu(train(name, 14) + model);
-    on_gpu(train(name, 35) + model, {"CAIRNN_SIM_REVERSE=1", "CAIRNN_SIM_SCHEDULE=compute"});
+    on_gpu(train(name, 35) + model, {"CAIRNN_RNN_ALGORITHM=persistent_small",
+                                     "CAIRNN_SIM_REVERSE=1", "CAIRNN_SIM_SCHEDULE=compute"});
     on_cpu(train(name, 40) + model);
     const double apart = distance(run(name), run(name + "_unbroken"));
     RecordProperty(name, (std::ostringstream() << apart).str());
@@ -182,7 +186,7 @@ TEST_F(SimulatedRun, ACheckpointCarriesTheChoiceOfAlgorithmIntoTheResumedRun) {
   on_gpu(train("run", 2), {"CAIRNN_SIM_FAULT=no_persistent"});
   on_gpu(train("run", 4));
   const std::string record = ckpt::Reader::open(run("run")).side_file("record.json").value();
-  EXPECT_THAT(record, AllOf(HasSubstr(",5x7,train,fp32=standard"),
+  EXPECT_THAT(record, AllOf(HasSubstr(",5x7,train,fp32=wavefront:3"),
                             Not(HasSubstr(",5x7,train,fp32=persistent"))));
 }
 
@@ -205,7 +209,9 @@ TEST_F(SimulatedRun, KilledAndResumedOnShakespeareItEndsWhereTheCpuDoes) {
   doomed.wait();
   on_gpu(an_epoch("gpu"));
   on_cpu(an_epoch("cpu"));
-  EXPECT_LT(distance(run("gpu"), run("cpu")), 1e-3);
+  const double apart = distance(run("gpu"), run("cpu"));
+  RecordProperty("distance", (std::ostringstream() << apart).str());
+  EXPECT_LT(apart, 1e-3);
 }
 
 TEST_F(SimulatedRun, AWavefrontResumesToTheBitsOfAnUnbrokenRunAndFollowsTheCpu) {

@@ -239,7 +239,7 @@ TEST_F(ReplicaTraining, EachSimulatedGpuKeepsItsOwnAlgorithmAndOneWarningSpeaksF
   train_apart("run", "4", "slow_persistent");
   const std::string log = train_apart("run", "8", "no_capture");
   EXPECT_THAT(log, HasSubstr("rnn_plans: persistent_small fp32; graphs: false"));
-  EXPECT_THAT(log, HasSubstr("replica 1 has other plans: standard fp32"));
+  EXPECT_THAT(log, HasSubstr("replica 1 has other plans: wavefront fp32"));
   EXPECT_EQ(count_of(log, "replica 1: a CUDA graph could not be captured"), 1) << log;
   EXPECT_THAT(differing_tensors(checkpoint("run", 8), checkpoint("unbroken", 8)), IsEmpty());
 }
