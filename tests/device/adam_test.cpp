@@ -42,6 +42,8 @@ TEST_P(DeviceTest, AdamClipsDecaysAndAveragesAsItsContractSays) {
                       (std::sqrt(second[i] / (1 - std::pow(0.999, step))) + 1e-8);
       average[i] += (1 - decay) * (values[i] - average[i]);
     }
+    // Each bound is 10 roundings or more of its largest value: 1, 0.04 and 1e-4. Adam uses no
+    // approximate function, and a GPU's division and square root are exactly rounded.
     EXPECT_TRUE(all_close(download(update.values), values, 1e-6));
     EXPECT_TRUE(all_close(download(update.first_moment), first, 1e-7));
     EXPECT_TRUE(all_close(download(update.second_moment), second, 1e-8));
@@ -49,7 +51,7 @@ TEST_P(DeviceTest, AdamClipsDecaysAndAveragesAsItsContractSays) {
     EXPECT_TRUE(all_close(download(update.gradients), Doubles(kCount), 0));
 
     const StepState state = download_struct(update.state);
-    EXPECT_NEAR(state.gradient_norm, norm, 1e-5 * norm);
+    EXPECT_NEAR(state.gradient_norm, norm, kSumBound * norm);
     EXPECT_EQ(state.updates, step);
     EXPECT_EQ(state.loss_sum, 10 * step);
     EXPECT_EQ(state.loss_count, 4 * step);

@@ -97,7 +97,7 @@ struct RecordedPass {
 };
 
 TEST_P(DeviceTest, TapeGradientsAgreeWithFiniteDifferences) {
-  // A difference magnifies the loss's error a hundredfold, which an approximate tanh cannot bear.
+  // A difference magnifies the loss's error fiftyfold, which an approximate tanh cannot bear.
   ASSERT_TRUE(reopen(Precision::fp32, "standard"));
   for (const Cell cell : kAllCells) {
     RecordedPass pass(device(), cell, 3, cell == Cell::gru ? 0.0 : 0.25);
@@ -105,7 +105,9 @@ TEST_P(DeviceTest, TapeGradientsAgreeWithFiniteDifferences) {
     pass.run(values);
     const std::vector<float> gradients = download(pass.gradients.tensor());
     for (const Layout::Entry& entry : pass.layout.entries()) {
-      constexpr double kStep = 5e-3;
+      // The loss is near 10, so fp32 knows it to about 1e-6. A difference of the fourth order
+      // allows a step at which that makes 5e-5, a tenth of the bound.
+      constexpr double kStep = 2e-2;
       const Doubles direction = random(entry.parameter->shape.elements());
       const auto loss_at = [&](double distance) {
         std::vector<float> moved = values;
@@ -117,8 +119,8 @@ TEST_P(DeviceTest, TapeGradientsAgreeWithFiniteDifferences) {
       };
       const double slope = std::inner_product(direction.begin(), direction.end(),
                                               gradients.begin() + entry.offset, 0.0);
-      EXPECT_NEAR((loss_at(kStep) - loss_at(-kStep)) / (2 * kStep), slope,
-                  5e-4 + 3e-3 * std::abs(slope))
+      const auto chord = [&](double step) { return (loss_at(step) - loss_at(-step)) / (2 * step); };
+      EXPECT_NEAR((4 * chord(kStep) - chord(2 * kStep)) / 3, slope, 5e-4 + 3e-3 * std::abs(slope))
           << entry.path << " of cell " << static_cast<int>(cell);
     }
   }
