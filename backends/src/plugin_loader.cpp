@@ -56,7 +56,7 @@ void* load_plugin_entry(const std::string& name) {
 void check_plugin_version(const std::string& name, const std::string& version) {
   if (version == CAIRNN_PLUGIN_VERSION) return;
   throw Error(fmt::format(
-      "libcairnn_{}.so is from cairnn {}, and this program from {}. Install both from one release",
+      "libcairnn_{}.so is from cairnn {}, and this program from {}. Install both from one build",
       name, version, CAIRNN_PLUGIN_VERSION));
 }
 

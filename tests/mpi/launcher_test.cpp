@@ -92,6 +92,8 @@ TEST(Plugins, AnAbsentOrBrokenOneIsNamed) {
 TEST(Plugins, OneFromAnotherReleaseIsRefused) {
   EXPECT_THAT([] { check_plugin_version("mpi", "0.0.1"); },
               ThrowsMessage<Error>(HasSubstr("from cairnn 0.0.1")));
+  EXPECT_THAT([] { check_plugin_version("cuda", "0.1.0"); },
+              ThrowsMessage<Error>(HasSubstr("Install both from one build")));
 }
 
 Placement placed(char host, int first_core, int cores, int quota = CPU_SETSIZE) {
