@@ -18,6 +18,7 @@ import sys
 import tempfile
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -328,6 +329,11 @@ def judge_cases(cases: list[Any]) -> Result:
         summary += "; the largest error is {:.2g} of its bound, in {}".format(*max(shares))
     if failed:
         summary += "; failed: " + ", ".join(failed)
+    if plans := Counter(plan for case in cases for plan in case.get("plans", "").split()):
+        summary += "; plans checked: " + ", ".join(f"{n} {plan}" for plan, n in plans.items())
+    if refusals := [case["refusal"] for case in cases if case.get("refusal")]:
+        print(*refusals, sep="\n")
+        summary += f"; {len(refusals)} cases had a plan refused, as in: {refusals[0]}"
     # A few cases do not apply to a GPU, or to an older one. Without a GPU nearly all skip.
     return not failed and passed > 4 * len(skipped), summary
 
@@ -399,6 +405,13 @@ def speed(host: Host, row: str, target: float) -> Result:
 
 def algorithms(host: Host) -> Result:
     """The choice by timing, against each algorithm asked for by name."""
+    if os.environ.get("CAIRNN_RNN_ALGORITHM") == "standard":
+        raise Skip("CAIRNN_RNN_ALGORITHM bars all but the standard algorithm")
+
+    def describe(asked: str, result: Any) -> str:
+        as_asked = result["graphs"] and all(p["algorithm"] == asked for p in result["rnn_plans"])
+        return f"{asked} {result['step_ms']:.3f}" + ("" if as_asked else f" ({what_ran(result)})")
+
     large = [*host.model([*LARGE_MODEL, "--batch_size=64"]), "--dropout=0.2"]
     models = {
         "tiny" if host.tiny else "default": (
@@ -413,11 +426,10 @@ def algorithms(host: Host) -> Result:
             algorithm: host.bench("train", "--seconds=0.6", *flags, CAIRNN_RNN_ALGORITHM=algorithm)
             for algorithm in ("auto", *forced)
         }
-        times = {algorithm: result["step_ms"] for algorithm, result in results.items()}
+        fastest = min(result["step_ms"] for result in results.values())
         # The margin is for the noise between runs this short.
-        met &= times["auto"] <= 1.15 * min(times.values())
-        listed = ", ".join(f"{algorithm} {ms:.3f}" for algorithm, ms in times.items())
-        figures.append(f"{name}: {listed} (auto has {what_ran(results['auto'])})")
+        met &= results["auto"]["step_ms"] <= 1.15 * fastest
+        figures.append(f"{name}: {', '.join(describe(*each) for each in results.items())}")
     return host.timed(met, f"ms a step (target: auto within 15% of the best): {'; '.join(figures)}")
 
 

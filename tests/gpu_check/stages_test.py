@@ -93,6 +93,18 @@ class Stages(ScratchTest):
         self.cases([PASSED | {"share_of_bound": "9e-2"}, FAILED | {"share_of_bound": "1.5"}], 1)
         self.expect(1, "1.5 of its bound, in Bad; failed: Bad", "device-tests")
 
+    def test_device_tests_say_which_algorithms_they_reached(self) -> None:
+        both = PASSED | {"plans": "standard persistent ", "refusal": ""}
+        self.cases([both, PASSED | {"plans": "standard ", "refusal": "too odd"}])
+        shown = "2 standard, 1 persistent; 1 cases had a plan refused, as in: too odd"
+        self.expect(0, shown, "device-tests")
+
+    def test_a_time_is_not_put_down_to_an_algorithm_that_did_not_run(self) -> None:
+        self.cairnn_says(BENCH)
+        shown = "persistent 1.000, wavefront 1.000 (graphs: true, rnn_plans: persistent tf32)"
+        self.expect(0, shown, "algorithms")
+        self.expect(77, "bars all but", "algorithms", CAIRNN_RNN_ALGORITHM="standard")
+
     def test_a_crash_after_the_last_case_fails(self) -> None:
         self.cases([PASSED], 139)
         self.expect(1, "exited with 139", "device-tests")
