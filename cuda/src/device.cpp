@@ -1,5 +1,6 @@
 #include <cstdlib>
 #include <sstream>
+#include <utility>
 
 #include "cairnn/core/collective.h"
 #include "cairnn/core/error.h"
@@ -43,7 +44,7 @@ class CudaDevice final : public Device {
       : gpu_(index),
         context_(gpu_, require_support(gpu_, options.precision)),
         copy_stream_(gpu_),
-        planner_(context_),
+        planner_(context_, warnings_),
         kernels_(make_kernels(context_, planner_)) {
     planner_.adopt_tuning(options.tuning);
   }
@@ -61,6 +62,7 @@ class CudaDevice final : public Device {
   bool is_host() const override { return false; }
   std::string tuning() const override { return planner_.tuning(); }
   void adopt_tuning(const std::string& tuning) override { planner_.adopt_tuning(tuning); }
+  std::vector<std::string> warnings() const override { return warnings_; }
 
   Memory allocate(std::size_t bytes) override { return gpu_.allocate(bytes); }
   Memory allocate_host(std::size_t bytes) override { return gpu_.allocate_host(bytes); }
@@ -75,11 +77,16 @@ class CudaDevice final : public Device {
     try {
       return context_.stream().capture(work);
     } catch (const DeviceError& error) {
-      if (capture_failure_.empty()) capture_failure_ = error.what();
+      if (!std::exchange(capture_has_failed_, true)) {
+        warnings_.push_back(
+            std::string("a CUDA graph could not be captured, so its work is queued call by call, "
+                        "which gives the same results more slowly. The cause: ") +
+            error.what());
+      }
       return nullptr;
     }
   }
-  std::string capture_failure() const override { return capture_failure_; }
+  bool capture_has_failed() const override { return capture_has_failed_; }
 
   std::unique_ptr<Collective> make_collective(Control& control) override {
     return make_nccl_collective(gpu_, context_.stream(), control);
@@ -89,9 +96,10 @@ class CudaDevice final : public Device {
   Gpu gpu_;
   Context context_;
   CudaStream copy_stream_;
+  std::vector<std::string> warnings_;
   RnnPlanner planner_;
   std::unique_ptr<Kernels> kernels_;
-  std::string capture_failure_;
+  bool capture_has_failed_ = false;
 };
 
 int count_devices(std::string& reason) {

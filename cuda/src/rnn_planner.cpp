@@ -32,32 +32,44 @@ std::optional<RnnAlgorithm> algorithm_from_environment() {
                    "'. Use auto or standard, or else persistent, persistent_small or wavefront");
 }
 
+struct Verdict {
+  RnnMethod method;
+  std::string fault;  ///< why it cannot be used, or nothing
+};
+
 // One layer that cannot be captured costs the whole step its graph, so that outranks speed.
-RnnMethod fastest_sound(RnnTrial& trial, const std::vector<RnnMethod>& methods) {
+bool beats(const RnnTrial::Outcome& later, const RnnTrial::Outcome& best) {
   // A later method must win by more than timings scatter, so that runs tend to choose alike.
   constexpr double kShareToBeat = 0.95;
+  if (!later.fault.empty() || !best.fault.empty()) return later.fault.empty();
+  if (later.captured != best.captured) return later.captured;
+  return later.milliseconds < kShareToBeat * best.milliseconds;
+}
+
+Verdict find_fastest(RnnTrial& trial, const std::vector<RnnMethod>& methods) {
   RnnMethod best = methods.front();
   RnnTrial::Outcome to_beat = trial.examine(best);
   for (const RnnMethod& method : std::span(methods).subspan(1)) {
-    const RnnTrial::Outcome outcome = trial.examine(method);
-    const bool faster = outcome.milliseconds < kShareToBeat * to_beat.milliseconds;
-    if (outcome.sound && (outcome.captured == to_beat.captured ? faster : outcome.captured)) {
+    if (RnnTrial::Outcome outcome = trial.examine(method); beats(outcome, to_beat)) {
       best = method;
-      to_beat = outcome;
+      to_beat = std::move(outcome);
     }
   }
-  return best;
+  return {best, to_beat.fault};
 }
 
-bool can_be_kept(RnnTrial& trial, const RnnMethod& method, const RnnMethod& standard) {
+Verdict confirm(RnnTrial& trial, const RnnMethod& method, const RnnMethod& standard) {
   const RnnTrial::Outcome outcome = trial.examine(method);
-  return outcome.sound && (outcome.captured || !trial.examine(standard).captured);
+  if (outcome.fault.empty() && !outcome.captured && trial.examine(standard).captured) {
+    return {method, "it cannot be captured in a CUDA graph"};
+  }
+  return {method, outcome.fault};
 }
 
 }  // namespace
 
-RnnPlanner::RnnPlanner(Context& context)
-    : context_(context), asked_(algorithm_from_environment()) {}
+RnnPlanner::RnnPlanner(Context& context, std::vector<std::string>& warnings)
+    : context_(context), warnings_(warnings), asked_(algorithm_from_environment()) {}
 
 std::unique_ptr<RnnPlan> RnnPlanner::make(const RnnSpec& spec) {
   context_.gpu().refuse_in_capture("making a plan");
@@ -66,7 +78,6 @@ std::unique_ptr<RnnPlan> RnnPlanner::make(const RnnSpec& spec) {
   const std::string shape = shape_key(spec, context_.precision());
   const RnnMethod method = choose(spec, shape);
   auto plan = make_cudnn_rnn(context_, spec, method);
-  proven_.emplace(shape, method.name(context_.precision()));
   if (spec.algorithm.empty()) chosen_[shape] = method.name(context_.precision());
   return plan;
 }
@@ -75,18 +86,27 @@ RnnMethod RnnPlanner::choose(const RnnSpec& spec, const std::string& shape) {
   const std::vector<RnnMethod> methods = candidate_methods(spec, context_.precision());
   const RnnMethod& standard = methods.front();
   const std::optional<RnnMethod> wanted = methods.size() == 1 ? standard : prescribed(spec, shape);
-  if (wanted && (wanted->algorithm == RnnAlgorithm::standard ||
-                 proven_.contains({shape, wanted->name(context_.precision())}))) {
-    return *wanted;
+  if (wanted) {
+    if (wanted->algorithm == RnnAlgorithm::standard) return standard;
+    const auto known = usable_.find({shape, wanted->name(context_.precision())});
+    if (known != usable_.end()) return known->second ? *wanted : standard;
   }
+  Verdict verdict{wanted.value_or(standard)};
   try {
     RnnTrial trial(context_, spec);
-    if (!wanted) return fastest_sound(trial, methods);
-    return can_be_kept(trial, *wanted, standard) ? *wanted : standard;
-  } catch (const DeviceError&) {
-    // The trial needs more memory than a plan. Any other failure comes again, and is reported then.
-    return standard;
+    verdict = wanted ? confirm(trial, *wanted, standard) : find_fastest(trial, methods);
+  } catch (const DeviceError& error) {
+    // The trial needs more memory than a plan. Any other failure comes again, and ends the run.
+    verdict.fault = std::string("no trial could be set up. ") + error.what();
   }
+  const std::string name = verdict.method.name(context_.precision());
+  usable_[{shape, name}] = verdict.fault.empty();
+  if (verdict.fault.empty()) return verdict.method;
+  warnings_.push_back("the layers " + shape + " get the standard algorithm" +
+                      (wanted ? " in place of " + name + ", which rounds differently"
+                              : ", since none passed a trial") +
+                      ". The cause: " + verdict.fault);
+  return standard;
 }
 
 std::optional<RnnMethod> RnnPlanner::prescribed(const RnnSpec& spec,

@@ -3,8 +3,8 @@
 #include <map>
 #include <memory>
 #include <optional>
-#include <set>
 #include <string>
+#include <vector>
 
 #include "cairnn/core/rnn_plan.h"
 #include "context.h"
@@ -16,7 +16,8 @@ namespace cairnn::cuda {
 /// round differently, so a shape keeps the one that it first got, or that an earlier run recorded.
 class RnnPlanner {
  public:
-  explicit RnnPlanner(Context& context);
+  /// It adds to `warnings` when it falls back on the standard algorithm. Both must outlive it.
+  RnnPlanner(Context& context, std::vector<std::string>& warnings);
 
   std::unique_ptr<RnnPlan> make(const RnnSpec& spec);
   /// Words of the form shape=method.
@@ -30,10 +31,11 @@ class RnnPlanner {
   std::optional<RnnMethod> prescribed(const RnnSpec& spec, const std::string& shape) const;
 
   Context& context_;
+  std::vector<std::string>& warnings_;
   std::optional<RnnAlgorithm> asked_;
   std::map<std::string, std::string> chosen_;
-  /// The shapes and methods that have passed a trial in this process.
-  std::set<std::pair<std::string, std::string>> proven_;
+  /// Whether a method can be used for a shape, once this process knows.
+  std::map<std::pair<std::string, std::string>, bool> usable_;
 };
 
 }  // namespace cairnn::cuda

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 #include <deque>
+#include <sstream>
+#include <string_view>
 
 #include "cairnn/core/error.h"
 #include "cairnn/core/precision.h"
@@ -11,11 +13,15 @@
 namespace cairnn::cuda {
 namespace {
 
-bool agree(const std::vector<float>& actual, const std::vector<float>& expected, double share) {
-  float largest = 0;
-  for (const float value : expected) largest = std::max(largest, std::abs(value));
-  return std::ranges::equal(actual, expected,
-                            [&](float a, float b) { return std::abs(a - b) <= share * largest; });
+double relative_error(const std::vector<float>& actual, const std::vector<float>& expected) {
+  float largest = std::numeric_limits<float>::min(), difference = 0;
+  for (std::size_t i = 0; i < expected.size(); ++i) {
+    const float apart = std::abs(actual[i] - expected[i]);
+    if (std::isnan(apart)) return std::numeric_limits<double>::infinity();
+    largest = std::max(largest, std::abs(expected[i]));
+    difference = std::max(difference, apart);
+  }
+  return static_cast<double>(difference) / largest;
 }
 
 }  // namespace
@@ -42,7 +48,7 @@ RnnTrial::RnnTrial(Context& context, const RnnSpec& spec) : context_(context), s
   strict->set_weights(weights_);
   reset();
   run(*strict);
-  expected_ = results();
+  for (const Tensor& tensor : outputs_) expected_.push_back(download(tensor));
 }
 
 RnnTrial::Outcome RnnTrial::examine(const RnnMethod& method) {
@@ -62,17 +68,19 @@ RnnTrial::Outcome RnnTrial::examine(const RnnMethod& method) {
     const auto replay = [&] { graph ? graph->launch() : run(*plan); };
     reset();
     replay();
-    const Results first = results();
+    const Summary first = summarise();
     const double milliseconds = fastest_of_replays(replay);
-    const auto same = [&](const auto& a, const auto& b) {
-      return agree(a, b, tolerance_of(method.precision));
-    };
-    return {.sound = results() == first && std::ranges::equal(first, expected_, same),
-            .captured = graph != nullptr,
-            .milliseconds = milliseconds};
-  } catch (const DeviceError&) {
+    std::ostringstream fault;
+    if (first.error > tolerance_of(method.precision)) {
+      fault << "it gave wrong results, off by " << first.error << " where "
+            << tolerance_of(method.precision) << " is allowed";
+    } else if (summarise().hashes != first.hashes) {
+      fault << "it did not repeat its bits";
+    }
+    return {.fault = fault.str(), .captured = graph != nullptr, .milliseconds = milliseconds};
+  } catch (const DeviceError& error) {
     cudaGetLastError();
-    return {};
+    return {.fault = error.what()};
   }
 }
 
@@ -111,14 +119,22 @@ void RnnTrial::run(RnnPlan& plan) {
   if (spec_.training) plan.backward(x_, y_, dy_, dx_, gradients_);
 }
 
-RnnTrial::Results RnnTrial::results() {
-  Results all;
-  for (const Tensor& tensor : outputs_) {
-    context_.stream().download(all.emplace_back(tensor.elements()).data(), tensor.data,
-                               tensor.bytes());
-    context_.stream().synchronize();
+std::vector<float> RnnTrial::download(const Tensor& tensor) {
+  std::vector<float> values(tensor.elements());
+  context_.stream().download(values.data(), tensor.data, tensor.bytes());
+  context_.stream().synchronize();
+  return values;
+}
+
+RnnTrial::Summary RnnTrial::summarise() {
+  Summary summary;
+  for (std::size_t i = 0; i < outputs_.size(); ++i) {
+    const std::vector<float> values = download(outputs_[i]);
+    const std::string_view bytes(reinterpret_cast<const char*>(values.data()), outputs_[i].bytes());
+    summary.hashes.push_back(std::hash<std::string_view>()(bytes));
+    summary.error = std::max(summary.error, relative_error(values, expected_[i]));
   }
-  return all;
+  return summary;
 }
 
 void RnnTrial::add_layer(std::int64_t inputs) {

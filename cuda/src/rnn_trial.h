@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <limits>
+#include <string>
 #include <vector>
 
 #include "cairnn/core/rnn_plan.h"
@@ -17,8 +18,9 @@ namespace cairnn::cuda {
 class RnnTrial {
  public:
   struct Outcome {
-    /// It ran, repeated its bits, and gave the results of the standard algorithm in strict fp32.
-    bool sound = false;
+    /// Empty if it ran, repeated its bits, and gave the results of the standard algorithm in strict
+    /// fp32.
+    std::string fault;
     bool captured = false;
     /// Of a pass as training or scoring runs it: from a graph, if it was captured.
     double milliseconds = std::numeric_limits<double>::infinity();
@@ -30,7 +32,11 @@ class RnnTrial {
   Outcome examine(const RnnMethod& method);
 
  private:
-  using Results = std::vector<std::vector<float>>;
+  /// All that is kept of a pass's results, since a copy can take gigabytes of the host's memory.
+  struct Summary {
+    std::vector<std::size_t> hashes;
+    double error = 0;  ///< the largest, as a share of the largest expected value in its tensor
+  };
 
   void add_layer(std::int64_t inputs);
   std::int32_t draw(std::int64_t limit);
@@ -43,7 +49,8 @@ class RnnTrial {
   void reset();
   void run(RnnPlan& plan);
   double fastest_of_replays(const std::function<void()>& replay);
-  Results results();
+  std::vector<float> download(const Tensor& tensor);
+  Summary summarise();
 
   Context& context_;
   const RnnSpec& spec_;
@@ -53,7 +60,7 @@ class RnnTrial {
   Tensor x_, y_, dx_, dy_;
   RnnState first_, state_;
   std::vector<RnnWeights> weights_, gradients_;
-  Results expected_;
+  std::vector<std::vector<float>> expected_;
 };
 
 }  // namespace cairnn::cuda

@@ -162,10 +162,11 @@ TEST_P(DeviceTest, DropoutBetweenLayersMatchesTheReferenceInEveryAlgorithm) {
 }
 
 TEST_P(DeviceTest, AWavefrontPassesItsTrialAndReplaysFromAGraph) {
+  if (only_standard_is_allowed()) GTEST_SKIP() << "CAIRNN_RNN_ALGORITHM bars it";
   const RnnProblem problem =
       random_problem({Cell::gru, 4, 8, 3, 6, 2, false, true, {{0.3F, 1}, {0.3F, 2}}, "wavefront"});
   const auto plan = kernels().make_rnn(problem.spec);
-  ASSERT_EQ(plan->choice().algorithm, "wavefront");
+  ASSERT_EQ(plan->choice().algorithm, "wavefront") << ::testing::PrintToString(device().warnings());
   const Tensor x = upload(problem.x, {6, 2, 4}), dx = blank(x.shape);
   const Tensor dy = upload(problem.dy, {6, 2, 8}), y = blank(dy.shape);
   const Tensor h = upload(problem.h, {3, 2, 8});
@@ -175,7 +176,7 @@ TEST_P(DeviceTest, AWavefrontPassesItsTrialAndReplaysFromAGraph) {
     plan->forward(x, {h}, y);
     plan->backward(x, y, dy, dx, gradients);
   });
-  ASSERT_NE(graph, nullptr) << device().capture_failure();
+  ASSERT_NE(graph, nullptr) << ::testing::PrintToString(device().warnings());
   graph->launch();
   const RnnSolution expected = solve(problem);
   EXPECT_TRUE(all_close(download(y), expected.y, kStrictRnnBound));
@@ -229,7 +230,7 @@ TEST_P(DeviceTest, ACaptureThatCannotBeWholeGivesNoGraphAndRunsNothing) {
   const std::vector<std::function<void()>> uncapturable = {
       [&] { stream.upload(value.data, &host, sizeof(host)); }, [&] { device().allocate(8); },
       [&] { stream.record(*event); }, [&] { stream.wait(*event); }, [&] { stream.synchronize(); }};
-  EXPECT_EQ(device().capture_failure(), "");
+  EXPECT_FALSE(device().capture_has_failed());
   for (const auto& call : uncapturable) {
     const auto graph = device().capture([&] {
       kernels().scale(2, value, value);
@@ -237,7 +238,9 @@ TEST_P(DeviceTest, ACaptureThatCannotBeWholeGivesNoGraphAndRunsNothing) {
     });
     EXPECT_EQ(graph, nullptr);
   }
-  EXPECT_EQ(device().capture_failure(), "an upload cannot be captured in a CUDA graph");
+  EXPECT_TRUE(device().capture_has_failed());
+  ASSERT_EQ(device().warnings().size(), 1U);
+  EXPECT_TRUE(device().warnings()[0].ends_with("an upload cannot be captured in a CUDA graph"));
   EXPECT_THROW(device().capture([] { throw InputError("the caller's own"); }), InputError);
   kernels().scale(10, value, value);
   EXPECT_TRUE(all_close(download(value), {30}, 0));

@@ -1,6 +1,7 @@
 // Which algorithm a layer gets, and that the simulated cuDNN really runs that one.
 
 #include <gmock/gmock.h>
+#include <gtest/gtest-spi.h>
 
 #include <cstdlib>
 
@@ -14,8 +15,11 @@
 namespace cairnn::testing {
 namespace {
 
+using ::testing::AllOf;
+using ::testing::ElementsAre;
 using ::testing::EndsWith;
 using ::testing::HasSubstr;
+using ::testing::IsEmpty;
 
 const RnnSpec kSmallLstm{Cell::lstm, 5, 8, 1, 3, 2, false, true};
 const RnnSpec kWideGru{Cell::gru, 8, 448, 1, 3, 1, false, false};
@@ -25,6 +29,15 @@ std::string tuning_after_planning(const sim::Settings& settings, const DeviceOpt
   const auto device = open_simulated(settings, options);
   device->kernels().make_rnn(spec);
   return device->tuning();
+}
+
+std::vector<std::string> warnings_after_planning(const sim::Settings& settings,
+                                                 const DeviceOptions& options = {},
+                                                 const RnnSpec& spec = kSmallLstm) {
+  const auto device = open_simulated(settings, options);
+  device->kernels().make_rnn(spec);
+  device->kernels().make_rnn(spec);
+  return device->warnings();
 }
 
 /// A deep stack with dropout, whose masks live as long as it does.
@@ -71,6 +84,27 @@ TEST(Planner, AnAlgorithmThatFailsItsTrialGivesWayToTheStandardOne) {
   }
 }
 
+TEST(Planner, ARecordedChoiceThatCannotBeKeptIsWarnedOfOnceWithItsCause) {
+  const DeviceOptions resumed{.tuning = tuning_after_planning({})};
+  EXPECT_THAT(warnings_after_planning({}, resumed), IsEmpty());
+  for (const auto& [fault, cause] :
+       {std::pair(sim::Fault::no_persistent, "NOT_SUPPORTED"),
+        std::pair(sim::Fault::no_persistent_capture, "cannot be captured"),
+        std::pair(sim::Fault::wrong_persistent, "wrong results"),
+        std::pair(sim::Fault::unsteady_persistent, "did not repeat its bits")}) {
+    EXPECT_THAT(warnings_after_planning({.fault = fault}, resumed),
+                ElementsAre(AllOf(HasSubstr("in place of persistent_small"), HasSubstr(cause))));
+    EXPECT_THAT(warnings_after_planning({.fault = fault}), IsEmpty()) << "nobody asked for it";
+  }
+}
+
+TEST(Planner, AWrongStandardAlgorithmLosesThoughItIsFastest) {
+  const DeviceOptions bf16{.precision = Precision::bf16};
+  EXPECT_THAT(tuning_after_planning({}, bf16, kWideGru), EndsWith("=standard"));
+  EXPECT_THAT(tuning_after_planning({.fault = sim::Fault::wrong_bf16}, bf16, kWideGru),
+              EndsWith("=persistent:tf32"));
+}
+
 TEST(Planner, WhereNothingCanBeCapturedTheFastestStillWins) {
   EXPECT_EQ(tuning_after_planning({.fault = sim::Fault::no_capture}), tuning_after_planning({}));
 }
@@ -78,13 +112,15 @@ TEST(Planner, WhereNothingCanBeCapturedTheFastestStillWins) {
 TEST(Planner, AnAlgorithmThatLosesItsTrialIsNoFailedCapture) {
   const auto device = open_simulated({.fault = sim::Fault::no_persistent_capture});
   device->kernels().make_rnn(kSmallLstm);
-  EXPECT_EQ(device->capture_failure(), "");
+  EXPECT_FALSE(device->capture_has_failed());
 }
 
 TEST(Planner, WithNoRoomForATrialThePlanIsTheStandardOne) {
   const RnnSpec tall{Cell::rnn, 8, 64, 1, 1, 2048, false, false};
   EXPECT_THAT(tuning_after_planning({}, {}, tall), EndsWith("=persistent_small"));
   EXPECT_THAT(tuning_after_planning({.memory_mib = 6}, {}, tall), EndsWith("=standard"));
+  EXPECT_THAT(warnings_after_planning({.memory_mib = 6}, {}, tall),
+              ElementsAre(AllOf(HasSubstr("none passed a trial"), HasSubstr("out of memory"))));
 }
 
 TEST(Planner, APlanReportsWhatCudnnReallyRuns) {
@@ -166,12 +202,20 @@ TEST(Planner, Tf32IsSuggestedOnlyForAWideLayerInFp32OnAChipThatHasIt) {
 
 // The suite checks only the algorithms that pass their trial, which on the simulator all must.
 TEST_P(DeviceTest, OnTheSimulatorEveryAlgorithmIsChecked) {
+  if (only_standard_is_allowed()) GTEST_SKIP() << "CAIRNN_RNN_ALGORITHM bars some";
   for (const Precision precision : {Precision::fp32, Precision::tf32, Precision::bf16}) {
     ASSERT_TRUE(reopen(precision));
     EXPECT_EQ(
         all_plans(random_problem({Cell::lstm, 4, 13, 2, 4, 3, false, true, {{0.3F}}}).spec).size(),
         4U);
   }
+}
+
+TEST_P(DeviceTest, OnTheSimulatorATrialCannotHideAWrongAlgorithmFromTheSuite) {
+  if (only_standard_is_allowed()) GTEST_SKIP() << "CAIRNN_RNN_ALGORITHM bars it";
+  sim::settings().fault = sim::Fault::wrong_persistent;
+  EXPECT_NONFATAL_FAILURE(all_plans(kWideGru), "wrong results");
+  sim::settings().fault = sim::Fault::none;
 }
 
 TEST_P(DeviceTest, OnTheSimulatorAPersistentKernelIsNotStrictFp32) {

@@ -190,6 +190,15 @@ TEST_F(SimulatedRun, ACheckpointCarriesTheChoiceOfAlgorithmIntoTheResumedRun) {
                             Not(HasSubstr(",5x7,train,fp32=persistent"))));
 }
 
+TEST_F(SimulatedRun, AResumedRunThatCannotKeepItsAlgorithmSaysSo) {
+  on_gpu(train("run", 2));
+  const Outcome resumed = run_simulated(train("run", 4), {"CAIRNN_SIM_FAULT=no_persistent"});
+  EXPECT_EQ(resumed.exit_code, 0) << resumed;
+  EXPECT_THAT(resumed.err,
+              ::testing::ContainsRegex(
+                  "warning: the layers [^\n]*train[^\n]* in place of persistent_small"));
+}
+
 TEST_F(SimulatedRun, KilledAndResumedOnShakespeareItEndsWhereTheCpuDoes) {
   const auto plays = external_data("tiny_shakespeare.txt");
   if (!plays) GTEST_SKIP() << "no test data";

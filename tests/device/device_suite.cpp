@@ -8,6 +8,7 @@ namespace {
 
 constexpr std::size_t kGuardBytes = 64;
 constexpr std::uint8_t kGuardFill = 0xFF;
+constexpr const char* kAlgorithmVariable = "CAIRNN_RNN_ALGORITHM";
 
 double largest_share_of_bound = 0;
 
@@ -39,6 +40,11 @@ double bound_for(const RnnChoice& plan, double standard_bound) {
   return plan.precision == Precision::fp32 ? kPersistentRnnBound : kTf32RnnBound;
 }
 
+bool only_standard_is_allowed() {
+  const char* asked = std::getenv(kAlgorithmVariable);
+  return asked != nullptr && std::string_view(asked) == "standard";
+}
+
 void DeviceTest::SetUp() {
   largest_share_of_bound = 0;
   if (!reopen(Precision::fp32)) GTEST_SKIP() << "this machine has no such device";
@@ -46,6 +52,8 @@ void DeviceTest::SetUp() {
 
 void DeviceTest::TearDown() {
   RecordProperty("share_of_bound", std::to_string(largest_share_of_bound));
+  RecordProperty("plans", plans_given_);
+  RecordProperty("refusal", refusal_);
   const std::vector<std::uint8_t> intact(kGuardBytes, kGuardFill);
   std::vector<std::uint8_t> guard(kGuardBytes);
   for (const Guarded& each : tensors_) {
@@ -60,12 +68,11 @@ void DeviceTest::TearDown() {
 bool DeviceTest::reopen(Precision precision, const std::string& algorithm) {
   tensors_.clear();
   device_.reset();
-  constexpr const char* kVariable = "CAIRNN_RNN_ALGORITHM";
-  const char* given = std::getenv(kVariable);
+  const char* given = std::getenv(kAlgorithmVariable);
   const std::string earlier = given == nullptr ? "" : given;
-  if (algorithm != "auto") setenv(kVariable, algorithm.c_str(), 1);
+  if (algorithm != "auto") setenv(kAlgorithmVariable, algorithm.c_str(), 1);
   device_ = GetParam().open(precision);
-  setenv(kVariable, earlier.c_str(), 1);
+  setenv(kAlgorithmVariable, earlier.c_str(), 1);
   return device_ != nullptr;
 }
 
@@ -157,9 +164,17 @@ RnnProblem DeviceTest::random_problem(const RnnSpec& spec) {
 std::vector<std::unique_ptr<RnnPlan>> DeviceTest::all_plans(RnnSpec spec) {
   std::vector<std::unique_ptr<RnnPlan>> plans;
   for (const char* algorithm : {"standard", "persistent_small", "persistent", "wavefront"}) {
+    if (!plans.empty() && only_standard_is_allowed()) break;
     spec.algorithm = algorithm;
+    const std::size_t known = device().warnings().size();
     std::unique_ptr<RnnPlan> plan = kernels().make_rnn(spec);
-    if (plans.empty() || plan->choice().algorithm == algorithm) plans.push_back(std::move(plan));
+    if (device().warnings().size() > known) {
+      refusal_ = device().warnings().back();
+      EXPECT_EQ(refusal_.find("wrong results"), std::string::npos) << refusal_;
+    }
+    if (!plans.empty() && plan->choice().algorithm != algorithm) continue;
+    plans_given_ += plan->choice().algorithm + " ";
+    plans.push_back(std::move(plan));
   }
   return plans;
 }

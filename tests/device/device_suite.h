@@ -33,13 +33,17 @@ std::vector<DeviceCase> devices_under_test();
 /// The bound for a plan's results, given that for the standard algorithm in the run's precision.
 double bound_for(const RnnChoice& plan, double standard_bound);
 
+/// Whether the environment bars the other algorithms, as on a GPU where one of them hangs.
+bool only_standard_is_allowed();
+
 /// Write a test for all devices as TEST_P(DeviceTest, ...), in any file of the executable. It must
 /// reach the device's memory only through these functions or a stream.
 class DeviceTest : public ::testing::TestWithParam<DeviceCase> {
  protected:
   void SetUp() override;
   /// Also fails the test if a guard beside any of its tensors was overwritten, and records the
-  /// property share_of_bound: the most of its tolerance that any all_close used.
+  /// properties share_of_bound, the most of its tolerance that any all_close used; plans, the
+  /// algorithms that all_plans gave; and refusal, the last reason why it left one out.
   void TearDown() override;
 
   /// Replaces the device, before any tensor is made. Returns false if there is none.
@@ -96,7 +100,8 @@ class DeviceTest : public ::testing::TestWithParam<DeviceCase> {
 
   std::vector<RnnWeights> upload(const RnnSpec& spec, const std::vector<LayerValues>& layers);
   RnnProblem random_problem(const RnnSpec& spec);
-  /// A plan with each algorithm that the device can use for the shape, whichever is fastest.
+  /// A plan with each algorithm that the device can use for the shape, whichever is fastest. It
+  /// fails the test if the device refuses one for its wrong results.
   std::vector<std::unique_ptr<RnnPlan>> all_plans(RnnSpec spec);
   /// Checks the outputs, final state and gradients of all_plans against the reference's.
   void expect_rnn_matches_reference(const RnnSpec& spec, double standard_bound = kStrictRnnBound);
@@ -117,6 +122,7 @@ class DeviceTest : public ::testing::TestWithParam<DeviceCase> {
 
   std::unique_ptr<Device> device_;
   std::vector<Guarded> tensors_;
+  std::string plans_given_, refusal_;
   std::uint64_t random_state_ = 1;
   bool aligned_ = false;
 };

@@ -129,7 +129,8 @@ void run_forward(const RnnCall& call, const PassTensors& tensors, const void* we
     all_h.set_rows(layer * call.streams, h);
     all_c.set_rows(layer * call.streams, c);
   }
-  if (call.has_fault(Fault::wrong_persistent)) {
+  if (call.has_fault(Fault::wrong_persistent) ||
+      (settings().fault == Fault::wrong_bf16 && rnn.type == CUDNN_DATA_BFLOAT16)) {
     for (float& value : sequence.values) value *= 1.25F;
   }
   if (call.has_fault(Fault::unsteady_persistent)) {

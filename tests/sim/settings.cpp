@@ -37,7 +37,7 @@ Settings read_environment() {
       choice("FAULT",
              std::array{"none", "no_driver", "old_driver", "no_gpu", "no_capture", "no_persistent",
                         "no_persistent_capture", "wrong_persistent", "slow_persistent",
-                        "unsteady_persistent", "wrong_products", "stuck_abort"}));
+                        "unsteady_persistent", "wrong_bf16", "wrong_products", "stuck_abort"}));
   read_number("HOLD_MS", read.hold_ms);
   read_number("GPUS", read.gpus);
   read_number("CAPABILITY", read.capability);

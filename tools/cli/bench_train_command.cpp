@@ -192,10 +192,10 @@ int run_bench_train(const Arguments& arguments) {
             [&] { check_host_memory(bench.settings, bench.vocab_size, device.is_host()); });
         const std::optional<Speeds> speeds = measure(device, replicas, bench);
         if (!speeds) return kExitSignalBase + train::SignalScope::stop_signal();
-        const std::string warning = train::capture_warning(device, replicas);
+        const std::vector<std::string> warnings = train::device_warnings(device, replicas);
         if (!replicas.is_root()) return kExitDone;
         for (const std::string& line : speeds->execution.lines) note(line);
-        if (!warning.empty()) warn(warning);
+        for (const std::string& warning : warnings) warn(warning);
         print_speeds(bench, device, replicas.size(), *speeds);
         return kExitDone;
       });

@@ -5,7 +5,6 @@
 #include "cairnn/backends/backends.h"
 #include "cairnn/core/error.h"
 #include "cli/values.h"
-#include "train/execution.h"
 
 namespace cairnn::cli {
 
@@ -53,12 +52,12 @@ std::unique_ptr<Device> open_chosen_device(const DeviceChoice& choice, Control* 
   return device;
 }
 
-void warn_of_failed_capture(const Device& device, const std::function<void()>& work,
-                            const ckpt::Warn& say) {
-  const bool known = !device.capture_failure().empty();
+void pass_on_warnings(const Device& device, const std::function<void()>& work,
+                      const ckpt::Warn& say) {
+  const std::size_t known = device.warnings().size();
   work();
-  if (const std::string warning = train::capture_warning(device); !known && !warning.empty())
-    say(warning);
+  const std::vector<std::string> warnings = device.warnings();
+  for (std::size_t i = known; i < warnings.size(); ++i) say(warnings[i]);
 }
 
 }  // namespace cairnn::cli

@@ -38,8 +38,8 @@ Precision parse_precision(std::string_view subject, std::string_view text);
 /// Opens the device. For "auto", the first replica says on stderr what was chosen.
 std::unique_ptr<Device> open_chosen_device(const DeviceChoice& choice, Control* control = nullptr);
 
-/// Runs `work`, and warns if it is the first on the device whose graph could not be captured.
-void warn_of_failed_capture(const Device& device, const std::function<void()>& work,
-                            const ckpt::Warn& say = warn);
+/// Runs `work`, and says the warnings that it adds to the device's.
+void pass_on_warnings(const Device& device, const std::function<void()>& work,
+                      const ckpt::Warn& say = warn);
 
 }  // namespace cairnn::cli

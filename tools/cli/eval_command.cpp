@@ -32,7 +32,7 @@ class TextScorer {
     if (!device_) device_ = open_chosen_device(asked_.device_choice());
     const lm::LoadedModel model(*device_, saved);
     std::optional<train::Score> score;
-    warn_of_failed_capture(*device_, [&] {
+    pass_on_warnings(*device_, [&] {
       score = lm::score(model.bound(), lm::ids_of(*corpus_, range_), interrupted);
     });
     if (!score) return std::nullopt;

@@ -92,7 +92,7 @@ int run_sample(const Arguments& arguments) {
   }
   const std::unique_ptr<Device> device = open_chosen_device(choice);
   const lm::LoadedModel model(*device, saved);
-  warn_of_failed_capture(*device, [&] {
+  pass_on_warnings(*device, [&] {
     if (arguments.on("evaluate")) {
       score_example(arguments, saved, model.bound());
     } else {

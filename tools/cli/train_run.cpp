@@ -162,7 +162,7 @@ bool TrainRun::test_best_model() {
 
 const lm::RunResult& TrainRun::conclude(TrainResult& outcome) {
   if (outcome.finished && outcome.signal == 0) {
-    warn_of_failed_capture(
+    pass_on_warnings(
         device_, [&] { result_.finished = test_best_model(); },
         [this](const std::string& text) { console_.warn(text); });
     if (!result_.finished) outcome.signal = train::SignalScope::stop_signal();

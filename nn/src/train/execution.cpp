@@ -3,6 +3,8 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <set>
+#include <sstream>
 
 #include "cairnn/core/precision.h"
 
@@ -23,7 +25,8 @@ std::string list_plans(const std::vector<RnnChoice>& plans) {
 Execution Execution::of(Learner& learner) {
   const Device& device = learner.device();
   const ReplicaGroup& replicas = learner.replicas();
-  const bool captured = capture_warning(device, replicas).empty();
+  const bool captured = std::ranges::all_of(
+      replicas.all_gather(device.capture_has_failed() ? "failed" : ""), &std::string::empty);
   Execution found{.rnn_plans = learner.rnn_plans(), .graphs = captured && device.can_capture()};
   const std::vector<std::string> plans = replicas.all_gather(list_plans(found.rnn_plans));
   found.lines.push_back(fmt::format("rnn_plans: {}; graphs: {}", plans[0], found.graphs));
@@ -39,20 +42,20 @@ Execution Execution::of(Learner& learner) {
   return found;
 }
 
-std::string capture_warning(const Device& device) {
-  const std::string cause = device.capture_failure();
-  if (cause.empty()) return {};
-  return "a CUDA graph could not be captured, so its work is queued call by call, which gives the "
-         "same results more slowly. The cause: " +
-         cause;
-}
-
-std::string capture_warning(const Device& device, const ReplicaGroup& replicas) {
-  const std::vector<std::string> all = replicas.all_gather(capture_warning(device));
+std::vector<std::string> device_warnings(const Device& device, const ReplicaGroup& replicas) {
+  std::string mine;
+  for (const std::string& warning : device.warnings()) mine += warning + '\0';
+  const std::vector<std::string> all = replicas.all_gather(mine);
+  std::set<std::string> seen;
+  std::vector<std::string> warnings;
   for (int rank = 0; rank < replicas.size(); ++rank) {
-    if (!all[rank].empty()) return (rank == 0 ? "" : fmt::format("replica {}: ", rank)) + all[rank];
+    std::istringstream theirs(all[rank]);
+    for (std::string warning; std::getline(theirs, warning, '\0');) {
+      if (!seen.insert(warning).second) continue;
+      warnings.push_back((rank == 0 ? "" : fmt::format("replica {}: ", rank)) + warning);
+    }
   }
-  return {};
+  return warnings;
 }
 
 }  // namespace cairnn::train

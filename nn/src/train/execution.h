@@ -18,9 +18,7 @@ struct Execution {
   std::vector<std::string> lines;
 };
 
-/// What to tell people if a capture has failed on the device, or else nothing.
-std::string capture_warning(const Device& device);
-/// That of the first replica which has one. All call it together.
-std::string capture_warning(const Device& device, const ReplicaGroup& replicas);
+/// Every replica's Device::warnings, with none repeated. All call it together.
+std::vector<std::string> device_warnings(const Device& device, const ReplicaGroup& replicas);
 
 }  // namespace cairnn::train

@@ -77,7 +77,7 @@ TrainResult TrainingLoop::run() {
     read_reports(progress_.validation_due != 0);
     if (progress_.validation_due != 0) {
       validate();
-      warn_of_failed_capture();
+      pass_on_device_warnings();
     } else if (save_wanted_ && unsound_steps_ == 0) {
       save({.provisional = true});
     }
@@ -167,14 +167,13 @@ void TrainingLoop::take_step() {
 
 void TrainingLoop::say_what_runs() {
   for (const std::string& line : Execution::of(learner_).lines) console_.info(line);
-  warn_of_failed_capture();
+  pass_on_device_warnings();
 }
 
-void TrainingLoop::warn_of_failed_capture() {
-  if (warned_of_capture_) return;
-  const std::string warning = capture_warning(learner_.device(), learner_.replicas());
-  warned_of_capture_ = !warning.empty();
-  if (warned_of_capture_) console_.warn(warning);
+void TrainingLoop::pass_on_device_warnings() {
+  for (const std::string& warning : device_warnings(learner_.device(), learner_.replicas())) {
+    if (warnings_passed_on_.insert(warning).second) console_.warn(warning);
+  }
 }
 
 void TrainingLoop::end_epoch() {

@@ -3,6 +3,7 @@
 #include <chrono>
 #include <functional>
 #include <optional>
+#include <set>
 
 #include "cairnn/core/adam_update.h"
 #include "cairnn/nn/trainer.h"
@@ -55,7 +56,7 @@ class TrainingLoop {
   Votes cast_votes();
   void take_step();
   void say_what_runs();
-  void warn_of_failed_capture();
+  void pass_on_device_warnings();
   void end_epoch();
   void read_reports(bool catch_up);
   void count_votes(const StepTally& tally);
@@ -84,7 +85,7 @@ class TrainingLoop {
   std::int64_t unsound_steps_ = 0;  // in a row
   bool proven_sound_ = true;        // the present weights, by validation or as they were given
   bool has_stepped_ = false;
-  bool warned_of_capture_ = false;
+  std::set<std::string> warnings_passed_on_;
   bool save_wanted_ = false;
   bool stop_wanted_ = false;
   int stop_signal_ = 0;

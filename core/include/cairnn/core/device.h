@@ -4,6 +4,7 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "cairnn/core/kernels.h"
 #include "cairnn/core/replicas.h"
@@ -39,6 +40,8 @@ class Device {
   virtual std::string tuning() const { return {}; }
   /// Takes an earlier result of tuning() as its choices for the work that is set up from now on.
   virtual void adopt_tuning(const std::string& /*tuning*/) {}
+  /// For people: each thing that the device has had to work round so far, with its cause.
+  virtual std::vector<std::string> warnings() const { return {}; }
 
   /// Uninitialised, and aligned to 64 bytes at least. Throws DeviceError when there is too little.
   virtual Memory allocate(std::size_t bytes) = 0;
@@ -55,8 +58,7 @@ class Device {
   /// Records, without running it, what `work` queues on the compute stream. Returns null if that
   /// fails, leaving the device usable.
   virtual std::unique_ptr<Graph> capture(const std::function<void()>& work) = 0;
-  /// The cause of the first capture that failed, or nothing.
-  virtual std::string capture_failure() const { return {}; }
+  virtual bool capture_has_failed() const { return false; }
 
   /// All replicas call it together. While the result lives, this device's blocking calls throw
   /// ReplicaError instead of waiting past the deadline. `control` must outlive it.
