@@ -169,8 +169,12 @@ std::vector<std::unique_ptr<RnnPlan>> DeviceTest::all_plans(RnnSpec spec) {
     const std::size_t known = device().warnings().size();
     std::unique_ptr<RnnPlan> plan = kernels().make_rnn(spec);
     if (device().warnings().size() > known) {
-      refusal_ = device().warnings().back();
-      EXPECT_EQ(refusal_.find("wrong results"), std::string::npos) << refusal_;
+      const std::string warning = device().warnings().back();
+      if (warning.find("wrong results") != std::string::npos) {
+        ADD_FAILURE() << warning;
+      } else {
+        refusal_ = warning;
+      }
     }
     if (!plans.empty() && plan->choice().algorithm != algorithm) continue;
     plans_given_ += plan->choice().algorithm + " ";
