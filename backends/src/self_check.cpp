@@ -3,9 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cmath>
 #include <cstdint>
-#include <limits>
 
 #include "cairnn/core/adam_update.h"
 #include "cairnn/core/dropout_mask.h"
@@ -160,17 +158,6 @@ std::vector<Workbench::Result> run_checks(Device& device) {
   check_output(bench);
   check_update(bench);
   return std::move(bench.results());
-}
-
-double relative_error(const std::vector<float>& actual, const std::vector<float>& expected) {
-  double difference = 0;
-  double largest = 0;
-  for (std::size_t i = 0; i < expected.size(); ++i) {
-    if (!std::isfinite(actual[i])) return std::numeric_limits<double>::infinity();
-    difference = std::max<double>(difference, std::abs(actual[i] - expected[i]));
-    largest = std::max<double>(largest, std::abs(expected[i]));
-  }
-  return difference / largest;
 }
 
 }  // namespace

@@ -11,20 +11,6 @@
 #include "cudnn_rnn.h"
 
 namespace cairnn::cuda {
-namespace {
-
-double relative_error(const std::vector<float>& actual, const std::vector<float>& expected) {
-  float largest = std::numeric_limits<float>::min(), difference = 0;
-  for (std::size_t i = 0; i < expected.size(); ++i) {
-    const float apart = std::abs(actual[i] - expected[i]);
-    if (std::isnan(apart)) return std::numeric_limits<double>::infinity();
-    largest = std::max(largest, std::abs(expected[i]));
-    difference = std::max(difference, apart);
-  }
-  return static_cast<double>(difference) / largest;
-}
-
-}  // namespace
 
 RnnTrial::RnnTrial(Context& context, const RnnSpec& spec) : context_(context), spec_(spec) {
   const Shape sequence{spec.steps, spec.streams, spec.hidden_size};

@@ -35,7 +35,7 @@ class RnnTrial {
   /// All that is kept of a pass's results, since a copy can take gigabytes of the host's memory.
   struct Summary {
     std::vector<std::size_t> hashes;
-    double error = 0;  ///< the largest, as a share of the largest expected value in its tensor
+    double error = 0;  ///< the largest relative_error of a tensor
   };
 
   void add_layer(std::int64_t inputs);
