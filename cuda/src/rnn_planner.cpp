@@ -85,7 +85,8 @@ std::unique_ptr<RnnPlan> RnnPlanner::make(const RnnSpec& spec) {
 RnnMethod RnnPlanner::choose(const RnnSpec& spec, const std::string& shape) {
   const std::vector<RnnMethod> methods = candidate_methods(spec, context_.precision());
   const RnnMethod& standard = methods.front();
-  const std::optional<RnnMethod> wanted = methods.size() == 1 ? standard : prescribed(spec, shape);
+  const std::optional<RnnMethod> wanted =
+      methods.size() == 1 ? standard : prescribed(spec, shape, methods);
   if (wanted) {
     if (wanted->algorithm == RnnAlgorithm::standard) return standard;
     const auto known = usable_.find({shape, wanted->name(context_.precision())});
@@ -109,14 +110,13 @@ RnnMethod RnnPlanner::choose(const RnnSpec& spec, const std::string& shape) {
   return standard;
 }
 
-std::optional<RnnMethod> RnnPlanner::prescribed(const RnnSpec& spec,
-                                                const std::string& shape) const {
+std::optional<RnnMethod> RnnPlanner::prescribed(const RnnSpec& spec, const std::string& shape,
+                                                std::vector<RnnMethod> methods) const {
   const std::optional<RnnAlgorithm> asked =
       spec.algorithm.empty() ? asked_ : algorithm_named(spec.algorithm);
   const auto recorded = chosen_.find(shape);
   if (!asked && recorded == chosen_.end()) return std::nullopt;
 
-  std::vector<RnnMethod> methods = candidate_methods(spec, context_.precision());
   const RnnMethod standard = methods.front();
   if (asked)
     std::erase_if(methods, [&](const RnnMethod& each) { return each.algorithm != *asked; });

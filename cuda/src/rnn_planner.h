@@ -27,8 +27,9 @@ class RnnPlanner {
 
  private:
   RnnMethod choose(const RnnSpec& spec, const std::string& shape);
-  /// The method that the user's wish or the record leaves, if there is either.
-  std::optional<RnnMethod> prescribed(const RnnSpec& spec, const std::string& shape) const;
+  /// Of the candidates, the one that the user's wish or the record leaves, if there is either.
+  std::optional<RnnMethod> prescribed(const RnnSpec& spec, const std::string& shape,
+                                      std::vector<RnnMethod> methods) const;
 
   Context& context_;
   std::vector<std::string>& warnings_;
