@@ -3,12 +3,11 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest-spi.h>
 
-#include <cstdlib>
-
 #include "cairnn/backends/backends.h"
 #include "cairnn/core/precision.h"
 #include "cuda/simulated.h"
 #include "device/device_suite.h"
+#include "support/environment.h"
 #include "support/files.h"
 #include "support/refusal.h"
 
@@ -178,14 +177,13 @@ TEST(Planner, ARecordOfAPersistentAlgorithmInBf16MeansTheStandardOneThatRan) {
 TEST(Planner, TheUsersWishOutranksTheTimingAndTheRecord) {
   const std::string recorded = tuning_after_planning({});
   const auto with_wish = [&](const char* algorithm) {
-    setenv("CAIRNN_RNN_ALGORITHM", algorithm, 1);
+    const ScopedVariables scope(Variables{{"CAIRNN_RNN_ALGORITHM", algorithm}});
     return tuning_after_planning({}, {.tuning = recorded});
   };
   EXPECT_THAT(with_wish("standard"), EndsWith("=standard"));
   EXPECT_THAT(with_wish("persistent"), EndsWith("=persistent"));
   EXPECT_THAT(with_wish("wavefront"), EndsWith("=standard")) << "one layer has no wavefront";
   EXPECT_THAT(input_refusal([&] { with_wish("fast"); }), HasSubstr("Use auto or standard"));
-  unsetenv("CAIRNN_RNN_ALGORITHM");
 }
 
 TEST(Planner, Tf32IsSuggestedOnlyForAWideLayerInFp32OnAChipThatHasIt) {

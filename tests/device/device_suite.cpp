@@ -3,6 +3,8 @@
 #include <cmath>
 #include <cstdlib>
 
+#include "support/environment.h"
+
 namespace cairnn::testing {
 namespace {
 
@@ -68,11 +70,9 @@ void DeviceTest::TearDown() {
 bool DeviceTest::reopen(Precision precision, const std::string& algorithm) {
   tensors_.clear();
   device_.reset();
-  const char* given = std::getenv(kAlgorithmVariable);
-  const std::string earlier = given == nullptr ? "" : given;
-  if (algorithm != "auto") setenv(kAlgorithmVariable, algorithm.c_str(), 1);
+  const ScopedVariables scope(algorithm == "auto" ? Variables{}
+                                                  : Variables{{kAlgorithmVariable, algorithm}});
   device_ = GetParam().open(precision);
-  setenv(kAlgorithmVariable, earlier.c_str(), 1);
   return device_ != nullptr;
 }
 

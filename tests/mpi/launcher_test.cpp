@@ -1,7 +1,5 @@
 #include <gmock/gmock.h>
 
-#include <cstdlib>
-#include <map>
 #include <string>
 
 #include "cairnn/backends/backends.h"
@@ -10,6 +8,7 @@
 #include "core_share.h"
 #include "launcher.h"
 #include "plugin_loader.h"
+#include "support/environment.h"
 #include "support/files.h"
 
 namespace cairnn {
@@ -17,22 +16,9 @@ namespace {
 
 using ::testing::AllOf;
 using ::testing::HasSubstr;
+using testing::ScopedVariables;
 using ::testing::ThrowsMessage;
-using Variables = std::map<std::string, std::string>;
-
-/// Sets variables that were unset, for its lifetime.
-class ScopedVariables {
- public:
-  explicit ScopedVariables(Variables variables) : variables_(std::move(variables)) {
-    for (const auto& [name, value] : variables_) setenv(name.c_str(), value.c_str(), 1);
-  }
-  ~ScopedVariables() {
-    for (const auto& [name, value] : variables_) unsetenv(name.c_str());
-  }
-
- private:
-  Variables variables_;
-};
+using testing::Variables;
 
 std::optional<int> count_under(const Variables& variables) {
   const ScopedVariables scope(variables);
