@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 import unittest
@@ -36,6 +37,7 @@ class Stages(ScratchTest):
     def expect(self, status: int, text: str, *arguments: str, **environment: str) -> None:
         # In a checkout of its own, it finds a stand-in for the benchmark.
         script = self.write("tools/gpu_runs.py", (ROOT / "tools/gpu_runs.py").read_text())
+        shutil.copytree(ROOT / "tools/gpu_stages", script.parent / "gpu_stages", dirs_exist_ok=True)
         command = [sys.executable, str(script), *arguments]
         command += [f"--program={self.folder}/bin/cairnn", f"--build={self.folder}"]
         environment["PATH"] = f"{self.folder}/bin:{os.environ['PATH']}"

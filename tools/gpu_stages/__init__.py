@@ -1,0 +1,1 @@
+"""The stages that gpu_runs.py runs."""
