@@ -9,21 +9,6 @@ cairnn_module(nn
   src/graph/recorder.cpp
   src/graph/tape.cpp
   src/graph/tape_rnn.cpp
-  src/lm/best_model.cpp
-  src/lm/char_model.cpp
-  src/lm/export.cpp
-  src/lm/foreign_model.cpp
-  src/lm/foreign_names.cpp
-  src/lm/foreign_pytorch.cpp
-  src/lm/foreign_run.cpp
-  src/lm/foreign_tensorflow.cpp
-  src/lm/foreign_vocabulary.cpp
-  src/lm/load_model.cpp
-  src/lm/model_source.cpp
-  src/lm/run_folder.cpp
-  src/lm/sampler.cpp
-  src/lm/text_batches.cpp
-  src/lm/text_data.cpp
   src/train/adam.cpp
   src/train/batch_runner.cpp
   src/train/execution.cpp
@@ -48,3 +33,5 @@ cairnn_module(nn
 target_link_libraries(cairnn_nn
   PUBLIC cairnn::core cairnn::ckpt
   PRIVATE cairnn_logs cairnn_text fmt::fmt nlohmann_json::nlohmann_json)
+
+add_subdirectory(src/lm)

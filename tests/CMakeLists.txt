@@ -34,6 +34,7 @@ endfunction()
 
 add_subdirectory(ckpt)
 add_subdirectory(foreign)
+add_subdirectory(import)
 add_subdirectory(sim)
 add_subdirectory(device)
 add_subdirectory(cpu)

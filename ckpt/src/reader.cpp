@@ -42,6 +42,7 @@ const std::map<std::string, Scalar>& Reader::scalars() const { return source_->c
 const std::vector<std::string>& Reader::side_files() const {
   return source_->contents().side_files;
 }
+const std::vector<LeftOut>& Reader::left_out() const { return source_->contents().left_out; }
 
 const TensorInfo* Reader::find(std::string_view key) const {
   const auto found = std::lower_bound(tensors().begin(), tensors().end(), key,

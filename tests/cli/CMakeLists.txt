@@ -1,6 +1,5 @@
 cairnn_test(cli_test
   SOURCES
-    ckpt_commands_test.cpp
     eval_test.cpp
     flags_test.cpp
     framework_test.cpp

@@ -1,4 +1,3 @@
-find_library(CAIRNN_ZIP_LIBRARY zip REQUIRED)
 find_library(CAIRNN_SNAPPY_LIBRARY snappy REQUIRED)
 find_path(CAIRNN_PROTOZERO_DIR protozero/pbf_reader.hpp REQUIRED)
 
@@ -7,14 +6,10 @@ target_sources(cairnn_ckpt PRIVATE
   detect.cpp
   leveldb_table.cpp
   listing.cpp
-  pickle.cpp
   shards.cpp
-  strided.cpp
   tensorflow_bundle.cpp
-  tensorflow_index.cpp
-  torch_file.cpp
-  torch_tensor.cpp
-  torch_tree.cpp
-  zip_archive.cpp)
+  tensorflow_index.cpp)
 target_include_directories(cairnn_ckpt SYSTEM PRIVATE ${CAIRNN_PROTOZERO_DIR})
-target_link_libraries(cairnn_ckpt PRIVATE ${CAIRNN_ZIP_LIBRARY} ${CAIRNN_SNAPPY_LIBRARY})
+target_link_libraries(cairnn_ckpt PRIVATE ${CAIRNN_SNAPPY_LIBRARY})
+
+add_subdirectory(pytorch)

@@ -1,7 +1,5 @@
 #include <fmt/core.h>
 
-#include <charconv>
-
 #include "foreign/foreign.h"
 #include "foreign/formats.h"
 #include "foreign/leveldb_table.h"
@@ -71,32 +69,6 @@ FileFormat detect_format(const Bytes& file, const Path& name) {
 void refuse_unreadable(FileFormat format, const Path& file) {
   const std::string_view reason = why_unreadable(format);
   if (!reason.empty()) throw InputError(fmt::format("{} {}", file.string(), reason));
-}
-
-std::optional<std::int64_t> step_in_name(const Path& path) {
-  const std::string name = path.filename().string();
-  const std::size_t last = name.find_last_of("0123456789");
-  if (last == std::string::npos || (last + 1 < name.size() && name[last + 1] != '.')) return {};
-  const std::size_t first = name.find_last_not_of("0123456789", last) + 1;
-  const std::string_view before = std::string_view(name).substr(0, first);
-  const bool marked = (before.ends_with('-') && !before.ends_with("-of-")) ||
-                      before.ends_with("step") || before.ends_with("step=") ||
-                      before.ends_with("step_");
-  std::int64_t step = 0;
-  const auto parsed = std::from_chars(name.data() + first, name.data() + last + 1, step);
-  return marked && parsed.ec == std::errc{} ? std::optional(step) : std::nullopt;
-}
-
-std::optional<Path> checkpoint_filling(FileSystem& files, const Path& folder) {
-  if (is_regular_file(files, folder / "checkpoint")) return {};
-  if (kind_of(files, folder / "variables") == FileSystem::Kind::folder &&
-      is_regular_file(files, folder / "variables/variables.index")) {
-    return folder / "variables/variables";
-  }
-  for (const char* index : {"model.safetensors.index.json", "pytorch_model.bin.index.json"}) {
-    if (is_regular_file(files, folder / index)) return folder / index;
-  }
-  return {};
 }
 
 std::unique_ptr<Source> open_foreign(FileSystem& files, const Path& path) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "foreign/foreign.h"
 #include "foreign/formats.h"
 #include "safetensors.h"
 

@@ -1,5 +1,6 @@
 #include <fmt/core.h>
 
+#include "foreign/foreign.h"
 #include "foreign/formats.h"
 #include "foreign/leveldb_table.h"
 #include "foreign/tensorflow_index.h"

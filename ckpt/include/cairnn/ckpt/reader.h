@@ -44,6 +44,14 @@ struct HostTensor {
   std::vector<double> to_doubles() const;
 };
 
+/// A part of a checkpoint that a Reader cannot give as numbers, a scalar or a side file.
+struct LeftOut {
+  std::string name;    ///< a key, or the name of a file
+  std::string reason;  ///< such as "unsupported: a masked array"
+  /// False only where it is known to hold no tensor, such as a date or a tokenizer's settings.
+  bool may_hold_tensors = true;
+};
+
 /// An open checkpoint, ours or foreign. It needs no lock or write permission, and stays readable
 /// while a writer prunes it. Each read is checked, and throws DamagedError or IoError. Copies share
 /// the open files; use them from one thread at a time.
@@ -73,6 +81,8 @@ class Reader {
   const std::vector<std::string>& side_files() const;
   /// Nothing if it was never saved.
   std::optional<std::string> side_file(std::string_view name) const;
+  /// The rest: every file and value is either given by the calls above, or listed here.
+  const std::vector<LeftOut>& left_out() const;
 
   /// The whole tensor, with its partitions joined.
   HostTensor load(std::string_view key) const;

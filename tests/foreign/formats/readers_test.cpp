@@ -2,8 +2,8 @@
 #include <numeric>
 
 #include "cairnn/ckpt/reader.h"
-#include "foreign/strided.h"
-#include "helpers.h"
+#include "foreign/helpers.h"
+#include "foreign/pytorch/strided.h"
 
 namespace cairnn::testing {
 namespace {

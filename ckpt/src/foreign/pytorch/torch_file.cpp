@@ -1,8 +1,9 @@
 #include <fmt/core.h>
 
+#include "foreign/foreign.h"
 #include "foreign/formats.h"
-#include "foreign/torch_tree.h"
-#include "foreign/zip_archive.h"
+#include "foreign/pytorch/torch_tree.h"
+#include "foreign/pytorch/zip_archive.h"
 
 namespace cairnn::ckpt {
 namespace {

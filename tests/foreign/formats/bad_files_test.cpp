@@ -1,7 +1,7 @@
 #include "cairnn/ckpt/reader.h"
-#include "fuzz/targets.h"
-#include "helpers.h"
-#include "read_only_files.h"
+#include "foreign/fuzz/targets.h"
+#include "foreign/helpers.h"
+#include "foreign/read_only_files.h"
 
 namespace cairnn::testing {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "cairnn/ckpt/reader.h"
 #include "foreign/formats.h"
-#include "helpers.h"
+#include "foreign/helpers.h"
 
 namespace cairnn::testing {
 namespace {

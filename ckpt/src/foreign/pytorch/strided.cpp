@@ -1,4 +1,4 @@
-#include "foreign/strided.h"
+#include "foreign/pytorch/strided.h"
 
 #include <algorithm>
 #include <cstring>

@@ -1,4 +1,4 @@
-#include "foreign/pickle.h"
+#include "foreign/pytorch/pickle.h"
 
 #include <fmt/core.h>
 

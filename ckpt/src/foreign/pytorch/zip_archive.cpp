@@ -1,4 +1,4 @@
-#include "foreign/zip_archive.h"
+#include "foreign/pytorch/zip_archive.h"
 
 #include <fmt/core.h>
 #include <zip.h>

@@ -1,4 +1,4 @@
-#include "foreign/torch_tensor.h"
+#include "foreign/pytorch/torch_tensor.h"
 
 #include <algorithm>
 #include <cstring>

@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "foreign/torch_tensor.h"
+#include "foreign/pytorch/torch_tensor.h"
 
 namespace cairnn::ckpt {
 

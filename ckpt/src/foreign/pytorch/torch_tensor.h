@@ -2,8 +2,8 @@
 
 #include <optional>
 
-#include "foreign/pickle.h"
-#include "foreign/strided.h"
+#include "foreign/pytorch/pickle.h"
+#include "foreign/pytorch/strided.h"
 
 namespace cairnn::ckpt {
 

@@ -1,4 +1,4 @@
-#include "foreign/torch_tree.h"
+#include "foreign/pytorch/torch_tree.h"
 
 #include <algorithm>
 #include <set>

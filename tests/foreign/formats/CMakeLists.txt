@@ -1,0 +1,8 @@
+cairnn_test(format_tests
+  SOURCES
+    ../fuzz/targets.cpp
+    bad_files_test.cpp
+    pickle_test.cpp
+    readers_test.cpp
+  LIBRARIES cairnn::ckpt nlohmann_json::nlohmann_json
+  PRIVATE_HEADERS ckpt)
