@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Installs the Debian packages that are missing for the given jobs. On other systems it lists them.
 #
-# usage: tools/packages.sh [build] [test] [bench] [lint] [rehearse]     (default: build)
+# usage: tools/packages.sh [build] [test] [bench] [lint] [fuzz] [neon] [rehearse]     (default: build)
 set -euo pipefail
 
 declare -A packages=(
@@ -13,13 +13,15 @@ declare -A packages=(
   [test]="dpkg-dev libboost-context-dev libgmock-dev libgtest-dev librapidcheck-dev python3"
   [bench]="fio libbenchmark-dev libdnnl-dev"
   [lint]="clang-format clang-tidy git python3 python3-venv shellcheck"
+  [fuzz]="clang libclang-rt-dev"
+  [neon]="g++-aarch64-linux-gnu qemu-user"
   [rehearse]="debootstrap rsync"
 )
 
 wanted=()
 for job in "${@:-build}"; do
   if [[ ! -v "packages[$job]" ]]; then
-    echo "usage: $0 [build] [test] [bench] [lint] [rehearse]" >&2
+    echo "usage: $0 [build] [test] [bench] [lint] [fuzz] [neon] [rehearse]" >&2
     exit 2
   fi
   read -ra names <<<"${packages[$job]//$'\n'/ }"

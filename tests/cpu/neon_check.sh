@@ -1,13 +1,13 @@
 #!/usr/bin/env bash
-# Builds the CPU back end for 64-bit Arm and runs its kernel and cell tests under QEMU. It needs
-# Debian's g++-aarch64-linux-gnu and qemu-user, and downloads Highway's Arm packages.
+# Builds the CPU back end for 64-bit Arm and runs its kernel and cell tests under QEMU. It installs
+# the cross compiler and QEMU, and downloads Highway's Arm packages.
 #
 # usage: tests/cpu/neon_check.sh
 set -euo pipefail
 # shellcheck source=tools/common.sh
 source "$(dirname "$0")/../../tools/common.sh"
 
-"$root/tools/packages.sh" build test
+"$root/tools/packages.sh" build test neon
 work=$root/build-neon
 mkdir -p "$work"/{lists/partial,cache,include}
 cd "$work"
