@@ -7,7 +7,7 @@
 
 #include "cairnn/core/error.h"
 #include "graph/layout.h"
-#include "lm/foreign_model.h"
+#include "lm/import/foreign_model.h"
 #include "train/state_graph.h"
 
 namespace cairnn::lm {

@@ -8,7 +8,7 @@
 #include <set>
 
 #include "cairnn/core/error.h"
-#include "lm/foreign_model.h"
+#include "lm/import/foreign_model.h"
 
 namespace cairnn::lm {
 namespace {

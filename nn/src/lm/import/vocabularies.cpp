@@ -5,7 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "cairnn/core/error.h"
-#include "lm/foreign_model.h"
+#include "lm/import/foreign_model.h"
 
 namespace cairnn::lm {
 namespace {

@@ -3,13 +3,13 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cstring>
 #include <fstream>
 #include <nlohmann/json.hpp>
 
 #include "cairnn/core/error.h"
 #include "lm/export.h"
-#include "lm/foreign_model.h"
+#include "lm/import/foreign_model.h"
+#include "lm/import/meta_graph.h"
 #include "text/json_text.h"
 
 namespace cairnn::lm {
@@ -68,28 +68,12 @@ nlohmann::json settings_beside(const std::filesystem::path& folder) {
                                   : nlohmann::json::object();
 }
 
-/// In a serialised graph, the constant that an LSTM adds to the third part of its split. A node
-/// lists its inputs one after the other, so a search finds it without parsing the rest.
-std::optional<float> forget_bias_in_graph(std::string_view graph) {
-  using namespace std::string_view_literals;
-  const auto skip_past = [](std::string_view& text, std::string_view mark) {
-    const std::size_t at = text.find(mark);
-    text = at == std::string_view::npos ? "" : text.substr(at + mark.size());
-    return !text.empty();
-  };
-  for (const std::string_view gate : {"lstm_cell/split:2\x1a"sv, "LSTMCell/split:2\x1a"sv}) {
-    std::string_view input = graph, node = graph;
-    if (!skip_past(input, gate)) continue;
-    const std::string name(input.substr(0, 1 + static_cast<std::uint8_t>(input[0])));
-    if (!skip_past(node, name + "\x12\x05" + "Const")) continue;
-    node = node.substr(0, 256);
-    float bias = 0;
-    // A TensorProto of type float, with no axes and one value.
-    if (!skip_past(node, "\x08\x01\x12\x00\x2a\x04"sv) || node.size() < sizeof bias) continue;
-    std::memcpy(&bias, node.data(), sizeof bias);
-    return bias;
-  }
-  return {};
+std::optional<float> forget_bias_in_meta_file(const std::filesystem::path& path) {
+  if (!is_regular_file(path)) return {};
+  std::string graph(std::min<std::uintmax_t>(file_size(path), kMaxGraphBytes), '\0');
+  graph.resize(
+      std::ifstream(path, std::ios::binary).read(graph.data(), std::ssize(graph)).gcount());
+  return forget_bias_in_graph(graph);
 }
 
 [[noreturn]] void ask_for_vocabulary(const SavedModel& model) {
@@ -109,13 +93,8 @@ std::optional<float> forget_bias_in_graph(std::string_view graph) {
 float recorded_forget_bias(const ckpt::Reader& checkpoint, const ModelRequest& request) {
   nlohmann::json settings = tensorflow_settings(folders_around(checkpoint.path(), request.run));
   if (settings["forget_bias"].is_number()) return settings["forget_bias"];
-  // The first step of the graph, which is all that is needed, comes early in the file.
-  constexpr std::size_t kSearchedBytes = 16 << 20;
-  if (std::ifstream file(checkpoint.path().string() + ".meta", std::ios::binary); file) {
-    std::string graph(kSearchedBytes, '\0');
-    graph.resize(file.read(graph.data(), kSearchedBytes).gcount());
-    if (const std::optional<float> bias = forget_bias_in_graph(graph)) return *bias;
-  }
+  if (const auto bias = forget_bias_in_meta_file(checkpoint.path().string() + ".meta"))
+    return *bias;
   if (settings["model"] != "lstm") {
     warn_of(
         request,

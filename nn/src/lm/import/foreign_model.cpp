@@ -1,4 +1,4 @@
-#include "lm/foreign_model.h"
+#include "lm/import/foreign_model.h"
 
 #include <fmt/format.h>
 

@@ -7,7 +7,7 @@
 
 #include "cairnn/core/error.h"
 #include "cairnn/core/rnn_plan.h"
-#include "lm/foreign_model.h"
+#include "lm/import/foreign_model.h"
 
 namespace cairnn::lm {
 namespace {
