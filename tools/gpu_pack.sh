@@ -14,7 +14,7 @@ limit=$((40 << 20))
 # The GPU check needs no MPI, no simulator and no CPU benchmark.
 mapfile -t packages < <(
   grep -oE '[a-z0-9.+-]+-dev\b' "$root/tools/packages.sh" |
-    grep -vE 'openmpi|boost|dnnl|benchmark|dpkg' | sort -u
+    grep -vE 'openmpi|boost|dnnl|benchmark|dpkg|clang' | sort -u
 )
 
 # Prints a file, and each further link on the way to what it names.
