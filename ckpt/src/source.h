@@ -28,6 +28,8 @@ struct Contents {
   std::vector<std::string> side_files;
   /// All else that the checkpoint holds. A reader may drop nothing without listing it here.
   std::vector<LeftOut> left_out;
+  /// The files that it reads, by their names in its folder, where its slices do not name them all.
+  std::vector<std::string> files;
   /// The paths of the saved graph's objects; empty where there is no graph.
   std::vector<std::string> objects;
   /// Each edge that is not on a shortest path, and the shortest path of what it leads to.

@@ -59,11 +59,12 @@ class Reader {
  public:
   /// `path` is a run folder, a folder of checkpoints, a checkpoint, a foreign file or a TensorFlow
   /// prefix. In a folder, a damaged checkpoint is passed over with a warning; one that is named
-  /// never is. Throws CheckpointNotFound, or DamagedError if none is whole.
+  /// never is. Where the latest is a guess, it warns, and left_out() has the other candidates.
+  /// Throws CheckpointNotFound, or DamagedError if none is whole.
   static Reader open(const Path& path, const OpenOptions& options = {});
 
   const Path& path() const;
-  /// "cairnn", "safetensors", "tensorflow" or "torch".
+  /// Such as "cairnn", "safetensors", "tensorflow" or "torch"; of several files, the model's.
   const std::string& format() const;
   std::optional<std::int64_t> step() const;
   std::optional<double> metric() const;
@@ -114,11 +115,14 @@ struct CheckpointInfo {
   std::uint64_t bytes = 0;
   std::string damage;  ///< why its manifest is unreadable; empty if it is not
   Better better = Better::lower;
+  /// Neither the files nor their names show that it is newer than the one listed before it.
+  bool order_is_guess = false;
 };
 
 enum class Listing {
-  distinct,   ///< a checkpoint that is both recent and best appears once
-  every_copy  ///< it appears in each folder
+  distinct,    ///< a checkpoint that is both recent and best appears once
+  every_copy,  ///< it appears in each folder
+  everything   ///< so too, and one that is unreadable or of a later version is listed, not thrown
 };
 
 /// The checkpoints of a run or folder, oldest first, or the one that `path` names. Tensor data is
