@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <nlohmann/json.hpp>
 
 #include "cairnn/ckpt/graph.h"
 
@@ -23,20 +24,11 @@ std::optional<std::int64_t> number_after(std::string_view prefix, std::string_vi
 }  // namespace
 
 bool is_utf8(std::string_view text) {
-  for (std::size_t i = 0; i < text.size();) {
-    const auto lead = static_cast<unsigned char>(text[i++]);
-    if (lead < 0x80) continue;
-    if (lead < 0xC2 || lead > 0xF4) return false;
-    const int following = lead < 0xE0 ? 1 : lead < 0xF0 ? 2 : 3;
-    char32_t point = lead & (0x3F >> following);
-    for (int k = 0; k < following; ++k, ++i) {
-      if (i == text.size() || (text[i] & 0xC0) != 0x80) return false;
-      point = point << 6 | (text[i] & 0x3F);
-    }
-    const bool overlong = point < (following == 1 ? 0x80U : following == 2 ? 0x800U : 0x10000U);
-    if (overlong || point > 0x10FFFF || (point >= 0xD800 && point < 0xE000)) return false;
-  }
-  return true;
+  // The serializer validates. Its mode that throws would be slow on binary data.
+  using Json = nlohmann::json;
+  const Json string = text;
+  return string.dump(-1, ' ', false, Json::error_handler_t::ignore) ==
+         string.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
 std::string json_quoted(std::string_view text) {

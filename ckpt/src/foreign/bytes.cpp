@@ -3,35 +3,21 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 
+#include "names.h"
 #include "source.h"
 
 namespace cairnn::ckpt {
-namespace {
-
-constexpr const char* kEndsEarly = "it ends before its contents do";
-
-/// The length of the well-formed character that `text` starts with, or 0.
-std::size_t utf8_character_bytes(std::string_view text) {
-  const auto lead = static_cast<unsigned char>(text[0]);
-  if (lead < 0x80) return 1;
-  const std::size_t length = lead >= 0xF0 ? 4 : lead >= 0xE0 ? 3 : 2;
-  if (lead < 0xC2 || lead > 0xF4 || text.size() < length) return 0;
-  std::uint32_t point = lead & (0x7FU >> length);
-  for (const char next : text.substr(1, length - 1)) {
-    if ((next & 0xC0) != 0x80) return 0;
-    point = point << 6 | (next & 0x3F);
-  }
-  constexpr std::uint32_t kLeast[] = {0, 0, 0x80, 0x800, 0x10000};
-  const bool surrogate = point >= 0xD800 && point < 0xE000;
-  return point >= kLeast[length] && point <= 0x10FFFF && !surrogate ? length : 0;
-}
-
-}  // namespace
 
 void require_at_most(std::uint64_t count, std::uint64_t limit, const char* what) {
-  if (count > limit) throw Malformed(fmt::format("it is over the limit of {} {}", limit, what));
+  if (count > limit) {
+    throw Unsupported(
+        fmt::format("is over the limit of {} {}; save less in one file, or only its tensors "
+                    "(docs/file-limits.md has the limits)",
+                    limit, what));
+  }
 }
 
 void throw_damaged(const Path& file, std::string_view problem) {
@@ -55,17 +41,30 @@ std::uint64_t checked_bytes(std::uint64_t element_bytes, const Shape& shape) {
 }
 
 std::string valid_utf8(std::string_view name) {
+  if (is_utf8(name)) return std::string(name);
   std::string valid;
   while (!name.empty()) {
-    const std::size_t length = utf8_character_bytes(name);
-    if (length > 0) {
-      valid += name.substr(0, length);
-    } else {
-      valid += fmt::format("\\x{:02x}", static_cast<unsigned char>(name[0]));
-    }
-    name.remove_prefix(std::max<std::size_t>(length, 1));
+    const auto lead = static_cast<unsigned char>(name[0]);
+    const std::string_view character = name.substr(0, std::max(std::countl_one(lead), 1));
+    const bool is_whole = lead < 0x80 || is_utf8(character);
+    valid += is_whole ? std::string(character) : fmt::format("\\x{:02x}", lead);
+    name.remove_prefix(is_whole ? character.size() : 1);
   }
   return valid;
+}
+
+std::string hex_of(std::string_view bytes) {
+  std::string digits;
+  for (const char byte : bytes) digits += fmt::format("{:02x}", static_cast<unsigned char>(byte));
+  return digits;
+}
+
+void negate_integer(std::span<std::byte> number) {
+  bool carry = true;
+  for (std::byte& byte : number) {
+    byte = static_cast<std::byte>(std::to_integer<unsigned>(~byte) + (carry ? 1U : 0U));
+    carry = carry && byte == std::byte{0};
+  }
 }
 
 Bytes::Bytes(std::string contents) : size_(contents.size()) {
@@ -80,7 +79,7 @@ Bytes::Bytes(const std::shared_ptr<InputFile>& file)
             [file](std::uint64_t offset, std::span<std::byte> out) { file->read(offset, out); }) {}
 
 void Bytes::check(std::uint64_t offset, std::uint64_t count) const {
-  require(offset <= size_ && count <= size_ - offset, kEndsEarly);
+  if (offset > size_ || count > size_ - offset) throw EndsEarly();
 }
 
 Bytes Bytes::part(std::uint64_t offset, std::uint64_t count) const {
@@ -113,7 +112,7 @@ void Bytes::stream(const Sink& sink) const {
 
 std::string_view Cursor::buffered() {
   if (position_ - buffer_start_ >= buffer_.size()) {
-    require(!at_end(), kEndsEarly);
+    if (at_end()) throw EndsEarly();
     buffer_ = bytes_.text(position_, std::min<std::uint64_t>(bytes_.size() - position_, 1 << 14));
     buffer_start_ = position_;
   }
@@ -143,7 +142,7 @@ std::uint64_t Cursor::varint() {
 }
 
 std::string Cursor::text(std::uint64_t count) {
-  require(count <= bytes_.size() - position_, kEndsEarly);
+  if (count > bytes_.size() - position_) throw EndsEarly();
   std::string contents;
   while (contents.size() < count) {
     const std::string_view piece = buffered().substr(0, count - contents.size());

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <span>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -17,30 +18,51 @@ class Malformed : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+class EndsEarly : public Malformed {
+ public:
+  EndsEarly() : Malformed("it ends before its contents do") {}
+};
+
+/// The same for a file that may be whole, but is over a limit or of a kind that is not read. The
+/// message goes on from the file's name: what it is, and the way out.
+class Unsupported : public InputError {
+ public:
+  using InputError::InputError;
+};
+
 inline void require(bool condition, const char* problem) {
   if (!condition) throw Malformed(problem);
 }
 
-/// Throws Malformed, naming the limit, if `count` is over it.
+/// Throws Unsupported, naming the limit, if `count` is over it.
 void require_at_most(std::uint64_t count, std::uint64_t limit, const char* what);
 
 [[noreturn]] void throw_damaged(const Path& file, std::string_view problem);
 
-/// Runs `parse`, and turns Malformed into a DamagedError that names `file`.
+/// Runs `parse`, and turns Malformed into a DamagedError, and Unsupported into an InputError, that
+/// names `file`.
 template <typename Parse>
 auto naming_file(const Path& file, const Parse& parse) {
   try {
     return parse();
   } catch (const Malformed& error) {
     throw_damaged(file, error.what());
+  } catch (const Unsupported& error) {
+    throw InputError(file.string() + " " + error.what());
   }
 }
 
-/// Throws Malformed for a negative extent, too many axes or an overflow.
+/// Throws Malformed for a negative extent or an overflow, and Unsupported for too many axes.
 std::uint64_t checked_bytes(std::uint64_t element_bytes, const Shape& shape);
 
 /// A name from a file, with what is not UTF-8 written as \xNN.
 std::string valid_utf8(std::string_view name);
+
+/// Two digits for each byte.
+std::string hex_of(std::string_view bytes);
+
+/// In place, for a little-endian number of any width.
+void negate_integer(std::span<std::byte> number);
 
 /// Random access to some bytes, wherever they are. Going past the end is Malformed.
 class Bytes {

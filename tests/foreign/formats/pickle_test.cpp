@@ -48,6 +48,12 @@ std::string repeated(const std::string& piece, int count) {
   return all;
 }
 
+void expect_over_limit(const std::string& object, const std::string& limit) {
+  EXPECT_THAT([&] { open_pickled(object); },
+              ::testing::AllOf(fails_saying<ckpt::InputError>("old.pt is over the limit of"),
+                               fails_saying<ckpt::InputError>(limit)));
+}
+
 void expect_refusal(const std::string& object, const std::string& reason) {
   EXPECT_THAT([&] { open_pickled(object); }, fails_saying<ckpt::DamagedError>(reason));
 }
@@ -87,17 +93,17 @@ TEST(Pickle, RefusesAViewOutsideItsStorage) {
 }
 
 TEST(Pickle, RefusesWhatIsOverALimit) {
-  expect_refusal(py_tensor(py_view(0, {1 << 30}, {0})), "may unfold into");
+  expect_over_limit(py_tensor(py_view(0, {1 << 30}, {0})), "may unfold into");
   expect_refusal(py_tensor(py_view(0, {1LL << 40, 1LL << 40}, {0, 0})), "absurdly large");
-  expect_refusal(py_tensor(py_view(0, ckpt::Shape(33, 1), ckpt::Shape(33, 1))), "32 axes");
-  expect_refusal("N" + repeated("\x85", 100'000), "500 levels of nesting");
+  expect_over_limit(py_tensor(py_view(0, ckpt::Shape(33, 1), ckpt::Shape(33, 1))), "32 axes");
+  expect_over_limit("N" + repeated("\x85", 100'000), "500 levels of nesting");
   expect_refusal("\x8e\0\0\0\0\0\0\0\x40"s, "ends before");
-  expect_refusal(repeated("]", 2'000'000), "bytes of objects");
+  expect_over_limit(repeated("]", 2'000'000), "bytes of objects");
 }
 
 TEST(Pickle, RefusesContainersThatDoubleAtEachLevel) {
   const std::string long_key = "X\0\x80\0\0"s + std::string(1 << 15, 'k');
-  expect_refusal("}" + long_key + "Ns" + repeated("2\x86", 60), "20000000 objects");
+  expect_over_limit("}" + long_key + "Ns" + repeated("2\x86", 60), "20000000 objects");
 }
 
 }  // namespace

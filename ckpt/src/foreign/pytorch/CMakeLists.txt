@@ -2,6 +2,8 @@ find_library(CAIRNN_ZIP_LIBRARY zip REQUIRED)
 
 target_sources(cairnn_ckpt PRIVATE
   pickle.cpp
+  plain_pickle.cpp
+  python_literal.cpp
   strided.cpp
   torch_file.cpp
   torch_tensor.cpp

@@ -2,10 +2,15 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <charconv>
 #include <map>
+#include <optional>
+#include <utility>
+
+#include "foreign/pytorch/python_literal.h"
 
 namespace cairnn::ckpt::pickle {
 namespace {
@@ -19,14 +24,31 @@ enum class Op : std::uint8_t {
   build = 'b', global = 'c', dict = 'd', empty_dict = '}', appends = 'e', binget = 'h',
   long_binget = 'j', list = 'l', empty_list = ']', obj = 'o', binput = 'q', long_binput = 'r',
   setitem = 's', tuple = 't', empty_tuple = ')', setitems = 'u', binbytes = 'B',
+  float_ = 'F', persid = 'P', string = 'S', unicode = 'V', get = 'g', inst = 'i', put = 'p',
   short_binbytes = 'C', proto = 0x80, newobj, ext1, ext2, ext4, tuple1, tuple2, tuple3, newtrue,
   newfalse, long1, long4, short_binunicode, binunicode8, binbytes8, empty_set, additems,
   frozenset, newobj_ex, stack_global, memoize, frame, bytearray8
 };
 // clang-format on
 
+constexpr const char* kBadNumber = "a number in its pickle is malformed";
 constexpr std::uint64_t kLongestText = 1 << 16;
 constexpr std::uint64_t kMemoEntryBytes = 64;
+
+template <typename Number>
+bool parse_all(std::string_view digits, Number& number) {
+  const char* end = digits.data() + digits.size();
+  const std::from_chars_result parsed = std::from_chars(digits.data(), end, number);
+  return parsed.ec == std::errc{} && parsed.ptr == end;
+}
+
+/// Python 2 has other names for the modules.
+bool is_builtin(Value callee, std::string_view name) {
+  const std::string_view full = callee.name();
+  return callee.kind == Kind::global && full.substr(full.find('.') + 1) == name &&
+         (full.starts_with("builtins.") || full.starts_with("__builtin__.") ||
+          full.starts_with("copyreg.") || full.starts_with("copy_reg."));
+}
 
 Value number(std::int64_t value, Kind kind = Kind::integer) {
   Value result{kind};
@@ -47,8 +69,7 @@ class Machine {
       const auto op = static_cast<Op>(in_.byte());
       if (op == Op::stop) return pop();
       if (!push_literal(op) && !build_container(op) && !build_object(op) && !arrange(op)) {
-        throw Malformed(fmt::format("byte {} of its pickle is no opcode of protocols 2 to 5",
-                                    in_.position() - 1));
+        throw Malformed(fmt::format("byte {} of its pickle is no opcode", in_.position() - 1));
       }
     }
   }
@@ -68,12 +89,15 @@ class Machine {
       case Op::long4: push(signed_number(in_.little(4))); break;
       case Op::int_: case Op::long_: push(decimal_number()); break;
       case Op::binfloat: push(real_number()); break;
-      case Op::short_binunicode: case Op::short_binbytes: case Op::short_binstring:
-        push(string(in_.little(1))); break;
-      case Op::binunicode: case Op::binbytes: case Op::binstring:
-        push(string(in_.little(4))); break;
-      case Op::binunicode8: case Op::binbytes8: case Op::bytearray8:
-        push(string(in_.little(8))); break;
+      case Op::float_: push(decimal_real()); break;
+      case Op::short_binunicode: push(string(in_.little(1))); break;
+      case Op::binunicode: push(string(in_.little(4))); break;
+      case Op::binunicode8: push(string(in_.little(8))); break;
+      case Op::unicode: push(make(Kind::text, decode_raw_unicode_escape(line()))); break;
+      case Op::short_binbytes: case Op::short_binstring: push(bytes(string(in_.little(1)))); break;
+      case Op::binbytes: case Op::binstring: push(bytes(string(in_.little(4)))); break;
+      case Op::binbytes8: case Op::bytearray8: push(bytes(string(in_.little(8)))); break;
+      case Op::string: push(bytes(make(Kind::text, decode_string_repr(word())))); break;
       default: return false;
     }
     return true;
@@ -101,19 +125,27 @@ class Machine {
 
   bool build_object(Op op) {
     switch (op) {
-      case Op::global: { const std::string module = line(); push(global(module, line())); break; }
+      case Op::global: push(named_global()); break;
       case Op::stack_global: {
         const auto names = pop_many(2); push(global(names[0].text(), names[1].text())); break;
       }
       case Op::ext1: push(extension(1)); break;
       case Op::ext2: push(extension(2)); break;
       case Op::ext4: push(extension(4)); break;
-      case Op::newobj_ex: pop(); [[fallthrough]];
+      case Op::newobj_ex: {
+        const auto parts = pop_many(3);
+        const Value arguments = append(sequence(parts[1].items()), std::array{parts[2]});
+        push(call(parts[0], arguments)); break;
+      }
       case Op::reduce: case Op::newobj: {
         const auto parts = pop_many(2); push(call(parts[0], parts[1])); break;
       }
       case Op::obj: push(old_style_instance(pop_to_mark())); break;
+      case Op::inst: {
+        const Value type = named_global(); push(call(type, sequence(pop_to_mark()))); break;
+      }
       case Op::build: set_state(pop()); break;
+      case Op::persid: push(persistent(make(Kind::text, word()))); break;
       case Op::binpersid: push(persistent(pop())); break;
       default: return false;
     }
@@ -125,9 +157,11 @@ class Machine {
       case Op::proto: require(in_.byte() <= 5, "its pickle protocol is newer than 5"); break;
       case Op::frame: in_.little(8); break;
       case Op::mark: charge(sizeof(Value)); marks_.push_back(stack_.size()); break;
-      case Op::pop: pop(); break;
+      case Op::pop: discard(); break;
       case Op::pop_mark: pop_to_mark(); break;
       case Op::dup: push(top()); break;
+      case Op::put: remember(decimal_slot()); break;
+      case Op::get: push(recall(decimal_slot())); break;
       case Op::binput: remember(in_.little(1)); break;
       case Op::long_binput: remember(in_.little(4)); break;
       case Op::memoize: remember(memo_.size()); break;
@@ -140,8 +174,8 @@ class Machine {
   // clang-format on
 
   void charge(std::uint64_t bytes) {
-    memory_ += bytes;
-    require_at_most(memory_, kMaxMemory, "bytes of objects in a pickle");
+    result_.memory_ += bytes;
+    require_at_most(result_.memory_, kMaxMemory, "bytes of objects in a pickle");
   }
 
   /// Vectors grow by doubling, so a value is charged twice.
@@ -185,6 +219,12 @@ class Machine {
     return values;
   }
 
+  /// Protocol 0 removes a mark in the same way as a value.
+  void discard() {
+    if (!marks_.empty() && marks_.back() == stack_.size()) return marks_.pop_back();
+    pop();
+  }
+
   void remember(std::uint64_t slot) {
     charge(kMemoEntryBytes);
     memo_[slot] = top();
@@ -203,22 +243,47 @@ class Machine {
     return value;
   }
 
-  /// What does not fit 64 bits is of no use to a reader of tensors, and becomes `none`.
   Value signed_number(std::uint64_t width) {
-    if (width == 0 || width > 8) {
-      in_.take(width);
-      return width == 0 ? number(0) : Value{};
-    }
+    if (width == 0) return number(0);
+    if (width > 8) return make(Kind::big_integer, hexadecimal(in_.take(width)));
     const auto unused = 64 - 8 * width;
     return number(static_cast<std::int64_t>(in_.little(width) << unused) >> unused);
   }
 
-  /// Python 2 writes integers of over 32 bits so.
+  /// Of a little-endian number in two's complement.
+  std::string hexadecimal(const Bytes& stored) {
+    charge(stored.size());
+    std::string magnitude = stored.text(0, stored.size());
+    const bool negative = (magnitude.back() & 0x80) != 0;
+    if (negative) negate_integer(std::as_writable_bytes(std::span(magnitude)));
+    magnitude.erase(std::max<std::size_t>(magnitude.find_last_not_of('\0') + 1, 1));
+    std::ranges::reverse(magnitude);
+    charge(2 * magnitude.size());
+    return (negative ? "-0x" : "0x") + hex_of(magnitude);
+  }
+
   Value decimal_number() {
-    const std::string digits = line();
-    std::int64_t value = 0;
-    const auto parsed = std::from_chars(digits.data(), digits.data() + digits.size(), value);
-    return parsed.ec == std::errc{} ? number(value) : Value{};
+    std::string digits = word();
+    if (digits == "00" || digits == "01") return number(digits[1] - '0', Kind::boolean);
+    if (digits.ends_with('L')) digits.pop_back();
+    if (std::int64_t value = 0; parse_all(digits, value)) return number(value);
+    require(digits.size() > 18 && digits.find_first_not_of("-0123456789") == std::string::npos,
+            kBadNumber);
+    return make(Kind::big_integer, std::move(digits));
+  }
+
+  std::uint64_t decimal_slot() {
+    std::uint64_t slot = 0;
+    require(parse_all(word(), slot), kBadNumber);
+    return slot;
+  }
+
+  Value decimal_real() {
+    double parsed = 0;
+    require(parse_all(word(), parsed), kBadNumber);
+    Value value{Kind::real};
+    value.real = parsed;
+    return value;
   }
 
   Value real_number() {
@@ -227,14 +292,29 @@ class Machine {
     return value;
   }
 
+  /// It is charged three times: it grows by doubling, and is then decoded.
   std::string line() {
     std::string text;
     for (char c = 0; (c = static_cast<char>(in_.byte())) != '\n';) {
       text += c;
-      require_at_most(text.size(), kLongestText, "bytes in a name");
+      if (text.size() % 1024 == 0) charge(3 * 1024);
     }
-    charge(text.size());
     return text;
+  }
+
+  /// A line that is not free text.
+  std::string word() {
+    std::string text = line();
+    if (text.ends_with('\r')) {
+      throw Unsupported(
+          "is a pickle whose line ends were changed to CRLF; change them back with dos2unix");
+    }
+    return text;
+  }
+
+  static Value bytes(Value string) {
+    string.object->is_bytes = true;
+    return string;
   }
 
   Value string(std::uint64_t size) {
@@ -247,6 +327,11 @@ class Machine {
 
   Value global(std::string_view module, std::string_view name) {
     return make(Kind::global, fmt::format("{}.{}", module, name));
+  }
+
+  Value named_global() {
+    const std::string module = word();
+    return global(module, word());
   }
 
   Value extension(int width) { return global("copyreg", std::to_string(in_.little(width))); }
@@ -270,7 +355,37 @@ class Machine {
     return target;
   }
 
+  /// What later protocols have opcodes for, so that a value reads alike in all of them.
+  std::optional<Value> builtin_value(Value callee, Value arguments) {
+    const Value first = arguments.item(0);
+    const bool is_string = first.kind == Kind::text || first.kind == Kind::blob;
+    if (is_builtin(callee, "set") || is_builtin(callee, "frozenset")) {
+      if (first.kind == Kind::sequence) return first;
+    } else if (is_builtin(callee, "bytes") || is_builtin(callee, "bytearray")) {
+      if (arguments.items().empty()) return bytes(make(Kind::text));
+      if (is_string) return first.object->is_bytes ? first : latin1_bytes(first);
+    } else if (callee.name() == "_codecs.encode" && arguments.item(1).text() == "latin1") {
+      if (is_string) return latin1_bytes(first);
+    }
+    return std::nullopt;
+  }
+
+  Value latin1_bytes(Value string) {
+    const Value made = bytes(make(string.kind, decode_latin1(string.text())));
+    made.object->offset = string.object->offset;
+    made.object->size = string.object->size;
+    made.object->latin1 = string.kind == Kind::blob;
+    return made;
+  }
+
   Value call(Value callee, Value arguments) {
+    if (const std::optional<Value> builtin = builtin_value(callee, arguments)) return *builtin;
+    // Protocols 0 and 1 make an instance from its class, a built-in base and that base's value.
+    if (is_builtin(callee, "_reconstructor")) {
+      const Value base_value = arguments.item(2);
+      callee = arguments.item(0);
+      arguments = sequence({&base_value, base_value.kind == Kind::none ? 0U : 1U});
+    }
     const Value made = make(Kind::call);
     made.object->callee = callee;
     // Python 2 gives an OrderedDict its contents as a list of pairs.
@@ -309,10 +424,45 @@ class Machine {
   std::size_t deepest_ = 0;
   std::vector<std::size_t> marks_;
   std::map<std::uint64_t, Value> memo_;
-  std::uint64_t memory_ = 0;
 };
 
-Pickle::Pickle(Cursor& cursor) { root_ = Machine(cursor, *this).run(); }
+Pickle::Pickle(Cursor& cursor, std::uint64_t memory_in_use) : memory_(memory_in_use) {
+  root_ = Machine(cursor, *this).run();
+}
+
+bool looks_like_pickle(const Bytes& file) {
+  constexpr std::uint64_t kSampleBytes = 256;
+  const std::string start = file.text(0, std::min(file.size(), kSampleBytes));
+  if (start.size() > 2 && start[0] == '\x80') return start[1] >= 2 && start[1] <= 5;
+  // Picklers soon store something in the memo, as number 0 or 1. Python 2's may skip strings.
+  using namespace std::string_view_literals;
+  constexpr std::array kMarks = {"p0\n"sv, "p1\n"sv, "p0\r"sv, "p1\r"sv,
+                                 "q\0"sv,  "q\1"sv,  "(S'"sv,  "(U\1"sv};
+  const auto is_there = [&](std::string_view mark) {
+    return start.find(mark) != std::string::npos;
+  };
+  if (start.find_first_of("(]}cVSXU") != 0 || std::ranges::none_of(kMarks, is_there)) return false;
+  Cursor cursor{Bytes(start)};
+  try {
+    const Pickle sample(cursor);
+  } catch (const EndsEarly&) {
+    return true;
+  } catch (const Malformed&) {
+    return false;
+  } catch (const Unsupported&) {
+    return true;
+  }
+  return true;
+}
+
+Bytes Object::stored(const Bytes& pickle) const {
+  return size > 0 ? pickle.part(offset, size) : Bytes(text);
+}
+
+std::string Object::contents(const Bytes& pickle) const {
+  if (size == 0) return text;
+  return latin1 ? decode_latin1(pickle.text(offset, size)) : pickle.text(offset, size);
+}
 
 std::string_view Value::text() const {
   return kind == Kind::text ? object->text : std::string_view();

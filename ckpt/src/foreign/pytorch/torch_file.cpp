@@ -2,6 +2,7 @@
 
 #include "foreign/foreign.h"
 #include "foreign/formats.h"
+#include "foreign/pytorch/python_literal.h"
 #include "foreign/pytorch/torch_tree.h"
 #include "foreign/pytorch/zip_archive.h"
 

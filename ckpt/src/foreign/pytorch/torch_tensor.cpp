@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "foreign/pytorch/python_literal.h"
 #include "source.h"
 
 namespace cairnn::ckpt {
@@ -94,8 +95,8 @@ TorchTensor view_of_storage(Value parts, Value dtype = {}, Value flags = {}) {
 std::optional<TorchTensor> numpy_array(Value dtype, Shape shape, bool fortran, Value data) {
   const TorchType type = torch_type(&TorchType::numpy, dtype.arguments().item(0).text());
   TorchTensor array{.dtype = type.dtype, .big_endian = dtype.state().item(1).text() == ">"};
-  array.latin1 = data.name() == "_codecs.encode";
-  array.array_data = array.latin1 ? data.arguments().item(0) : data;
+  array.latin1 = data.has_object() && data.object->latin1;
+  array.array_data = data;
   const Kind kind = array.array_data.kind;
   if (type.dtype == DType::opaque || (kind != Kind::text && kind != Kind::blob)) return {};
   checked_bytes(type.bytes, shape);
@@ -209,14 +210,8 @@ std::optional<Scalar> as_pickled_scalar(Value value) {
   return {};
 }
 
-std::string decode_latin1(std::string_view utf8) {
-  std::string bytes;
-  for (std::size_t i = 0; i < utf8.size(); ++i) {
-    const auto lead = static_cast<unsigned char>(utf8[i]);
-    const bool two_bytes = lead >= 0x80 && i + 1 < utf8.size();
-    bytes += static_cast<char>(two_bytes ? lead << 6 | (utf8[++i] & 0x3F) : lead);
-  }
-  return bytes;
+std::optional<Scalar> as_numpy_scalar(Value value) {
+  return name_in("numpy.", value) == "scalar" ? numpy_scalar(value.arguments()) : std::nullopt;
 }
 
 void normalize_elements(const TorchTensor& tensor, std::span<std::byte> elements) {

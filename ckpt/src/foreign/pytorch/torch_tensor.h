@@ -37,8 +37,7 @@ std::optional<TorchTensor> as_torch_tensor(pickle::Value value);
 /// Recognises Python's and NumPy's numbers, and text.
 std::optional<Scalar> as_pickled_scalar(pickle::Value value);
 
-/// The bytes that the UTF-8 form of Latin-1 text stands for.
-std::string decode_latin1(std::string_view utf8);
+std::optional<Scalar> as_numpy_scalar(pickle::Value value);
 
 /// Turns whole elements as they are stored into what the tensor means by them.
 void normalize_elements(const TorchTensor& tensor, std::span<std::byte> elements);

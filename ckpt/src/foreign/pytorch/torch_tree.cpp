@@ -51,7 +51,7 @@ class TreeWalker {
     const bool container =
         value.kind == Kind::sequence || value.kind == Kind::dict || value.kind == Kind::call;
     if (!container || !open_.insert(value.object).second) return;
-    require_at_most(++depth_, kMaxPickleDepth, "levels of nesting");
+    require_at_most(++depth_, pickle::kMaxDepth, "levels of nesting");
     const bool may_recur = visit_container(value);
     --depth_;
     if (may_recur) open_.erase(value.object);
@@ -152,7 +152,7 @@ class TreeWalker {
     while (tree_.tensors.contains(key)) key = name + "~" + std::to_string(++clashes_);
     tree_.tensors.emplace(std::move(key), std::move(tensor));
     if (value.name() == "torch._utils._rebuild_qtensor" && open_.insert(value.object).second) {
-      require_at_most(++depth_, kMaxPickleDepth, "levels of nesting");
+      require_at_most(++depth_, pickle::kMaxDepth, "levels of nesting");
       visit_child("quantizer", value.arguments().item(4), true);
       --depth_;
     }

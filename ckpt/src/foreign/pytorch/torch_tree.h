@@ -6,7 +6,6 @@
 
 namespace cairnn::ckpt {
 
-inline constexpr std::size_t kMaxPickleDepth = 500;
 /// A shared container counts each time that it is reached.
 inline constexpr std::uint64_t kMaxPickleVisits = 20'000'000;
 
