@@ -45,9 +45,16 @@ const std::vector<std::string>& Reader::side_files() const {
 const std::vector<LeftOut>& Reader::left_out() const { return source_->contents().left_out; }
 
 const TensorInfo* Reader::find(std::string_view key) const {
-  const auto found = std::lower_bound(tensors().begin(), tensors().end(), key,
-                                      [](const TensorInfo& a, auto b) { return a.key < b; });
-  return found != tensors().end() && found->key == key ? &*found : nullptr;
+  const auto stored = [this](std::string_view name) {
+    const auto found = std::ranges::lower_bound(tensors(), name, {}, &TensorInfo::key);
+    return found != tensors().end() && found->key == name ? &*found : nullptr;
+  };
+  if (const TensorInfo* tensor = stored(key)) return tensor;
+  // safetensors stores a tied weight once, and its other names as metadata.
+  const auto alias = scalars().find(std::string(key));
+  if (format() != "safetensors" || alias == scalars().end()) return nullptr;
+  const auto* name = std::get_if<std::string>(&alias->second);
+  return name != nullptr ? stored(*name) : nullptr;
 }
 
 const TensorInfo& Reader::tensor(std::string_view key) const {

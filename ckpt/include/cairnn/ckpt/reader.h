@@ -71,7 +71,7 @@ class Reader {
 
   /// Sorted by key.
   const std::vector<TensorInfo>& tensors() const;
-  /// Null if there is none.
+  /// Null if there is none. A name that safetensors records as tied gives the stored tensor.
   const TensorInfo* find(std::string_view key) const;
   /// Throws TensorNotFound.
   const TensorInfo& tensor(std::string_view key) const;
