@@ -105,6 +105,8 @@ constexpr Setting kScheduleSettings[] = {
      "constant, epoch, plateau or cosine", kNotNumeric, schedule_name},
     {"decay_rate", &S::decay_rate, kFree, "X",
      "the factor of epoch and plateau; given alone, it selects epoch", kUpToOne},
+    {"reset_decay", &S::reset_decay, kOnce, "",
+     "drop the decay that plateau has applied so far; ignored in a requeued Slurm job"},
     {"warmup_steps", &S::warmup_steps, kFree, "N",
      "raise the rate from zero over this many steps", kUnbounded},
     {"patience", &S::patience, kFree, "N",

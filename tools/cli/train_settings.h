@@ -45,6 +45,7 @@ struct TrainSettings {
   std::string lr_schedule = "constant";
   double decay_rate = 0.95;
   std::int64_t warmup_steps = 0;
+  bool reset_decay = false;
   int patience = 0;
   std::optional<std::int64_t> max_steps;
   std::optional<double> max_time;
