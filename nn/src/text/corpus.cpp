@@ -79,10 +79,18 @@ Corpus Corpus::load(const std::filesystem::path& path, const CorpusOptions& opti
         } else if (options.unknown == Unknown::skip) {
           code = book.set(symbol, CodeBook::kSkipped);
         } else {
-          throw InputError(
-              fmt::format("{}, line {}: {} is not in the model's vocabulary; {}", reader.name(),
-                          reader.first_line() + std::count(piece.data(), &symbol, U'\n'),
-                          known.describe(symbol), options.unknown_advice));
+          const std::string_view cause =
+              symbol == '1' ? former_misreading(options.format.encoding) : "";
+          throw InputError(fmt::format(
+              "{}, line {}: {} is not in the model's vocabulary{}; {}", reader.name(),
+              reader.first_line() + std::count(piece.data(), &symbol, U'\n'),
+              known.describe(symbol),
+              cause.empty()
+                  ? ""
+                  : fmt::format(
+                        " ({}; a run that starts from this one with --init_model learns them)",
+                        cause),
+              options.unknown_advice));
         }
       }
       if (code == CodeBook::kSkipped) {

@@ -53,4 +53,10 @@ const Encoding& find_encoding(std::string_view name) {
                   name));
 }
 
+std::string_view former_misreading(std::string_view name) {
+  return find_encoding(name).name == "gb18030" ? "an earlier cairnn misread gb18030, taking each 1 "
+                                                 "for a 7 and mistaking a few rare characters"
+                                               : "";
+}
+
 }  // namespace cairnn::text

@@ -18,12 +18,15 @@ struct Encoding {
   Kind kind = Kind::utf8;
   const char* iconv_name = nullptr;
   /// Where iconv differs from Python. For single_byte, pairs of a byte and its character (U+FFFD
-  /// for none). For multi_byte, pairs of
-  /// iconv's character and Python's.
+  /// for none). For multi_byte, pairs of iconv's character and Python's.
   std::u32string_view corrections;
 };
 
 /// Takes Python's names and aliases in any letter case, and "bytes". Throws InputError.
 const Encoding& find_encoding(std::string_view name);
+
+/// If text in this encoding was once decoded wrongly, a clause that says how, for users whose
+/// stored run no longer matches its corpus. Otherwise it is empty.
+std::string_view former_misreading(std::string_view name);
 
 }  // namespace cairnn::text

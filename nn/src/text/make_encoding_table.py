@@ -1,5 +1,9 @@
 #!/usr/bin/env python3
-"""Prints encoding_table.inc: Python's text encodings, and how to decode each as Python does."""
+"""Prints encoding_table.inc: Python's text encodings, and where iconv's need correcting.
+
+Stored runs depend on how their text was decoded, so the corrections must neither grow nor change.
+They were made with Python 3.11 and glibc 2.36.
+"""
 
 import codecs
 import ctypes
@@ -106,8 +110,12 @@ def byte_corrections(module: str, iconv_name: str) -> str:
 def character_corrections(module: str, iconv_name: str) -> str:
     """iconv's characters that always stand for one other in Python, each followed by that one."""
     singles = [bytes([value]) for value in range(256)]
+    codes = singles + [lead + trail for lead in singles[128:] for trail in singles]
+    if module == "gb18030":
+        # iconv gives some characters for a two-byte code as well as for their own four-byte one.
+        codes += [chr(value).encode(module, "ignore") for value in range(0x30000)]
     meanings: dict[str, set[str]] = {}
-    for data in singles + [lead + trail for lead in singles[128:] for trail in singles]:
+    for data in codes:
         right = data.decode(module, "replace")
         if len(right) == 1 and right != UNDEFINED:
             meanings.setdefault(iconv_decode(iconv_name, data), set()).add(right)
@@ -118,9 +126,15 @@ def character_corrections(module: str, iconv_name: str) -> str:
     )
 
 
-def literal(text: str, prefix: str) -> str:
-    pieces = textwrap.wrap(text, 84, drop_whitespace=False, break_on_hyphens=False)
-    return "\n ".join(f'{prefix}"{piece}"' for piece in pieces)
+def names_literal(names: str) -> str:
+    return "\n ".join(f'"{line}"' for line in textwrap.wrap(names, 84, drop_whitespace=False))
+
+
+def pairs_literal(pairs: str) -> str:
+    """Lines break between characters, never inside the escape of one."""
+    lines = (pairs[start : start + 14] for start in range(0, len(pairs), 14))
+    escaped = ("".join(f"\\x{ord(c):04X}" for c in line) for line in lines)
+    return "".join(f'\n U"{line}"' for line in escaped) + "sv"
 
 
 def row(module: str) -> str | None:
@@ -142,11 +156,11 @@ def row(module: str) -> str | None:
     aliases = {name.lower().replace(".", "_") for name in known + MORE_ALIASES.get(module, [])}
     names = " ".join([module, *sorted(aliases - {module})])
     name = "latin-1" if module == "latin_1" else codecs.lookup(module).name
-    fields = [f'"{name}"', literal(names, ""), kind]
+    fields = [f'"{name}"', names_literal(names), kind]
     if iconv_name:
         fields.append(f'"{iconv_name}"')
     if pairs:
-        fields.append("\n " + literal("".join(f"\\x{ord(c):04X}" for c in pairs), "U") + "sv")
+        fields.append(pairs_literal(pairs))
     return "{" + ", ".join(fields).replace(" \n", "\n") + "},"
 
 
