@@ -73,16 +73,14 @@ TEST_F(TrainText, GreekChineseAndEmojiWithNoSpaceAreLearnedInTheCLocale) {
 
   const std::string sample = succeed({"sample", "--init_dir=run", "--length=30"}, plain).out;
   std::string_view rest = sample;
-  int characters = 0;
-  while (text::take_utf8(rest)) ++characters;
+  EXPECT_GT(text::take_utf8(rest).size(), 30);
   EXPECT_EQ(rest, "");
-  EXPECT_GT(characters, 30);
 }
 
 TEST_F(TrainText, ThousandsOfDistinctCharactersTrain) {
-  std::string chinese;
-  for (char32_t i = 0; i < 4000; ++i) text::append_utf8(chinese, 0x4E00 + i * 7 % 3000);
-  write("corpus.txt", chinese);
+  std::u32string chinese;
+  for (char32_t i = 0; i < 4000; ++i) chinese.push_back(0x4E00 + i * 7 % 3000);
+  write("corpus.txt", text::to_utf8(chinese));
   train({"--hidden_size=4"});
   EXPECT_EQ(read_json("run/result.json")["params"]["vocab_size"], 3000);
   EXPECT_EQ(succeed({"sample", "--init_dir=run", "--start_text=一", "--length=9"}).out.size(), 31);

@@ -86,6 +86,16 @@ TEST(Console, ASampleCannotControlTheTerminal) {
   EXPECT_EQ(screen.close_and_read(), "sample: \"β\\x1b[2J\\n\\x07\"\n");
 }
 
+TEST(Console, APathCannotForgeALine) {
+  const testing::TempDir dir;
+  Screen screen(false);
+  Console console(screen.descriptor());
+  console.log_to(dir / "log.txt");
+  console.warn("cannot read a\nsaved at step 9");
+  EXPECT_EQ(screen.close_and_read(), "warning: cannot read a\\nsaved at step 9\n");
+  EXPECT_THAT(testing::read_file(dir / "log.txt"), EndsWith("a\\nsaved at step 9\n"));
+}
+
 TEST(Console, WithALogFileOnlyWarningsAreAlsoShown) {
   const testing::TempDir dir;
   Screen screen(false);

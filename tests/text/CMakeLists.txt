@@ -1,3 +1,4 @@
 cairnn_test(text_test
-  SOURCES corpus_test.cpp text_reader_test.cpp vocabulary_test.cpp
-  LIBRARIES cairnn_text)
+  SOURCES corpus_test.cpp encoding_test.cpp text_reader_test.cpp unicode_test.cpp
+    vocabulary_test.cpp
+  LIBRARIES cairnn_text nlohmann_json::nlohmann_json)

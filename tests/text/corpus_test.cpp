@@ -33,12 +33,13 @@ std::vector<std::int32_t> ids_of(const Corpus& corpus) {
 /// Random letters, of which `percent` in a hundred are from `distinct` code points above ASCII.
 std::string mixed_text(int characters, unsigned percent, unsigned distinct) {
   std::minstd_rand random(1);
-  std::string text;
+  std::u32string text;
   for (int i = 0; i < characters; ++i) {
     const char32_t rare = 0x400 + random() % distinct;
-    append_utf8(text, random() % 100 < percent && !is_surrogate(rare) ? rare : 'a' + random() % 26);
+    const bool is_surrogate = rare >= 0xD800 && rare <= 0xDFFF;
+    text.push_back(random() % 100 < percent && !is_surrogate ? rare : 'a' + random() % 26);
   }
-  return text;
+  return to_utf8(text);
 }
 
 TEST(Corpus, NumbersItsCharactersInSortedOrder) {

@@ -2,13 +2,8 @@
 
 #include <gmock/gmock.h>
 
-#include <algorithm>
-#include <cctype>
-#include <sstream>
-
 #include "support/files.h"
 #include "support/refusal.h"
-#include "text/unicode.h"
 
 namespace cairnn::text {
 namespace {
@@ -25,35 +20,6 @@ std::string decoded(std::string_view bytes, const TextFormat& format = {}) {
 
 std::string decoding_refusal(std::string_view bytes, const TextFormat& format = {}) {
   return testing::input_refusal([&] { decoded(bytes, format); });
-}
-
-std::string from_hex(const std::string& hex) {
-  std::string bytes;
-  for (std::size_t i = 0; i < hex.size(); i += 2) {
-    bytes += static_cast<char>(std::stoi(hex.substr(i, 2), nullptr, 16));
-  }
-  return bytes;
-}
-
-TEST(Encodings, EachDecodesAsInPythonUnderAllItsNames) {
-  std::istringstream table(testing::read_file(testing::fixture("text/encodings.tsv")));
-  int count = 0;
-  for (std::string names, bytes, text;
-       std::getline(table, names, '\t') && std::getline(table, bytes, '\t') &&
-       std::getline(table, text);
-       ++count) {
-    const std::string first = names.substr(0, names.find(' '));
-    EXPECT_EQ(decoded(from_hex(bytes), {first, true}), from_hex(text)) << first;
-    std::istringstream aliases(names);
-    for (std::string alias; aliases >> alias;) {
-      EXPECT_EQ(&find_encoding(alias), &find_encoding(first)) << alias;
-      std::replace(alias.begin(), alias.end(), '_', '-');
-      for (char& c : alias) c = static_cast<char>(std::toupper(c));
-      EXPECT_EQ(&find_encoding(alias), &find_encoding(first)) << alias;
-      EXPECT_EQ(&find_encoding(find_encoding(alias).name), &find_encoding(first)) << alias;
-    }
-  }
-  EXPECT_GT(count, 100);
 }
 
 TEST(Encodings, OtherNamesAreRefusedWithSuggestions) {
@@ -98,6 +64,7 @@ TEST(TextReader, AWindowsApostropheIsPlacedAndExplained) {
 TEST(TextReader, MalformedUtf8IsRefused) {
   for (const char* bytes : {"\xC0\xAF", "\xE0\x80\xAF", "\xED\xA0\x80", "\xF4\x90\x80\x80", "\x80",
                             "\xF8\x88\x80\x80\x80", "\xE2\x82z"}) {
+    EXPECT_THAT(decoding_refusal("é\n😀"s + bytes + "z"), HasSubstr("line 2, byte offset 7"));
     EXPECT_THAT(decoding_refusal("ab"s + bytes), HasSubstr("byte offset 2"));
   }
 }
@@ -131,11 +98,6 @@ TEST(TextReader, AFolderOrAMissingFileIsRefusedByName) {
   EXPECT_THAT(testing::input_refusal([&] { read_small_text(dir.path()); }), HasSubstr("a folder"));
   EXPECT_THAT(testing::input_refusal([&] { read_small_text(dir / "absent"); }),
               HasSubstr("absent: No such file"));
-}
-
-TEST(Printable, EscapesWhatATerminalWouldObey) {
-  EXPECT_EQ(printable("é\x1B[2J\r\n\t\xC2\x9B\xFF"), R"(é\x1b[2J\r\n\t\x9b\xff)");
-  EXPECT_EQ(printable("a\n\tb\r", LineBreaks::keep), "a\n\tb\\r");
 }
 
 }  // namespace

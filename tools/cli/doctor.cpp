@@ -10,6 +10,7 @@
 #include "cli/output.h"
 #include "plugin_loader.h"
 #include "self_check.h"
+#include "text/unicode.h"
 
 namespace cairnn::cli {
 namespace {
@@ -68,12 +69,12 @@ PluginState mpi_state() {
 
 void print_plugin(const char* name, const PluginState& state) {
   print_line(fmt::format("{}: {}{}{}", name, state.built ? "built in" : "not built in",
-                         state.problem.empty() ? "" : "; ", state.problem));
+                         state.problem.empty() ? "" : "; ", text::printable(state.problem)));
 }
 
 void print_diagnosis(const Diagnosis& device) {
   print_line(fmt::format("\n{}: {}", device.name, device.description));
-  if (!device.failure.empty()) print_line("  FAILED: " + device.failure);
+  if (!device.failure.empty()) print_line("  FAILED: " + text::printable(device.failure));
   for (const CheckedPart& part : device.parts) {
     print_line(fmt::format("  {:<18}{:<8}error {:.1e}, limit {:.0e}", part.name,
                            part.passed() ? "ok" : "WRONG", part.error, part.tolerance));

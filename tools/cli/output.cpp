@@ -3,6 +3,7 @@
 #include <cerrno>
 #include <cstdio>
 #include <nlohmann/json.hpp>
+#include <sstream>
 #include <string>
 #include <system_error>
 
@@ -21,7 +22,7 @@ void print_line(std::string_view text) { print(std::string(text) + '\n'); }
 
 void print_json(const nlohmann::ordered_json& value, bool one_line) {
   using Handler = nlohmann::ordered_json::error_handler_t;
-  print_line(value.dump(one_line ? -1 : 2, ' ', false, Handler::replace));
+  print_line(text::printable_json(value.dump(one_line ? -1 : 2, ' ', false, Handler::replace)));
 }
 
 void JsonList::add(const nlohmann::ordered_json& element) {
@@ -33,8 +34,13 @@ void JsonList::add(const nlohmann::ordered_json& element) {
 void JsonList::close() const { print_line(open_ ? "]" : "[]"); }
 
 void note(std::string_view text) {
-  const std::string line = text::printable(text, text::LineBreaks::keep) + '\n';
+  const std::string line = text::printable(text) + '\n';
   std::fwrite(line.data(), 1, line.size(), stderr);
+}
+
+void note_lines(std::string_view text) {
+  std::istringstream lines{std::string(text)};
+  for (std::string line; std::getline(lines, line);) note(line);
 }
 
 void warn(std::string_view text) { note("warning: " + std::string(text)); }

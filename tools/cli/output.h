@@ -5,8 +5,8 @@
 
 namespace cairnn::cli {
 
-/// Writes a result to stdout and flushes it. Throws std::system_error if that fails; a closed pipe
-/// then ends the program quietly.
+/// Writes a result to stdout as it is, so names in it must have been through text::printable.
+/// Throws std::system_error if that fails; a closed pipe then ends the program quietly.
 void print(std::string_view text);
 void print_line(std::string_view text);
 
@@ -23,8 +23,10 @@ class JsonList {
   bool open_ = false;
 };
 
-/// Write a line to stderr, with control characters escaped. A failure to write is ignored.
+/// Write one line to stderr, as text::printable makes it. A failure to write is ignored.
 void note(std::string_view text);
 void warn(std::string_view text);
+/// A note for each line, for text whose line breaks are the program's own.
+void note_lines(std::string_view text);
 
 }  // namespace cairnn::cli

@@ -51,16 +51,16 @@ void Console::log_to(const std::filesystem::path& path) {
 
 void Console::info(std::string_view text) {
   const std::lock_guard lock(mutex_);
-  write_line(text::printable(text, text::LineBreaks::keep), false);
+  write_line(text::printable(text), false);
 }
 
 void Console::warn(std::string_view text) {
   const std::lock_guard lock(mutex_);
-  write_line("warning: " + text::printable(text, text::LineBreaks::keep), true);
+  write_line("warning: " + text::printable(text), true);
 }
 
 void Console::sample(std::string_view label, std::string_view text) {
-  info(fmt::format("{}: \"{}\"", label, text::printable(text)));
+  info(fmt::format("{}: \"{}\"", label, text));
 }
 
 void Console::progress(const Progress& progress, Clock::time_point now) {

@@ -14,8 +14,8 @@
 
 namespace cairnn::logs {
 
-/// What a run tells people. Control characters are escaped, and a failure to write never throws.
-/// Any thread may call it.
+/// What a run tells people. Each call gives one line, as text::printable makes it, and a failure to
+/// write never throws. Any thread may call it.
 class Console {
  public:
   using Clock = std::chrono::steady_clock;

@@ -1,9 +1,11 @@
 #pragma once
 
-#include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
+#include <unordered_map>
 
+#include "text/converter.h"
 #include "text/encoding.h"
 
 namespace cairnn::text {
@@ -11,14 +13,17 @@ namespace cairnn::text {
 /// Turns bytes into code points, a piece at a time.
 class Decoder {
  public:
-  virtual ~Decoder() = default;
+  /// Throws Error if this system's iconv lacks the encoding.
+  explicit Decoder(const Encoding& encoding);
 
-  /// Moves all that it can from the front of `bytes` to the end of `text`. What remains begins
-  /// with a sequence that is invalid or incomplete.
-  virtual void decode(std::string_view& bytes, std::u32string& text) = 0;
+  /// Decodes the front of `bytes`. What remains begins with an invalid or incomplete sequence.
+  std::u32string take(std::string_view& bytes);
+
+ private:
+  Encoding::Kind kind_;
+  std::optional<Converter> converter_;
+  std::unordered_map<char32_t, char32_t> corrections_;
+  std::u32string character_of_byte_;
 };
-
-/// Throws Error if this system's iconv lacks the encoding.
-std::unique_ptr<Decoder> make_decoder(const Encoding& encoding);
 
 }  // namespace cairnn::text

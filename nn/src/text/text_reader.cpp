@@ -52,7 +52,7 @@ TextReader::TextReader(const std::filesystem::path& path, const TextFormat& form
     if (!problem && !wide) problem = why_not_narrow_text(bytes_);
     if (problem) throw InputError(fmt::format("{} {}", name_, *problem));
   }
-  decoder_ = make_decoder(*encoding_);
+  decoder_ = std::make_unique<Decoder>(*encoding_);
 }
 
 void TextReader::fill() {
@@ -78,7 +78,7 @@ std::u32string_view TextReader::next() {
     fill();
     if (bytes_.empty()) break;
     std::string_view rest = bytes_;
-    decoder_->decode(rest, text_);
+    text_ = decoder_->take(rest);
     // The buffer is full or the file has ended, so no further byte could complete the sequence.
     const std::size_t used = bytes_.size() - rest.size();
     if (used == 0) refuse_bytes();
@@ -138,7 +138,7 @@ std::string read_small_text(const std::filesystem::path& path, const TextFormat&
   TextReader reader(path, format);
   std::string utf8;
   for (std::u32string_view piece = reader.next(); !piece.empty(); piece = reader.next()) {
-    for (const char32_t c : piece) append_utf8(utf8, c);
+    utf8 += to_utf8(piece);
     if (utf8.size() > kLimitMiB << 20) {
       throw InputError(fmt::format("{} is over {} MiB; check that it is the right file",
                                    reader.name(), kLimitMiB));

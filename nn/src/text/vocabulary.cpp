@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "cairnn/core/error.h"
+#include "text/decoder.h"
 #include "text/encoding.h"
 #include "text/json_text.h"
 #include "text/unicode.h"
@@ -22,8 +23,7 @@ namespace {
 char32_t only_character(const nlohmann::json& entry, std::string_view origin) {
   if (entry.is_string()) {
     std::string_view utf8 = entry.get_ref<const std::string&>();
-    const std::optional<char32_t> c = take_utf8(utf8);
-    if (c && utf8.empty()) return *c;
+    if (const std::u32string text = take_utf8(utf8); text.size() == 1) return text[0];
   }
   refuse_vocabulary(origin, fmt::format("{:.40} is not one character", entry.dump()));
 }
@@ -68,7 +68,7 @@ Vocabulary Vocabulary::from_json(std::string_view json, std::string_view origin,
     for (const nlohmann::json& entry : parsed) symbols += only_character(entry, origin);
   } else if (parsed.is_string()) {
     std::string_view utf8 = parsed.get_ref<const std::string&>();
-    while (const std::optional<char32_t> c = take_utf8(utf8)) symbols += *c;
+    symbols = take_utf8(utf8);
   }
   if (symbols.empty()) refuse_vocabulary(origin, "it has no characters");
 
@@ -93,8 +93,7 @@ Vocabulary Vocabulary::load(const std::filesystem::path& path, const std::string
 std::string Vocabulary::to_json() const {
   std::string json = "{";
   for (std::int32_t id = 0; id < size(); ++id) {
-    std::string key;
-    append_utf8(key, symbols_[id]);
+    const std::string key = to_utf8(symbols_.substr(id, 1));
     json += fmt::format("{}\n  {}: {}", id == 0 ? "" : ",", nlohmann::json(key).dump(-1, ' ', true),
                         id);
   }
@@ -116,39 +115,28 @@ Vocabulary Vocabulary::grown(std::u32string symbols) const {
 
 std::vector<std::int32_t> Vocabulary::encode(std::string_view utf8, std::string_view subject,
                                              Unknown unknown) const {
+  Decoder decoder(find_encoding(unit_ == Unit::byte ? "bytes" : "utf-8"));
   std::vector<std::int32_t> ids;
-  while (!utf8.empty()) {
-    std::optional<char32_t> symbol = static_cast<std::uint8_t>(utf8[0]);
-    if (unit_ == Unit::byte) {
-      utf8.remove_prefix(1);
-    } else {
-      symbol = take_utf8(utf8);
-    }
-    if (!symbol) {
-      throw InputError(fmt::format("{} has the byte 0x{:02x}, which is not UTF-8; give it as UTF-8",
-                                   subject, static_cast<std::uint8_t>(utf8[0])));
-    }
-    if (const std::optional<std::int32_t> id = find(*symbol)) {
+  for (const char32_t symbol : decoder.take(utf8)) {
+    if (const std::optional<std::int32_t> id = find(symbol)) {
       ids.push_back(*id);
     } else if (unknown == Unknown::refuse) {
       throw InputError(fmt::format(
           "{} has {}, which is not in the model's vocabulary; remove it, or add --unknown skip",
-          subject, describe(*symbol)));
+          subject, describe(symbol)));
     }
+  }
+  if (!utf8.empty()) {
+    throw InputError(fmt::format("{} has the byte 0x{:02x}, which is not UTF-8; give it as UTF-8",
+                                 subject, static_cast<std::uint8_t>(utf8[0])));
   }
   return ids;
 }
 
 std::string Vocabulary::decode(std::span<const std::int32_t> ids) const {
-  std::string text;
-  for (const std::int32_t id : ids) {
-    if (unit_ == Unit::byte) {
-      text += static_cast<char>(symbols_.at(id));
-    } else {
-      append_utf8(text, symbols_.at(id));
-    }
-  }
-  return text;
+  std::u32string text;
+  for (const std::int32_t id : ids) text += symbols_.at(id);
+  return unit_ == Unit::byte ? std::string(text.begin(), text.end()) : to_utf8(text);
 }
 
 std::string Vocabulary::describe(char32_t symbol) const {
