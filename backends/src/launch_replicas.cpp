@@ -24,7 +24,6 @@
 namespace cairnn {
 namespace {
 
-constexpr const char* kSelfLaunched = "CAIRNN_SELF_LAUNCHED";
 constexpr int kSignalExit = 128;
 
 std::string find_mpirun() {

@@ -38,4 +38,13 @@ std::optional<int> launched_process_count() {
   return std::nullopt;
 }
 
+bool speaks_for_the_job() {
+  if (!launched_process_count()) return true;
+  if (std::getenv(kSelfLaunched) != nullptr) return false;
+  for (const char* name : {"OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"}) {
+    if (const auto rank = number_in_environment(name)) return *rank == 0;
+  }
+  return true;
+}
+
 }  // namespace cairnn

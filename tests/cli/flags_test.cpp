@@ -58,6 +58,37 @@ TEST(Flags, AMissingValueIsRefused) {
   EXPECT_THAT(parsing_refusal({"--text", "--json"}), StartsWith("--text needs a value"));
 }
 
+TEST(Flags, ARepeatedFlagWarnsOfTheValuesThatItLoses) {
+  EXPECT_THAT(
+      parsed({"--text=a", "--text=b", "--text", "c"}).warnings(),
+      ElementsAre(
+          R"(--text is given more than once, so the last counts: "c", and not "a" or "b")"));
+  EXPECT_THAT(parsed({"--json", "--json=false", "--hidden_size=1", "--hidden-size=2"}).warnings(),
+              ElementsAre(StartsWith("--hidden_size"), StartsWith("--json")));
+  EXPECT_THAT(parsed({"--seed=1", "--seed=1", "--json", "--json=True"}).warnings(), ElementsAre());
+  EXPECT_THAT(Arguments({{.name = "map", .value = "X", .is_list = true}}, {"--map=a", "--map=b"})
+                  .warnings(),
+              ElementsAre());
+}
+
+TEST(Flags, ATruthValueAfterASwitchGetsTheRightSpelling) {
+  const auto refusal = [](const std::string& word) {
+    return testing::input_refusal([&] { Arguments({json_flag()}, {"--json", word, "run"}, 1); });
+  };
+  for (const std::string yes : {"True", "true", "TRUE", "1", "yes", "Y", "on", "t"}) {
+    EXPECT_THAT(refusal(yes), HasSubstr("write --json alone")) << yes;
+    EXPECT_TRUE(parsed({"--json=" + yes}).on("json"));
+  }
+  for (const std::string no : {"False", "false", "0", "No", "n", "OFF", "f"}) {
+    EXPECT_THAT(refusal(no), HasSubstr("write --json=false")) << no;
+    EXPECT_FALSE(parsed({"--json=" + no}).on("json"));
+  }
+  // Where an operand may stand, only a word that is hardly a name is refused.
+  EXPECT_THAT(parsing_refusal({"run", "--json", "False"}), HasSubstr("--json=false"));
+  EXPECT_THAT(parsed({"--json", "0", "--", "--json", "true"}).operands(),
+              ElementsAre("0", "--json", "true"));
+}
+
 TEST(Flags, NumbersAreReadStrictly) {
   EXPECT_EQ(parsed({"--seed", "1e6"}).integer("seed"), 1000000);
   EXPECT_EQ(parsed({"--seed", "9223372036854775807"}).integer("seed"), Arguments::kMax);

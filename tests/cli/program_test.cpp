@@ -1,5 +1,6 @@
 #include "cli/command.h"
 #include "cli/run_fixture.h"
+#include "text/unicode.h"
 
 namespace cairnn::testing {
 namespace {
@@ -54,16 +55,31 @@ TEST_F(Program, PrintsItsVersion) {
 }
 
 TEST_F(Program, BadUsageGetsTheWayOut) {
-  EXPECT_THAT(refusal({}), HasSubstr("Commands:"));
+  EXPECT_THAT(refusal({}), HasSubstr("\nCommands:\n"));
   EXPECT_THAT(refusal({"ckpt"}), HasSubstr("ckpt ls"));
   EXPECT_THAT(refusal({"trian"}), HasSubstr("did you mean \"train\"?"));
   EXPECT_THAT(refusal({"ckpt", "verfy"}), HasSubstr("did you mean \"ckpt verify\"?"));
   EXPECT_THAT(refusal({"ckpt", "ls"}), HasSubstr("usage: cairnn ckpt ls"));
   EXPECT_THAT(refusal({"sample", "--start_text", "To", "be"}), HasSubstr("quotes"));
+  EXPECT_THAT(refusal({"train", "--test", "True"}), HasSubstr("write --test alone"));
+  EXPECT_THAT(refusal({"ckpt", "ls", "--json", "0", "run"}), HasSubstr("--json=false"));
 }
 
 TEST_F(Program, AMessageCannotControlTheTerminal) {
   EXPECT_THAT(refusal({"\x1b[2J"}), HasSubstr("\"\\x1b[2J\""));
+  const std::string path = "a\nb" + text::to_utf8(std::u32string{0x202E, 0x9B}) + "\xFF";
+  const std::string shown = R"(a\nb\u202e\x9b\xff)";
+  EXPECT_THAT(refusal({"ckpt", "show", path}), HasSubstr(shown));
+  write(path, prose(2000));
+  EXPECT_THAT(train({"--data_file=" + path}).err, HasSubstr(shown + ": 2000 characters"));
+}
+
+TEST_F(Program, ARepeatedDataFileIsDroppedWithAWarning) {
+  write("second.txt", prose(2000));
+  EXPECT_THAT(train({"--data_file=corpus.txt", "--data_file=second.txt"}).err,
+              AllOf(HasSubstr("warning: --data_file is given more than once, so the last counts: "
+                              "\"second.txt\", and not \"corpus.txt\""),
+                    HasSubstr("second.txt: 2000 characters")));
 }
 
 }  // namespace

@@ -1,8 +1,10 @@
 #include "cli/flags.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
+#include <filesystem>
+#include <optional>
 #include <stdexcept>
 
 // With regular expressions, cxxopts is slow to start and overflows the stack on a long value.
@@ -59,11 +61,49 @@ cxxopts::ParseResult parse_words(const std::vector<Flag>& flags,
   }
 }
 
+/// Refuses "--test True", unless the word may well be meant as an operand.
+void refuse_value_after_switch(const std::vector<Flag>& flags,
+                               const std::vector<std::string>& words, bool operand_too_many) {
+  for (std::size_t i = 1; i < words.size() && words[i - 1] != "--"; ++i) {
+    const std::string& word = words[i - 1];
+    const auto flag = std::ranges::find(flags, flag_name_in(word), &Flag::name);
+    const bool is_bare_switch = word.starts_with("--") && word.find('=') == std::string::npos &&
+                                flag != flags.end() && flag->value.empty();
+    const std::optional<bool> meant = truth_of(words[i]);
+    if (!is_bare_switch || !meant) continue;
+    std::error_code unknown;
+    if (!operand_too_many && (words[i].size() == 1 || std::filesystem::exists(words[i], unknown))) {
+      continue;
+    }
+    throw InputError(
+        *meant
+            ? fmt::format("{0} is a switch, so no \"{1}\" follows it; write {0} alone, or {0}=true",
+                          word, words[i])
+            : fmt::format("{0} is a switch, so no \"{1}\" follows it; leave both out, or write "
+                          "{0}=false",
+                          word, words[i]));
+  }
+}
+
+std::optional<std::string> repetition_warning(const Flag& flag, std::vector<std::string> values) {
+  if (flag.is_list || values.empty()) return std::nullopt;
+  const std::string last = values.back();
+  std::erase_if(values, [&](const std::string& value) {
+    return flag.value.empty() ? truth_of(value) == truth_of(last) : value == last;
+  });
+  if (values.empty()) return std::nullopt;
+  return fmt::format(
+      R"(--{} is given more than once, so the last counts: "{}", and not "{}"{})", flag.name, last,
+      fmt::join(values, R"(" or ")"),
+      flag.name == "data_file" ? ". To use several files, join them into one with cat" : "");
+}
+
 }  // namespace
 
 Flag json_flag() { return {"json", "", "print one JSON value on stdout, and nothing else"}; }
 
-Arguments::Arguments(const std::vector<Flag>& flags, std::vector<std::string> words)
+Arguments::Arguments(const std::vector<Flag>& flags, std::vector<std::string> words,
+                     std::size_t max_operands)
     : words_(std::move(words)) {
   for (const Flag& flag : flags) entries_[flag.name].default_value = flag.default_value;
   const cxxopts::ParseResult parsed = parse_words(flags, words_);
@@ -86,6 +126,11 @@ Arguments::Arguments(const std::vector<Flag>& flags, std::vector<std::string> wo
     const bool escaped = std::find(separator, words_.end(), word) != words_.end();
     if (word.size() > 1 && word[0] == '-' && !escaped) refuse_unknown_flag(word, flags, words_);
     operands_.push_back(word);
+  }
+  if (!operands_.empty()) refuse_value_after_switch(flags, words_, operands_.size() > max_operands);
+  for (const Flag& flag : flags) {
+    if (const auto warning = repetition_warning(flag, all(flag.name)))
+      warnings_.push_back(*warning);
   }
 }
 

@@ -16,6 +16,7 @@ struct Flag {
   std::string help;
   std::string default_value;  ///< shown in --help, and returned when the flag is not given
   std::string group;          ///< its heading in --help
+  bool is_list = false;       ///< repeating it adds a value, where otherwise the last one wins
 };
 
 /// The --json switch.
@@ -28,8 +29,10 @@ class Arguments {
   static constexpr std::int64_t kMax = std::numeric_limits<std::int64_t>::max();
   static constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
-  /// `words` follow the command's name. Throws InputError for an unknown flag or a missing value.
-  Arguments(const std::vector<Flag>& flags, std::vector<std::string> words);
+  /// `words` follow the command's name. Throws InputError for an unknown flag, a missing value, or
+  /// a switch that is followed by a word for true or false.
+  Arguments(const std::vector<Flag>& flags, std::vector<std::string> words,
+            std::size_t max_operands = std::numeric_limits<std::size_t>::max());
 
   bool declares(std::string_view name) const { return entries_.contains(name); }
   bool given(std::string_view name) const;
@@ -49,6 +52,8 @@ class Arguments {
   const std::vector<std::string>& all(std::string_view name) const;
 
   const std::vector<std::string>& operands() const { return operands_; }
+  /// One for each repeated flag that has lost a value.
+  const std::vector<std::string>& warnings() const { return warnings_; }
   /// The words as they were typed, for a command that starts itself again.
   const std::vector<std::string>& words() const { return words_; }
 
@@ -61,6 +66,7 @@ class Arguments {
 
   std::map<std::string, Entry, std::less<>> entries_;
   std::vector<std::string> operands_;
+  std::vector<std::string> warnings_;
   std::vector<std::string> words_;
 };
 

@@ -14,6 +14,7 @@
 #include "cli/help.h"
 #include "cli/output.h"
 #include "cli/values.h"
+#include "launcher.h"
 
 namespace cairnn::cli {
 namespace {
@@ -42,7 +43,7 @@ int run_command(Command command, std::vector<std::string> words) {
   const std::string last_group = command.flags.empty() ? "" : command.flags.back().group;
   command.flags.push_back({.name = "help", .help = "show this page", .group = last_group});
   if (!words.empty() && asks_for_help(words.front())) words = {"--help"};
-  const Arguments arguments(command.flags, std::move(words));
+  const Arguments arguments(command.flags, std::move(words), command.operands.max);
   if (arguments.on("help")) {
     print(command_help(command));
     return kExitDone;
@@ -55,6 +56,9 @@ int run_command(Command command, std::vector<std::string> words) {
     throw InputError(
         fmt::format("unexpected argument \"{}\" (a value with spaces needs quotes); usage: {}",
                     operands[command.operands.max], usage_line(command)));
+  }
+  if (speaks_for_the_job()) {
+    for (const std::string& warning : arguments.warnings()) warn(warning);
   }
   return command.run(arguments);
 }
@@ -95,9 +99,7 @@ int dispatch(std::vector<std::string> words) {
     }
     if (!is_family) refuse_command(name, commands);
   }
-  std::string overview = overview_help(commands, name);
-  overview.pop_back();
-  note(overview);
+  note_lines(overview_help(commands, name));
   return kExitBadInput;
 }
 

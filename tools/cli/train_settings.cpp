@@ -77,7 +77,8 @@ std::vector<Flag> flags_of_groups(bool only_step) {
       const nlohmann::ordered_json value = setting_value(defaults, setting);
       flags.push_back(
           {std::string(setting.name), std::string(setting.value), std::string(setting.help),
-           value.is_null() || value.is_boolean() ? "" : as_typed(value), std::string(group.title)});
+           value.is_null() || value.is_boolean() ? "" : as_typed(value), std::string(group.title),
+           std::holds_alternative<std::vector<std::string> TrainSettings::*>(setting.field)});
     }
   }
   flags.push_back({"config", "FILE",

@@ -51,10 +51,19 @@ std::size_t edit_distance(std::string_view a, std::string_view b) {
 
 }  // namespace
 
-bool parse_switch(std::string_view subject, std::string_view text) {
+std::optional<bool> truth_of(std::string_view text) {
   const std::string word = lower_case(text);
-  if (word == "true" || word == "1") return true;
-  if (word == "false" || word == "0") return false;
+  for (const char* yes : {"true", "t", "yes", "y", "on", "1"}) {
+    if (word == yes) return true;
+  }
+  for (const char* no : {"false", "f", "no", "n", "off", "0"}) {
+    if (word == no) return false;
+  }
+  return std::nullopt;
+}
+
+bool parse_switch(std::string_view subject, std::string_view text) {
+  if (const std::optional<bool> truth = truth_of(text)) return *truth;
   refuse_value(subject, text, "true or false");
 }
 

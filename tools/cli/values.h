@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <limits>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -18,6 +19,9 @@ struct Interval {
   bool excludes_min = false;
   bool excludes_max = false;
 };
+
+/// What a word such as True, yes, off or 0 means, if it is one.
+std::optional<bool> truth_of(std::string_view text);
 
 bool parse_switch(std::string_view subject, std::string_view text);
 
