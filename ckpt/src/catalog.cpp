@@ -17,29 +17,46 @@ bool was_set_aside(std::string_view name) {
   return name.substr(dot).starts_with(".damaged") || name.substr(dot).starts_with(".abandoned");
 }
 
-/// Nothing if it is not ours, or has gone.
+/// For a folder that has just shown no marks of ours. If a writer was replacing it, it is still
+/// away, or is back with them.
+void require_foreign(FileSystem& files, const Path& path) {
+  if (kind_of(files, path) == FileSystem::Kind::absent || is_native_if_readable(files, path) ||
+      kind_of(files, path) == FileSystem::Kind::absent) {
+    throw CheckpointNotFound(path.string() + " has just been moved");
+  }
+}
+
+/// Nothing if it is not ours. Throws CheckpointNotFound if a writer has just moved it.
 std::optional<Stored> describe_stored(FileSystem& files, const Path& path,
-                                      std::optional<std::int64_t> named_step) {
-  if (!named_step && !is_native_if_readable(files, path)) return std::nullopt;
-  Stored stored{path};
+                                      std::optional<std::int64_t> named_step,
+                                      Unreadable unreadable) {
+  const auto foreign = [&] {
+    require_foreign(files, path);
+    return std::nullopt;
+  };
+  if (!named_step && !is_native_if_readable(files, path)) return foreign();
+  Stored stored{.path = path, .standing = {.step = named_step.value_or(0)}};
   try {
     const LoadedManifest loaded = load_manifest(files, path);
     stored.standing = loaded.manifest.record.standing;
     stored.bytes = loaded.bytes;
   } catch (const DamagedError& error) {
-    if (!may_be_native(files, path)) return std::nullopt;
+    if (!may_be_native(files, path)) return foreign();
     stored.damage = error.what();
-    stored.standing.step = named_step.value_or(0);
   } catch (const CheckpointNotFound&) {
-    return std::nullopt;
+    throw;
+  } catch (const Error& error) {
+    if (unreadable == Unreadable::thrown) throw;
+    stored.damage = error.what();
   }
   return stored;
 }
 
 using ByName = std::map<std::string, Stored>;
 
-/// Adds what `found` lacks. False if a folder gave nothing: a writer may just have moved it.
-bool describe_entries(FileSystem& files, const Path& folder, Names names, ByName& found) {
+/// Adds what `found` lacks. False if a writer has moved a folder meanwhile.
+bool describe_entries(FileSystem& files, const Path& folder, Names names, Unreadable unreadable,
+                      ByName& found) {
   bool complete = true;
   const std::vector<std::string> entries = names_in(files, folder);
   for (const std::string& entry : entries) {
@@ -50,9 +67,11 @@ bool describe_entries(FileSystem& files, const Path& folder, Names names, ByName
     if (!step && (names == Names::managed || name.starts_with('.') || was_set_aside(name)))
       continue;
     if (found.contains(name) || kind_of(files, folder / entry) == FileSystem::Kind::file) continue;
-    if (auto stored = describe_stored(files, folder / entry, step)) {
-      found.emplace(name, std::move(*stored));
-    } else {
+    try {
+      if (auto stored = describe_stored(files, folder / entry, step, unreadable)) {
+        found.emplace(name, std::move(*stored));
+      }
+    } catch (const CheckpointNotFound&) {
       complete = false;
     }
   }
@@ -97,10 +116,11 @@ bool may_be_native(FileSystem& files, const Path& folder) {
   });
 }
 
-std::vector<Stored> scan_folder(FileSystem& files, const Path& folder, Names names) {
+std::vector<Stored> scan_folder(FileSystem& files, const Path& folder, Names names,
+                                Unreadable unreadable) {
   ByName by_name;
   for (int look = 0; look < kLooks; ++look) {
-    if (describe_entries(files, folder, names, by_name)) break;
+    if (describe_entries(files, folder, names, unreadable, by_name)) break;
   }
   std::vector<Stored> found;
   for (auto& [name, stored] : by_name) found.push_back(std::move(stored));

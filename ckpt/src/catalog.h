@@ -48,8 +48,15 @@ enum class Names {
   any
 };
 
+/// What becomes of a checkpoint that the system cannot read, or that is of a later version.
+enum class Unreadable {
+  thrown,
+  listed  ///< with the error as its `damage`
+};
+
 /// Our checkpoints directly in `folder`, oldest first, leaving out those that were set aside.
-std::vector<Stored> scan_folder(FileSystem& files, const Path& folder, Names names);
+std::vector<Stored> scan_folder(FileSystem& files, const Path& folder, Names names,
+                                Unreadable unreadable = Unreadable::thrown);
 
 /// Whether `a` ranks above `b`. What has no score comes last, and of equals the earlier first.
 bool outranks(const Stored& a, const Stored& b, Better better);

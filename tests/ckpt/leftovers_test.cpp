@@ -1,5 +1,6 @@
 // Folders that are no longer whole checkpoints, or hold more than one.
 
+#include "catalog.h"
 #include "samples.h"
 
 namespace cairnn::ckpt::test {
@@ -34,6 +35,22 @@ TEST_F(Leftovers, ASubfolderInAReplacedCheckpointStopsNoSaveAndNoRestart) {
   EXPECT_EQ(manage().open_latest()->step(), 3);
   EXPECT_EQ(steps_in(recent), Steps{3});
   EXPECT_THAT(files.names(recent / ".model-1.trash"), ElementsAre(".ipynb_checkpoints"));
+}
+
+TEST_F(Leftovers, AFolderOfTheUsersCostsAScanNoSecondListing) {
+  Manager manager = manage();
+  save_step(manager, {.step = 1});
+  for (const char* name : {"plots", "model-0"}) {
+    files.make_dir(recent / name);
+    put(recent / name / "notes", "mine");
+  }
+  int listings = 0;
+  files.before = [&](const std::string& operation, const Path& path) {
+    if (operation == "list" && path == recent) ++listings;
+  };
+  EXPECT_EQ(scan_folder(files, recent, Names::any).size(), 1);
+  EXPECT_EQ(listings, 1);
+  files.before = {};
 }
 
 TEST_F(Leftovers, AReplacedCheckpointThatIsBusyIsClearedOnceItIsFree) {
