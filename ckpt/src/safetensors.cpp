@@ -5,7 +5,9 @@
 #include <algorithm>
 #include <cstring>
 #include <tuple>
+#include <utility>
 
+#include "foreign/bytes.h"
 #include "names.h"
 #include "strict_json.h"
 
@@ -14,21 +16,33 @@ namespace {
 
 constexpr std::size_t kLengthBytes = sizeof(std::uint64_t);
 
-SafetensorsEntry parse_safetensors_entry(const std::string& name, const nlohmann::json& value) {
+void add_safetensors_entry(const std::string& name, const nlohmann::json& value,
+                           SafetensorsHeader& header) {
   try {
     const auto& offsets = json_array(json_member(value, "data_offsets"));
     if (offsets.size() != 2) throw DamagedError("\"data_offsets\" is not a pair");
-    SafetensorsEntry entry{name, json_dtype(json_member(value, "dtype")),
-                           json_shape(json_member(value, "shape"))};
+    const std::string& type = json_string(json_member(value, "dtype"));
+    const nlohmann::json& shape = json_member(value, "shape");
+    require_at_most(json_array(shape).size(), kMaxRank, "axes in a tensor");
+    SafetensorsEntry entry{name, parse_dtype(type).value_or(DType::opaque), json_shape(shape)};
     entry.begin = json_count(offsets[0]);
     entry.end = json_count(offsets[1]);
-    if (entry.end < entry.begin ||
-        entry.end - entry.begin != stored_size(entry.dtype, entry.shape)) {
+    const bool is_known = entry.dtype != DType::opaque;
+    const std::uint64_t bytes = stored_size(is_known ? entry.dtype : DType::u8, entry.shape);
+    if (entry.end < entry.begin || (is_known && entry.end - entry.begin != bytes)) {
       throw DamagedError("its offsets do not fit its type and shape");
     }
-    return entry;
+    if (!is_known) {
+      header.left_out.push_back(
+          {name, "unsupported: a tensor of " + json_quoted(type.substr(0, 64))});
+    } else if (value.size() > 3) {
+      header.left_out.push_back(
+          {name, "its entry has fields that safetensors does not define", false});
+    }
+    header.entries.push_back(std::move(entry));
   } catch (const DamagedError& error) {
-    throw DamagedError(fmt::format("tensor {}: {}", json_quoted(name), error.what()));
+    throw DamagedError(
+        fmt::format("tensor {}: {}", json_quoted(name.substr(0, 1024)), error.what()));
   }
 }
 
@@ -37,17 +51,19 @@ class SafetensorsSource final : public Source {
   SafetensorsSource(FileSystem& files, const Path& path) : file_(files, path) {
     std::uint64_t length = 0;
     file_.read(0, std::as_writable_bytes(std::span(&length, 1)));
-    if (length > kMaxHeaderBytes) {
-      throw DamagedError(fmt::format("{}: its header of {} bytes is over the limit of {}",
-                                     path.string(), length, kMaxHeaderBytes));
+    if (length > file_.size() - kLengthBytes) {
+      throw_damaged(path, "it ends before its header does, so it was cut or is not safetensors");
     }
-    const std::string json = file_.read_string(kLengthBytes, length);
     data_start_ = kLengthBytes + length;
-    try {
-      header_ = parse_safetensors_header(json, file_.size() - data_start_);
-    } catch (const DamagedError& error) {
-      throw DamagedError(fmt::format("{}: {}", path.string(), error.what()));
-    }
+    header_ = naming_file(path, [&] {
+      require_at_most(length, kMaxHeaderBytes, "bytes in a header");
+      const std::string json = file_.read_string(kLengthBytes, length);
+      try {
+        return parse_safetensors_header(json, file_.size() - data_start_);
+      } catch (const DamagedError& error) {
+        throw DamagedError(fmt::format("{}: {}", path.string(), error.what()));
+      }
+    });
     std::sort(header_.entries.begin(), header_.entries.end(),
               [](const auto& a, const auto& b) { return a.name < b.name; });
     contents_ = {.path = path, .format = "safetensors", .bytes = file_.size()};
@@ -56,6 +72,7 @@ class SafetensorsSource final : public Source {
           whole_tensor(entry.name, entry.dtype, entry.shape, path.filename()));
     }
     contents_.scalars.insert(header_.metadata.begin(), header_.metadata.end());
+    contents_.left_out = std::move(header_.left_out);
   }
 
   const Contents& contents() const override { return contents_; }
@@ -79,18 +96,15 @@ class SafetensorsSource final : public Source {
 
 SafetensorsHeader parse_safetensors_header(std::string_view json, std::uint64_t data_bytes) {
   if (!json.starts_with('{')) throw DamagedError("its header does not start with '{'");
-  const nlohmann::json root = parse_strict_json(json);
   SafetensorsHeader header;
-  for (const auto& [name, value] : json_object(root)) {
+  visit_json_members(json, [&](const std::string& name, const nlohmann::json& value) {
     if (name != "__metadata__") {
-      header.entries.push_back(parse_safetensors_entry(name, value));
+      require_at_most(header.entries.size() + 1, kMaxTensors, "tensors");
+      add_safetensors_entry(name, value, header);
     } else if (!value.is_null()) {
       for (const auto& [key, text] : json_object(value)) header.metadata[key] = json_string(text);
     }
-  }
-  if (header.entries.size() > kMaxTensors) {
-    throw InputError(fmt::format("a file of more than {} tensors is not supported", kMaxTensors));
-  }
+  });
   std::stable_sort(header.entries.begin(), header.entries.end(), [](const auto& a, const auto& b) {
     return std::tie(a.begin, a.end) < std::tie(b.begin, b.end);
   });

@@ -22,10 +22,12 @@ struct SafetensorsEntry {
 struct SafetensorsHeader {
   std::vector<SafetensorsEntry> entries;  ///< in the order of their data
   std::map<std::string, std::string> metadata;
+  std::vector<LeftOut> left_out;
 };
 
 /// Parses the JSON of a file that has `data_bytes` after it. Gaps, overlaps, repeated keys and
-/// trailing bytes are DamagedError.
+/// trailing bytes are DamagedError, and what is over a limit is Unsupported. An entry of an unknown
+/// type is opaque.
 SafetensorsHeader parse_safetensors_header(std::string_view json, std::uint64_t data_bytes);
 
 /// The length and the JSON, padded with spaces to a multiple of `alignment`.

@@ -3,7 +3,10 @@
 #include <fmt/core.h>
 
 #include <limits>
+#include <utility>
+#include <vector>
 
+#include "foreign/bytes.h"
 #include "names.h"
 #include "source.h"
 
@@ -16,7 +19,14 @@ class StrictBuilder {
  public:
   using Json = nlohmann::json;
 
-  explicit StrictBuilder(Json& root) : next_(&root) {}
+  /// With `visit`, each member of the root is given to it and then dropped.
+  StrictBuilder(Json& root, JsonMemberVisitor visit) : next_(&root), visit_(std::move(visit)) {}
+
+  void parse(std::string_view text) {
+    // The parser would take a zero byte for the end.
+    if (text.find('\0') != std::string_view::npos) throw DamagedError("the JSON holds a zero byte");
+    Json::sax_parse(text.data(), text.data() + text.size(), this);
+  }
 
   bool null() { return add(nullptr); }
   bool boolean(bool value) { return add(value); }
@@ -34,6 +44,7 @@ class StrictBuilder {
     const auto [member, fresh] = open_.back()->get_ref<Json::object_t&>().emplace(name, nullptr);
     if (!fresh) throw DamagedError(fmt::format("the key {} is repeated", json_quoted(name)));
     next_ = &member->second;
+    if (open_.size() == 1) outer_member_ = &*member;
     return true;
   }
 
@@ -42,28 +53,45 @@ class StrictBuilder {
   }
 
  private:
-  bool add(Json value) {
+  void place(Json value) {
+    if (visit_)
+      require_at_most(++member_values_, kMaxMemberValues, "values in an entry of a header");
     if (!open_.empty() && open_.back()->is_array()) next_ = &open_.back()->emplace_back();
     *next_ = std::move(value);
+  }
+
+  bool end_value() {
+    if (!visit_ || open_.size() != 1 || outer_member_ == nullptr) return true;
+    visit_(outer_member_->first, std::exchange(outer_member_->second, nullptr));
+    member_values_ = 0;
     return true;
   }
 
+  bool add(Json value) {
+    place(std::move(value));
+    return end_value();
+  }
+
   bool open(Json container) {
+    if (visit_) require_at_most(open_.size() + 1, kMaxJsonDepth, "levels of nesting");
     if (open_.size() == kMaxJsonDepth) {
       throw DamagedError(fmt::format("the JSON nests more than {} deep", kMaxJsonDepth));
     }
-    add(std::move(container));
+    place(std::move(container));
     open_.push_back(next_);
     return true;
   }
 
   bool close() {
     open_.pop_back();
-    return true;
+    return end_value();
   }
 
   Json* next_;
   std::vector<Json*> open_;
+  JsonMemberVisitor visit_;
+  Json::object_t::value_type* outer_member_ = nullptr;
+  std::size_t member_values_ = 0;
 };
 
 void expect_json(bool holds, const char* wanted, const nlohmann::json& value) {
@@ -75,12 +103,15 @@ void expect_json(bool holds, const char* wanted, const nlohmann::json& value) {
 }  // namespace
 
 nlohmann::json parse_strict_json(std::string_view text) {
-  // The parser would take a zero byte for the end.
-  if (text.find('\0') != std::string_view::npos) throw DamagedError("the JSON holds a zero byte");
   nlohmann::json root;
-  StrictBuilder builder(root);
-  nlohmann::json::sax_parse(text.data(), text.data() + text.size(), &builder);
+  StrictBuilder(root, nullptr).parse(text);
   return root;
+}
+
+void visit_json_members(std::string_view object, const JsonMemberVisitor& visit) {
+  nlohmann::json keys;
+  StrictBuilder(keys, visit).parse(object);
+  json_object(keys);
 }
 
 const nlohmann::json& json_member(const nlohmann::json& object, const char* name) {

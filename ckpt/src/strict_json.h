@@ -1,6 +1,8 @@
 #pragma once
 
+#include <functional>
 #include <nlohmann/json.hpp>
+#include <string>
 #include <string_view>
 
 #include "cairnn/ckpt/types.h"
@@ -11,6 +13,13 @@ inline constexpr std::size_t kMaxJsonDepth = 16;
 
 /// Like the rest of this file, it throws DamagedError. Repeated keys and deep nesting are refused.
 nlohmann::json parse_strict_json(std::string_view text);
+
+inline constexpr std::size_t kMaxMemberValues = 1'000'000;
+
+using JsonMemberVisitor = std::function<void(const std::string& key, const nlohmann::json& value)>;
+/// The same for another tool's object, holding one member in memory at a time. Unlike ours, that
+/// may pass a limit and still be whole, so then it throws Unsupported.
+void visit_json_members(std::string_view object, const JsonMemberVisitor& visit);
 
 const nlohmann::json& json_member(const nlohmann::json& object, const char* name);
 const nlohmann::json::object_t& json_object(const nlohmann::json& value);

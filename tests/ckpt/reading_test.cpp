@@ -111,9 +111,7 @@ TEST(Format, MalformedSafetensorsHeadersAreRefusedWithTheCause) {
       {entry("a", "[4.0]", "[0,4]"), "a count"},
       {entry("a", "[4294967296,4294967296]", "[0,0]"), "too large"},
       {entry("a", "[3]", "[0,2]", "F4"), "whole bytes"},
-      {entry("a", "[4]", "[0,4]", "STRING"), "unknown"},
       {R"("__metadata__":{"a":1})", "a string"},
-      {"\"a\":" + std::string(99, '['), "nests"},
       {"\"a\"", "malformed"}};
   for (const auto& bad : cases) {
     EXPECT_THAT(thrown<DamagedError>([&] { parse_safetensors_header("{" + bad.first + "}", 4); }),

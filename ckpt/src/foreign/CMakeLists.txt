@@ -6,10 +6,13 @@ target_sources(cairnn_ckpt PRIVATE
   detect.cpp
   leveldb_table.cpp
   listing.cpp
+  refusals.cpp
   shards.cpp
   tensorflow_bundle.cpp
   tensorflow_index.cpp)
 target_include_directories(cairnn_ckpt SYSTEM PRIVATE ${CAIRNN_PROTOZERO_DIR})
 target_link_libraries(cairnn_ckpt PRIVATE ${CAIRNN_SNAPPY_LIBRARY})
 
+add_subdirectory(arrays)
+add_subdirectory(numpy)
 add_subdirectory(pytorch)

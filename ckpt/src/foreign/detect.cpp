@@ -1,5 +1,9 @@
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <string>
+#include <string_view>
+
 #include "foreign/foreign.h"
 #include "foreign/formats.h"
 #include "foreign/leveldb_table.h"
@@ -22,53 +26,31 @@ std::optional<Path> bundle_prefix(FileSystem& files, const Path& path) {
   return {};
 }
 
-std::string_view why_unreadable(FileFormat format) {
-  switch (format) {
-    case FileFormat::tensorflow_v1:
-      return "is in TensorFlow's single-file V1 format, which cairnn does not read; convert it to "
-             "V2 with TensorFlow: read it with tf.train.load_checkpoint and write the tensors with "
-             "tf.raw_ops.SaveV2 (docs/migration-tensorflow.md has the script)";
-    case FileFormat::lfs_pointer:
-      return "is a Git LFS pointer, not the file itself; run 'git lfs pull' in its repository";
-    case FileFormat::hdf5:
-      return "is an HDF5 file, which cairnn does not read; if it is Keras's, save the model with "
-             "tf.train.Checkpoint";
-    case FileFormat::tar:
-      return "is a tar archive; unpack it, or, if PyTorch 0.1 wrote it, load it with torch.load "
-             "and save it again";
-    case FileFormat::gzip:
-      return "is compressed with gzip; unpack it first";
-    case FileFormat::plain_pickle:
-      return "is a pickle that torch.save did not write; save its tensors with torch.save or as "
-             "safetensors";
-    default:
-      return {};
-  }
+/// By the name of a zip archive's first entry, which its first header has.
+bool starts_with_an_array(std::string_view zip) {
+  constexpr std::size_t kNameLengthAt = 26, kNameAt = 30;
+  if (zip.size() < kNameAt) return false;
+  const std::uint64_t length = Cursor(Bytes(std::string(zip.substr(kNameLengthAt, 2)))).little(2);
+  return zip.substr(kNameAt, length).ends_with(".npy");
 }
 
 }  // namespace
 
 FileFormat detect_format(const Bytes& file, const Path& name) {
-  const std::string start = file.text(0, std::min<std::uint64_t>(file.size(), 262));
-  if (start.starts_with("version https://git-lfs")) return FileFormat::lfs_pointer;
   if (name.string().ends_with(".index.json")) return FileFormat::shard_index;
   if (name.extension() == ".index") return FileFormat::tensorflow_index;
-  if (start.starts_with("PK\3\4")) return FileFormat::torch_zip;
-  const bool pickled = start.size() > 2 && start[0] == '\x80' && start[1] >= 2 && start[1] <= 5;
-  if (pickled && start.find("\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19") < 16) {
+  const std::string start = file.text(0, std::min<std::uint64_t>(file.size(), kPageBytes));
+  if (start.starts_with("PK\3\4")) {
+    return starts_with_an_array(start) ? FileFormat::npz : FileFormat::torch_zip;
+  }
+  if (start.starts_with("\x93NUMPY")) return FileFormat::npy;
+  // The legacy form starts with its magic number, pickled as digits before protocol 2.
+  if (start.starts_with("L119547037146038801333356") ||
+      (start.starts_with('\x80') && start.find("\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19") < 16)) {
     return FileFormat::torch_legacy;
   }
   if (looks_like_safetensors(start)) return FileFormat::safetensors;
-  if (has_table_magic(file)) return FileFormat::tensorflow_v1;
-  if (start.starts_with("\x89HDF")) return FileFormat::hdf5;
-  if (start.starts_with("\x1f\x8b\x08")) return FileFormat::gzip;
-  if (start.size() == 262 && start.ends_with("ustar")) return FileFormat::tar;
-  return pickled ? FileFormat::plain_pickle : FileFormat::unknown;
-}
-
-void refuse_unreadable(FileFormat format, const Path& file) {
-  const std::string_view reason = why_unreadable(format);
-  if (!reason.empty()) throw InputError(fmt::format("{} {}", file.string(), reason));
+  return has_table_magic(file) ? FileFormat::tensorflow_v1 : FileFormat::unknown;
 }
 
 std::unique_ptr<Source> open_foreign(FileSystem& files, const Path& path) {
@@ -79,16 +61,25 @@ std::unique_ptr<Source> open_foreign(FileSystem& files, const Path& path) {
     return inside ? open_foreign(files, *inside) : nullptr;
   }
   if (const auto prefix = bundle_prefix(files, path)) return open_tensorflow_bundle(files, *prefix);
+  if (path.filename() == ".metadata") return open_distributed_checkpoint(files, path);
   if (kind == FileSystem::Kind::absent) return nullptr;
-  const Bytes file(std::make_shared<InputFile>(files, path));
-  const FileFormat format = detect_format(file, path);
-  refuse_unreadable(format, path);
-  if (format == FileFormat::torch_zip) return open_torch_zip(file, path);
-  if (format == FileFormat::torch_legacy) return open_torch_legacy(file, path);
-  if (format == FileFormat::shard_index) return open_shards(files, path);
+  if (path.extension() == ".distcp") {
+    throw InputError(fmt::format(
+        "{} is only one part of a PyTorch distributed checkpoint; give the folder that has all the "
+        "parts and the hidden file .metadata",
+        path.string()));
+  }
   if (path.extension().string().starts_with(".data-")) {
     throw_damaged(path, "the .index file that describes it is missing");
   }
+  const Bytes file(std::make_shared<InputFile>(files, path));
+  refuse_unreadable(file, path);
+  const FileFormat format = detect_format(file, path);
+  if (format == FileFormat::torch_zip) return open_torch_zip(file, path);
+  if (format == FileFormat::torch_legacy) return open_torch_legacy(file, path);
+  if (format == FileFormat::npy) return open_npy(file, path);
+  if (format == FileFormat::npz) return open_npz(file, path);
+  if (format == FileFormat::shard_index) return open_shards(files, path);
   return nullptr;
 }
 

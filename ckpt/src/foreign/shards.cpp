@@ -14,7 +14,7 @@ namespace {
 std::map<std::string, std::string> read_weight_map(FileSystem& files, const Path& index) {
   using Json = nlohmann::json;
   const Bytes file(std::make_shared<InputFile>(files, index));
-  refuse_unreadable(detect_format(file, index), index);
+  refuse_unreadable(file, index);
   return naming_file(index, [&] {
     require_at_most(file.size(), kMaxHeaderBytes, "bytes in an index");
     std::size_t events = 0;
@@ -42,7 +42,7 @@ std::map<std::string, std::string> read_weight_map(FileSystem& files, const Path
 std::unique_ptr<Source> open_one_shard(FileSystem& files, const Path& path) {
   const Bytes file(std::make_shared<InputFile>(files, path));
   const FileFormat format = detect_format(file, path);
-  refuse_unreadable(format, path);
+  refuse_unreadable(file, path);
   if (format == FileFormat::torch_zip) return open_torch_zip(file, path);
   if (format == FileFormat::torch_legacy) return open_torch_legacy(file, path);
   return open_safetensors(files, path);

@@ -1,5 +1,9 @@
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <utility>
+#include <vector>
+
 #include "foreign/foreign.h"
 #include "foreign/formats.h"
 #include "foreign/leveldb_table.h"
@@ -35,6 +39,7 @@ class BundleSource final : public Source {
   BundleSource(FileSystem& files, const Path& prefix) {
     const Path index_path = prefix.string() + ".index";
     const Bytes index_file = open_part(files, index_path);
+    refuse_unreadable(index_file, index_path);
     BundleIndex index = naming_file(index_path, [&] { return parse_bundle_index(index_file); });
     if (index.big_endian) {
       throw InputError(fmt::format(
@@ -43,6 +48,7 @@ class BundleSource final : public Source {
     }
     contents_.path = prefix;
     contents_.format = "tensorflow";
+    contents_.left_out = std::move(index.left_out);
     for (std::size_t i = 0; i < index.shards; ++i) {
       const Path path = fmt::format("{}.data-{:05}-of-{:05}", prefix.string(), i, index.shards);
       shards_.push_back({path, open_part(files, path)});
@@ -54,6 +60,7 @@ class BundleSource final : public Source {
       }
       tensors_.push_back(std::move(tensor));
     }
+    account_for_shards();
     contents_.step = find_step();
   }
 
@@ -71,9 +78,8 @@ class BundleSource final : public Source {
 
   Bytes open_part(FileSystem& files, const Path& path) {
     Bytes bytes(std::make_shared<InputFile>(files, path));
-    if (detect_format(bytes, path) == FileFormat::lfs_pointer) {
-      refuse_unreadable(FileFormat::lfs_pointer, path);
-    }
+    refuse_placeholder(bytes, path);
+    contents_.files.push_back(path.filename());
     contents_.bytes += bytes.size();
     return bytes;
   }
@@ -86,6 +92,32 @@ class BundleSource final : public Source {
       info.slices.push_back({piece.start, piece.shape, shard.path.filename().string()});
     }
     return info;
+  }
+
+  /// Lists the shards that have more in them than the tensors and the zeros that may align those.
+  void account_for_shards() {
+    std::vector<std::vector<std::pair<std::uint64_t, std::uint64_t>>> used(shards_.size());
+    for (const BundleTensor& tensor : tensors_) {
+      for (const BundlePiece& piece : tensor.pieces) {
+        used[piece.shard].emplace_back(piece.offset, piece.offset + piece.bytes);
+      }
+    }
+    for (std::size_t i = 0; i < shards_.size(); ++i) {
+      const Bytes& shard = shards_[i].bytes;
+      used[i].emplace_back(shard.size(), shard.size());
+      std::ranges::sort(used[i]);
+      std::uint64_t reached = 0, unused = 0;
+      for (const auto& [begin, end] : used[i]) {
+        const std::uint64_t gap = std::max(begin, reached) - reached;
+        const bool aligns = gap < kPageBytes && shard.text(reached, gap) == std::string(gap, '\0');
+        if (!aligns) unused += gap;
+        reached = std::max(reached, end);
+      }
+      if (unused == 0) continue;
+      contents_.left_out.push_back(
+          {shards_[i].path.filename(),
+           fmt::format("{} bytes that the index does not describe", unused)});
+    }
   }
 
   void read_piece(std::size_t index, std::size_t slice, const Sink& sink) const {

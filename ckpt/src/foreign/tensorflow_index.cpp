@@ -2,6 +2,7 @@
 
 #include <protozero/pbf_reader.hpp>
 
+#include "foreign/bookkeeping.h"
 #include "foreign/leveldb_table.h"
 #include "source.h"
 
@@ -43,6 +44,14 @@ DType tensorflow_dtype(std::int32_t type) {
       {25, DType::f8_e4m3}, {26, DType::f8_e4m3fnuz}, {28, DType::f8_e5m2fnuz}};
   const auto found = kTypes.find(type);
   return found == kTypes.end() ? DType::opaque : found->second;
+}
+
+/// Of those that tensorflow_dtype makes opaque.
+std::string opaque_type_name(std::int32_t type) {
+  static const std::map<std::int32_t, std::string> kNames = {
+      {18, "complex128"}, {20, "resources"}, {21, "variants"}, {29, "int4"}, {30, "uint4"}};
+  const auto found = kNames.find(type);
+  return found == kNames.end() ? "TensorFlow's type " + std::to_string(type) : found->second;
 }
 
 BundleLayout tensorflow_layout(std::int32_t type) {
@@ -110,7 +119,10 @@ void parse_bundle_header(const std::string& value, BundleIndex& index) {
   require_at_most(index.shards, kMaxBundleShards, "shards");
   index.big_endian = number_in(header, 2) != 0;
   for (const pbf_reader& version : messages_in(header, 3)) {
-    require(number_in(version, 2) <= kBundleVersion, "it needs a newer reader of bundles");
+    if (number_in(version, 2) <= kBundleVersion) continue;
+    throw Unsupported(
+        "is a bundle of a later version; load it with TensorFlow and save its tensors as "
+        "safetensors");
   }
 }
 
@@ -147,6 +159,7 @@ class IndexBuilder {
  public:
   void add(const std::string& key, std::string value) {
     require_at_most(++entries_, kMaxTensors, "tensors");
+    described_.spend(2 * key.size());
     require(key.empty() == (entries_ == 1), "the index has no header");
     if (key.empty()) {
       parse_bundle_header(value, index_);
@@ -160,6 +173,10 @@ class IndexBuilder {
 
   BundleIndex finish() {
     require(entries_ > 0, "the index has no header");
+    if (!slices_.empty()) {
+      index_.left_out.push_back(
+          {"(slices)", std::to_string(slices_.size()) + " slices that belong to no tensor"});
+    }
     return std::move(index_);
   }
 
@@ -175,7 +192,12 @@ class IndexBuilder {
     for (const std::vector<Extent>& extents : entry.slices) {
       result.pieces.push_back(slice(name, entry, extents));
     }
+    if (result.dtype == DType::opaque) {
+      index_.left_out.push_back(
+          {valid_utf8(name), "unsupported: a tensor of " + opaque_type_name(entry.type)});
+    }
     for (const BundlePiece& piece : result.pieces) {
+      described_.spend(3 * sizeof(std::int64_t) * piece.shape.size());
       require(piece.shard < index_.shards, "a tensor is in a shard that the bundle lacks");
       require(element_bytes == 0 || piece.bytes == checked_bytes(element_bytes, piece.shape),
               "a tensor's size does not fit its shape");
@@ -202,6 +224,7 @@ class IndexBuilder {
   BundleIndex index_;
   std::map<std::string, std::string> slices_;
   std::size_t entries_ = 0;
+  Allowance described_ = description_allowance(2 * kMaxHeaderBytes);
 };
 
 }  // namespace

@@ -31,6 +31,7 @@ struct BundleIndex {
   std::size_t shards = 0;
   bool big_endian = false;
   std::map<std::string, BundleTensor> tensors;
+  std::vector<LeftOut> left_out;
 };
 
 inline constexpr std::size_t kMaxBundleShards = 99'999;  ///< their names have five digits

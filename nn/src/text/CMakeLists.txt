@@ -16,4 +16,4 @@ target_include_directories(cairnn_text PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE
 target_include_directories(cairnn_text SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
 target_link_libraries(cairnn_text
   PUBLIC cairnn::core
-  PRIVATE fmt::fmt Iconv::Iconv nlohmann_json::nlohmann_json)
+  PRIVATE cairnn::ckpt fmt::fmt Iconv::Iconv nlohmann_json::nlohmann_json)

@@ -4,42 +4,37 @@
 
 #include <array>
 
+#include "cairnn/ckpt/file_signatures.h"
+
 namespace cairnn::text {
 namespace {
 
 using namespace std::string_view_literals;
 
-struct Signature {
-  std::size_t offset;
-  std::string_view magic;
-  std::string_view what;
-  std::string_view advice;
-};
-
-constexpr std::string_view kSaveAsText = "save it as plain text";
 constexpr std::string_view kRawBytes = "--encoding bytes models any file's raw bytes";
 
-constexpr Signature kSignatures[] = {
-    {0, "\x1F\x8B\x08", "a gzip file", "unpack it, or pipe it: --data_file <(zcat FILE)"},
-    {4, "1AY&SY", "a bzip2 file", "unpack it, or pipe it: --data_file <(bzcat FILE)"},
-    {0, "\xFD\x37zXZ", "an xz file", "unpack it, or pipe it: --data_file <(xzcat FILE)"},
-    {0, "\x28\xB5\x2F\xFD", "a zstd file", "unpack it, or pipe it: --data_file <(zstdcat FILE)"},
-    {0, "PK\x03\x04", "a zip file (as .docx, .xlsx and .epub are)",
-     "unpack it, or save it as plain text"},
-    {0, "7z\xBC\xAF", "a 7-Zip archive", "unpack it"},
-    {0, "Rar!\x1A\x07", "a RAR archive", "unpack it"},
-    {257, "ustar\0"sv, "a tar archive", "pipe its files: --data_file <(tar xOf FILE)"},
-    {257, "ustar  \0"sv, "a tar archive", "pipe its files: --data_file <(tar xOf FILE)"},
-    {0, "%PDF-", "a PDF file", "extract its text, for example with pdftotext"},
-    {0, "\xD0\xCF\x11\xE0", "an Office document", kSaveAsText},
-    {0, "{\\rtf1", "an RTF document", "save it as plain text, or use --encoding bytes"},
-    {0, "PAR1\x15", "a Parquet file", kSaveAsText},
-    {0, "\x89PNG\r\n", "a PNG image", kRawBytes},
-    {0, "\xFF\xD8\xFF", "a JPEG image", kRawBytes},
-    {0, "\177ELF", "a program", kRawBytes},
-    {0, "version https://git-lfs.github.com/spec/", "a Git LFS pointer",
-     "fetch the file with \"git lfs pull\""},
-};
+/// Empty for the files of models: text may start as one does, and its zero bytes give it away.
+std::string_view corpus_advice(ckpt::FileKind kind) {
+  using enum ckpt::FileKind;
+  // clang-format off
+  switch (kind) {
+    case gzip: return "unpack it, or pipe it: --data_file <(zcat FILE)";
+    case bzip2: return "unpack it, or pipe it: --data_file <(bzcat FILE)";
+    case xz: return "unpack it, or pipe it: --data_file <(xzcat FILE)";
+    case zstd: return "unpack it, or pipe it: --data_file <(zstdcat FILE)";
+    case zip: return "unpack it, or save it as plain text";
+    case archive: return "unpack it";
+    case tar: return "pipe its files: --data_file <(tar xOf FILE)";
+    case pdf: return "extract its text, for example with pdftotext";
+    case office: case parquet: return "save it as plain text";
+    case rtf: return "save it as plain text, or use --encoding bytes";
+    case image: case program: return kRawBytes;
+    case lfs_pointer: return "fetch the file with \"git lfs pull\"";
+    case hdf5: case gguf: case lua_torch: break;
+  }
+  // clang-format on
+  return {};
+}
 
 }  // namespace
 
@@ -57,13 +52,9 @@ std::optional<ByteOrderMark> find_byte_order_mark(std::string_view head) {
 }
 
 std::optional<std::string> why_not_text(std::string_view head) {
-  for (const Signature& signature : kSignatures) {
-    if (head.size() >= signature.offset &&
-        head.substr(signature.offset).starts_with(signature.magic)) {
-      return fmt::format("is {}, not plain text; {}", signature.what, signature.advice);
-    }
-  }
-  return std::nullopt;
+  const ckpt::FileSignature* signature = ckpt::find_signature(head);
+  if (signature == nullptr || corpus_advice(signature->kind).empty()) return std::nullopt;
+  return fmt::format("is {}, not plain text; {}", signature->name, corpus_advice(signature->kind));
 }
 
 std::optional<std::string> why_not_narrow_text(std::string_view head) {

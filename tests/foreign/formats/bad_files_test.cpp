@@ -51,6 +51,7 @@ const std::pair<const char*, const char*> kChecksummedFiles[] = {
     {"tensorflow/types/model", ".data-00000-of-00001"},
     {"tensorflow/objects/ckpt-1", ".data-00000-of-00001"},
     {"tensorflow/snappy/model", ".index"},
+    {"arrays/compressed.npz", ""},
     {"pytorch/bare_tensor.pt", ""},
     {"pytorch/deflated.pt", ""}};
 
@@ -71,6 +72,7 @@ TEST(BadFiles, AFlippedBitIsRefusedOrChangesNothingThatIsRead) {
 TEST(BadFiles, AFileCutAnywhereIsRefused) {
   std::vector cases(std::begin(kChecksummedFiles), std::end(kChecksummedFiles));
   cases.emplace_back("pytorch/legacy_protocol4.pt", "");
+  cases.emplace_back("arrays/plain.npy", "");
   for (const auto& [checkpoint, suffix] : cases) {
     SpoiltFixture spoilt(checkpoint, suffix);
     for (std::int64_t size = std::ssize(spoilt.victim()) - 1; size >= 0; size -= 7) {
@@ -89,16 +91,6 @@ TEST(BadFiles, OnlyTheTensorAskedForIsRead) {
   EXPECT_EQ(ckpt::load_variable(dir / "model", "layer/1").bytes.size(), 8U);
   EXPECT_THAT([&] { ckpt::load_variable(dir / "model", "layer/0"); },
               fails_saying<ckpt::DamagedError>("'layer/0' fails its checksum"));
-}
-
-TEST(BadFiles, OtherFormatsAreNamed) {
-  const TempDir dir;
-  for (const auto& [start, name] : {std::pair{"\x89HDF\r\n\x1a\n", "HDF5"},
-                                    {"\x1f\x8b\x08", "gzip"},
-                                    {"\x80\x04N.", "torch.save did not write"}}) {
-    write_file(dir / "model", start);
-    EXPECT_THAT([&] { ckpt::Reader::open(dir / "model"); }, fails_saying<ckpt::InputError>(name));
-  }
 }
 
 TEST(FuzzCorpus, EachSeedIsAcceptedAndEachFindingIsHarmless) {

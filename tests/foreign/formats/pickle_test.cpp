@@ -2,6 +2,7 @@
 
 #include "cairnn/ckpt/reader.h"
 #include "foreign/formats.h"
+#include "foreign/formats/file_makers.h"
 #include "foreign/helpers.h"
 
 namespace cairnn::testing {
@@ -42,12 +43,6 @@ ckpt::Reader open_pickled(const std::string& object) {
   return ckpt::Source::reader_of(ckpt::open_torch_legacy(ckpt::Bytes(file), "old.pt"));
 }
 
-std::string repeated(const std::string& piece, int count) {
-  std::string all;
-  for (int i = 0; i < count; ++i) all += piece;
-  return all;
-}
-
 void expect_over_limit(const std::string& object, const std::string& limit) {
   EXPECT_THAT([&] { open_pickled(object); },
               ::testing::AllOf(fails_saying<ckpt::InputError>("old.pt is over the limit of"),
@@ -83,6 +78,25 @@ TEST(Pickle, KeepsTensorsWhosePathsReadAlike) {
   EXPECT_THAT(reader.load("1").to_doubles(), ElementsAre(1));
   EXPECT_THAT(reader.load("1~1").to_doubles(), ElementsAre(2));
   EXPECT_THAT(reader.load("\\xff").to_doubles(), ElementsAre(3));
+}
+
+TEST(Pickle, AChangeToAnyValueChangesTheMetadata) {
+  const std::string history = repeated(py_text("x"), 2000);
+  const std::string long_text = "X" + little_endian(70'000, 4) + std::string(69'999, 't');
+  const std::pair<std::string, std::string> variants[] = {
+      {"N", "]"},
+      {"ca\nReLU\n)R", "ca\nTanh\n)R"},
+      {"ctorch\nfloat16\n", "ctorch\nfloat32\n"},
+      {"L" + std::string(30, '1') + "\n", "L" + std::string(30, '2') + "\n"},
+      {"(" + history + py_int(1) + "l", "(" + history + py_int(2) + "l"},
+      {long_text + "a", long_text + "b"},
+      {"(" + py_ints({1}) + "Nd", "(" + py_ints({2}) + "Nd"},
+      {"ca\nB\n)R" + py_int(1) + "b", "ca\nB\n)R" + py_int(2) + "b"}};
+  for (const auto& [first, second] : variants) {
+    EXPECT_NE(open_pickled("(" + py_text("k") + first + "d").scalars(),
+              open_pickled("(" + py_text("k") + second + "d").scalars())
+        << first.substr(0, 40);
+  }
 }
 
 TEST(Pickle, RefusesAViewOutsideItsStorage) {

@@ -2,8 +2,8 @@
 #include <numeric>
 
 #include "cairnn/ckpt/reader.h"
+#include "foreign/arrays/strided.h"
 #include "foreign/helpers.h"
-#include "foreign/pytorch/strided.h"
 
 namespace cairnn::testing {
 namespace {
@@ -45,6 +45,22 @@ TEST(TensorFlowReader, ReadsEachTensorBitForBitAsTensorFlowDoes) {
 
 TEST(TorchReader, ReadsEachTensorBitForBitAsPyTorchDoes) {
   expect_what_the_library_reads("pytorch", 14);
+}
+
+TEST(ArrayReaders, ReadNumPysFilesAndQuantizedTensorsBitForBitAsTheirLibrariesDo) {
+  expect_what_the_library_reads("arrays", 7);
+}
+
+TEST(DistributedReader, JoinsTheRanksPartsBitForBitAsPyTorchDoes) {
+  expect_what_the_library_reads("distributed", 2);
+}
+
+TEST(DistributedReader, HasTheValuesThatAreNotTensors) {
+  const Reader reader = Reader::open(foreign_fixture("distributed/sharded/.metadata"));
+  EXPECT_EQ(reader.step(), 30);
+  EXPECT_EQ(reader.scalars().at("optimizer/lr"), Scalar(0.5));
+  EXPECT_EQ(reader.tensor("model/tiles").slices.size(), 4U);
+  EXPECT_TRUE(reader.left_out().empty());
 }
 
 TEST(TensorFlowReader, ListsStringsAndVariants) {

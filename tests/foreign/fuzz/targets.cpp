@@ -1,10 +1,15 @@
 #include "targets.h"
 
 #include <algorithm>
+#include <cmath>
 #include <stdexcept>
+#include <utility>
 
 #include "../read_only_files.h"
+#include "cairnn/ckpt/plain_pickle.h"
+#include "foreign/foreign.h"
 #include "foreign/formats.h"
+#include "lm/import/meta_graph.h"
 #include "manifest.h"
 #include "safetensors.h"
 #include "slices.h"
@@ -37,16 +42,34 @@ void read_everything(ckpt::Source& source) {
   }
 }
 
-template <typename Open>
-bool accepts(const Open& open) {
+template <typename Parse>
+bool is_not_refused(const Parse& parse) {
   try {
-    read_everything(*open());
-    return true;
+    return parse();
+  } catch (const ckpt::Unsupported&) {
+    throw std::logic_error("a refusal names its file");
   } catch (const ckpt::DamagedError&) {
     return false;
   } catch (const ckpt::InputError&) {
     return false;
   }
+}
+
+template <typename Open>
+bool accepts(const Open& open) {
+  return is_not_refused([&] {
+    const std::unique_ptr<ckpt::Source> source = open();
+    if (source) read_everything(*source);
+    return source != nullptr;
+  });
+}
+
+/// For formats of several files, the input is a two-byte length, that much data, and an index.
+std::pair<std::string_view, std::string_view> data_and_index(std::string_view input) {
+  if (input.size() < 2) return {};
+  const std::string_view data =
+      input.substr(2, std::uint8_t(input[0]) | std::uint8_t(input[1]) << 8);
+  return {data, input.substr(2 + data.size())};
 }
 
 bool fuzz_safetensors(std::string_view input) {
@@ -86,13 +109,11 @@ bool fuzz_state_file(std::string_view input) {
   return true;
 }
 
-/// The input is a two-byte length, that much data, and an index. Each shard has the same data.
+/// Each shard has the same data.
 bool fuzz_tensorflow(std::string_view input) {
-  if (input.size() < 2) return false;
-  const std::size_t length = std::uint8_t(input[0]) | std::uint8_t(input[1]) << 8;
-  const std::string_view data = input.substr(2, length);
+  const auto [data, index] = data_and_index(input);
   ReadOnlyFiles files;
-  files.contents["p.index"] = input.substr(2 + data.size());
+  files.contents["p.index"] = index;
   for (const char* shard : {"00000-of-00001", "00000-of-00002", "00001-of-00002"}) {
     files.contents[std::string("p.data-") + shard] = data;
   }
@@ -108,11 +129,39 @@ bool fuzz_torch_zip(std::string_view input) {
   return accepts([&] { return ckpt::open_torch_zip(ckpt::Bytes(std::string(input)), "f"); });
 }
 
+bool fuzz_distributed(std::string_view input) {
+  const auto [data, metadata] = data_and_index(input);
+  ReadOnlyFiles files;
+  files.contents = {{"d/.metadata", std::string(metadata)}, {"d/__0_0.distcp", std::string(data)}};
+  return accepts([&] { return ckpt::open_distributed_checkpoint(files, "d/.metadata"); });
+}
+
+/// It goes through the telling of formats, and so covers the refusals too.
+bool fuzz_numpy(std::string_view input) {
+  ReadOnlyFiles files;
+  files.contents["f"] = input;
+  return accepts([&] { return ckpt::open_foreign(files, "f"); });
+}
+
+bool fuzz_plain_pickle(std::string_view input) {
+  ReadOnlyFiles files;
+  files.contents["f"] = input;
+  return is_not_refused([&] { return ckpt::read_plain_pickle("f", files).has_value(); });
+}
+
+bool fuzz_meta_graph(std::string_view input) {
+  const std::optional<float> bias = lm::forget_bias_in_graph(input);
+  promise(!bias || std::isfinite(*bias), "a forget bias is finite");
+  return bias.has_value();
+}
+
 }  // namespace
 
 const std::map<std::string, FuzzTarget>& fuzz_targets() {
   static const std::map<std::string, FuzzTarget> kTargets = {
-      {"manifest", fuzz_manifest},       {"pickle", fuzz_pickle},
+      {"distributed", fuzz_distributed}, {"manifest", fuzz_manifest},
+      {"meta_graph", fuzz_meta_graph},   {"numpy", fuzz_numpy},
+      {"pickle", fuzz_pickle},           {"plain_pickle", fuzz_plain_pickle},
       {"safetensors", fuzz_safetensors}, {"shard_index", fuzz_shard_index},
       {"state_file", fuzz_state_file},   {"tensorflow", fuzz_tensorflow},
       {"torch_zip", fuzz_torch_zip}};

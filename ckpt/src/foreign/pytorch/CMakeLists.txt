@@ -1,12 +1,11 @@
-find_library(CAIRNN_ZIP_LIBRARY zip REQUIRED)
-
 target_sources(cairnn_ckpt PRIVATE
+  dcp_checkpoint.cpp
+  dcp_metadata.cpp
   pickle.cpp
   plain_pickle.cpp
   python_literal.cpp
-  strided.cpp
+  quantizer.cpp
   torch_file.cpp
+  torch_leaves.cpp
   torch_tensor.cpp
-  torch_tree.cpp
-  zip_archive.cpp)
-target_link_libraries(cairnn_ckpt PRIVATE ${CAIRNN_ZIP_LIBRARY})
+  torch_tree.cpp)

@@ -32,7 +32,6 @@ enum class Op : std::uint8_t {
 // clang-format on
 
 constexpr const char* kBadNumber = "a number in its pickle is malformed";
-constexpr std::uint64_t kLongestText = 1 << 16;
 constexpr std::uint64_t kMemoEntryBytes = 64;
 
 template <typename Number>

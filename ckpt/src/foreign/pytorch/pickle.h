@@ -12,6 +12,8 @@ namespace cairnn::ckpt::pickle {
 /// What the objects of one pickle may take in memory. Long byte strings stay in the file.
 inline constexpr std::uint64_t kMaxMemory = 256 << 20;
 inline constexpr std::uint64_t kMaxOperations = 50'000'000;
+/// A longer string is a blob.
+inline constexpr std::uint64_t kLongestText = 1 << 16;
 /// For those that walk the values.
 inline constexpr std::size_t kMaxDepth = 500;
 

@@ -1,29 +1,32 @@
+// The two forms of torch.save. Each comes to a pickle and some records, and every record is either
+// a storage that the pickle names, a part of the format itself, or listed as left out.
+
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <array>
+#include <functional>
+#include <set>
+#include <utility>
+
+#include "foreign/arrays/zip_archive.h"
 #include "foreign/foreign.h"
 #include "foreign/formats.h"
 #include "foreign/pytorch/python_literal.h"
+#include "foreign/pytorch/quantizer.h"
 #include "foreign/pytorch/torch_tree.h"
-#include "foreign/pytorch/zip_archive.h"
+#include "names.h"
+#include "numbers.h"
 
 namespace cairnn::ckpt {
 namespace {
 
-/// Compression, sharing and strides of zero let tensors be larger than their file.
-std::uint64_t unfolded_limit(std::uint64_t file_bytes) { return 100 * file_bytes + (256 << 20); }
+constexpr std::array<std::string_view, 7> kFormatRecords = {
+    "data.pkl",        "byteorder",         "version", ".data/version", ".data/serialization_id",
+    ".format_version", ".storage_alignment"};
 
-/// What has to be held whole: an array of protocol 2, or a compressed storage with strides.
-constexpr std::uint64_t kMaxHeldBytes = 1 << 30;
+constexpr std::uint64_t kMaxChannels = 10'000'000;
 
-/// A storage, or another entry of an archive.
-struct TorchRecord {
-  std::uint64_t size = 0;
-  std::function<Bytes()> open;
-  std::uint32_t unchecked_crc = 0;  ///< 0 once checked, or if PyTorch was told to write none
-  bool compressed = false;
-};
-
-/// What both forms of torch.save come to: a pickle, and storages by their keys.
 class TorchSource final : public Source {
  public:
   TorchSource(const Path& path, const Bytes& file) {
@@ -32,176 +35,264 @@ class TorchSource final : public Source {
     contents_.bytes = file.size();
   }
 
-  void open_zip(const Bytes& file) {
-    const auto archive = std::make_shared<ZipArchive>(file);
-    std::uint64_t unfolded = 0;
-    for (const auto& [name, entry] : archive->entries()) {
-      add_unfolded(unfolded, entry.size);
-      records_[name.substr(name.find('/') + 1)] = {
-          entry.size, [archive, found = entry] { return archive->open(found); }, entry.crc,
-          entry.compressed};
+  void open_zip(const Bytes& file, const std::string& root) {
+    ZipContents archive = read_zip(file);
+    leaves_.left_out = std::move(archive.left_out);
+    for (StoredRecord& member : archive.members) {
+      const std::string name = member.name.substr(member.name.find('/') + 1);
+      std::uint64_t clashes = records_.size();
+      records_.emplace(unused_key(records_, name, clashes), std::move(member));
     }
     if (!records_.contains("data.pkl")) {
-      throw InputError(fmt::format(
-          "{} is a zip archive, but not one that torch.save wrote; unpack it if it holds a "
-          "checkpoint, or save the model's tensors as safetensors",
-          contents_.path.string()));
+      throw Unsupported(
+          "is a zip archive, but not one that torch.save wrote; unpack it if it holds a "
+          "checkpoint, or save the model's tensors as safetensors");
     }
     if (const auto order = records_.find("byteorder"); order != records_.end()) {
-      check_record(order->first);
+      order->second.check();
       big_endian_ = order->second.size == 3 && order->second.open().text(0, 3) == "big";
     }
-    check_record("data.pkl");
+    records_["data.pkl"].check();
     pickle_bytes_ = records_["data.pkl"].open();
     Cursor cursor(pickle_bytes_);
     pickle_.emplace(cursor);
-    list_leaves();
+    if (!cursor.at_end()) leaves_.leave_out("data.pkl", "what follows its first pickle", true);
+    list_leaves(root);
   }
 
   void open_legacy(const Bytes& file) {
     pickle_bytes_ = file;
     Cursor cursor(file);
-    const pickle::Pickle magic(cursor), version(cursor), system(cursor);
-    require(version.root().kind == pickle::Kind::integer && version.root().integer == 1001,
+    static_cast<void>(pickle::Pickle(cursor));  // the magic number
+    const pickle::Value version = pickle::Pickle(cursor).root();
+    require(version.kind == pickle::Kind::integer && version.integer == 1001,
             "its version of torch.save's legacy form is unknown");
+    static_cast<void>(pickle::Pickle(cursor));  // the sizes of C's types
     pickle_.emplace(cursor);
-    std::map<std::string, std::uint64_t, std::less<>> element_bytes;
-    for (const pickle::Value& id : pickle_->persistent_ids()) {
-      if (auto storage = as_torch_storage(id)) {
-        element_bytes.emplace(std::move(storage->key), storage->element_bytes);
-      }
-    }
-    const pickle::Pickle keys(cursor);
-    for (const pickle::Value& key : keys.root().items()) {
-      const auto found = element_bytes.find(key.text());
-      require(found != element_bytes.end(), "it has a storage that no tensor uses");
-      const auto count = static_cast<std::int64_t>(cursor.little(8));
-      const Bytes stored = cursor.take(checked_bytes(found->second, {count}));
-      records_["data/" + found->first] = {stored.size(), [stored] { return Bytes(stored); }};
-    }
-    list_leaves();
+    take_legacy_storages(cursor);
+    if (!cursor.at_end())
+      leaves_.left_out.push_back(trailing_data(file.size() - cursor.position()));
+    list_leaves("");
   }
 
   const Contents& contents() const override { return contents_; }
 
   void read(std::size_t index, std::size_t /*slice*/, const Sink& sink) override {
-    const TorchTensor& tensor = tensors_[index];
-    const Sink normalizing = [&](std::span<const std::byte> stored) {
-      std::vector<std::byte> elements(stored.begin(), stored.end());
-      normalize_elements(tensor, elements);
-      sink(elements);
-    };
-    const bool as_stored = !tensor.big_endian && !tensor.negated && !tensor.conjugated;
-    naming_file(contents_.path, [&] { read_stored(tensor, as_stored ? sink : normalizing); });
+    const TorchTensor& tensor = *tensors_[index];
+    naming_file(contents_.path, [&] {
+      if (tensor.quantizer.kind == pickle::Kind::none) return read_stored(tensor, sink);
+      Dequantizer dequantizer = dequantizer_of(tensor);
+      read_stored(tensor, [&](auto integers) { dequantizer.feed(integers, sink); });
+    });
   }
 
   void verify(ReplicaLoss /*replica_loss*/) override {
+    const Sink discard = [](std::span<const std::byte>) {};
     naming_file(contents_.path, [&] {
-      for (const auto& [name, record] : records_) stream_record(name, [](auto) {});
-      for (const TorchTensor& tensor : tensors_) {
-        if (tensor.latin1) tensor.view.check(array_bytes(tensor).size());
+      for (auto& [name, record] : records_) record.stream(discard);
+      for (const TorchTensor* tensor : tensors_) {
+        if (tensor->array_data.has_object() && tensor->array_data.object->latin1) {
+          read_stored(*tensor, discard);  // only decoding tells whether it is long enough
+        }
       }
     });
   }
 
  private:
-  void add_unfolded(std::uint64_t& total, std::uint64_t bytes) const {
-    const std::uint64_t limit = unfolded_limit(contents_.bytes);
-    total += std::min(bytes, limit + 1);
-    require_at_most(total, limit, "bytes that a file of its size may unfold into");
+  void take_legacy_storages(Cursor& cursor) {
+    std::map<std::string, ElementType, std::less<>> types;
+    for (const pickle::Value& id : pickle_->persistent_ids()) {
+      if (auto storage = as_torch_storage(id)) types.emplace(storage->key, storage->type);
+    }
+    const pickle::Pickle keys(cursor, pickle_->memory_in_use());
+    for (const pickle::Value& key : keys.root().items()) {
+      const auto found = types.find(key.text());
+      require(found != types.end(), "it has a storage that no tensor uses");
+      if (found->second.bytes == 0) {
+        throw Unsupported(fmt::format(
+            "has a storage of the unknown type '{}'; load it with torch.load and save it again",
+            found->second.name));
+      }
+      const auto count = static_cast<std::int64_t>(cursor.little(8));
+      const Bytes stored = cursor.take(checked_bytes(found->second.bytes, {count}));
+      require(records_.emplace("data/" + found->first, StoredRecord::of(stored)).second,
+              "it has two storages of one name");
+    }
   }
 
-  void list_leaves() {
-    TorchTree tree = flatten_torch_object(pickle_->root());
-    std::uint64_t unfolded = 0;
+  void list_leaves(const std::string& root) {
+    flatten_torch_object(pickle_->root(), pickle_bytes_, root, leaves_);
+    for (auto& [key, tensor] : leaves_.tensors) tensor.storage_key.insert(0, "data/");
+    add_other_records(root);
+    leaves_.finish();
+    Allowance unfolded = unfolding_allowance(contents_.bytes);
     const std::string file = contents_.path.filename().string();
-    for (auto& [key, tensor] : tree.tensors) {
-      tensor.view.check(stored_size(tensor));
-      add_unfolded(unfolded, checked_bytes(tensor.view.element_bytes, tensor.view.shape));
-      if (!tensor.array_data.has_object()) tensor.big_endian = big_endian_;
-      contents_.tensors.push_back(whole_tensor(key, tensor.dtype, tensor.view.shape, file));
-      tensors_.push_back(std::move(tensor));
+    for (const auto& [key, tensor] : leaves_.tensors) {
+      check_extent(tensor);
+      unfolded.spend(tensor.array->bytes());
+      contents_.tensors.push_back(
+          whole_tensor(key, listed_type(tensor), tensor.array->view.shape, file));
+      tensors_.push_back(&tensor);
     }
-    contents_.scalars = std::move(tree.scalars);
-    contents_.step = step_in_name(contents_.path);
-    for (const char* key : {"global_step", "step"}) {
-      const auto found = contents_.scalars.find(key);
-      if (found == contents_.scalars.end()) continue;
-      const auto* step = std::get_if<std::int64_t>(&found->second);
-      if (step != nullptr && *step >= 0) contents_.step = *step;
-    }
+    contents_.scalars = std::move(leaves_.scalars);
+    contents_.left_out = std::move(leaves_.left_out);
+    contents_.step = saved_step(contents_.scalars, contents_.path);
   }
 
-  std::uint64_t stored_size(const TorchTensor& tensor) const {
-    if (const pickle::Value data = tensor.array_data; data.has_object()) {
-      return data.kind == pickle::Kind::blob ? data.object->size : data.text().size();
+  /// Such as those of TorchScript, which has its code and constants beside the module's pickle.
+  void add_other_records(const std::string& root) {
+    std::set<std::string, std::less<>> known(kFormatRecords.begin(), kFormatRecords.end());
+    for (const pickle::Value& id : pickle_->persistent_ids()) {
+      if (const auto storage = as_torch_storage(id)) known.insert("data/" + storage->key);
     }
-    const auto found = records_.find("data/" + tensor.storage_key);
+    std::optional<std::uint32_t> code_crc;
+    for (const auto& [name, record] : records_) {
+      if (known.contains(name) || record.size == 0) continue;
+      if (name.starts_with("code/")) {
+        const std::uint32_t crc = name.ends_with(".py") ? record.unchecked_crc : 0;
+        code_crc = crc32_of(std::as_bytes(std::span(&crc, 1)), code_crc.value_or(0));
+      } else if (name != "constants.pkl" || record.size > 4) {  // more than an empty tuple
+        leaves_.add_tensor(child_path(root, name),
+                           {.array = opaque_array(record.size),
+                            .left_out = name.starts_with("data/")
+                                            ? "a storage that no tensor uses"
+                                            : "unsupported: an entry beside the saved object",
+                            .storage_key = name});
+      }
+    }
+    if (!code_crc) return;
+    leaves_.add_scalar("code/", fmt::format("<TorchScript with checksum {:08x}>", *code_crc),
+                       nullptr);
+    leaves_.leave_out("code/", "TorchScript's code, which is given as a checksum", false);
+  }
+
+  static DType listed_type(const TorchTensor& tensor) {
+    if (!tensor.left_out.empty()) return DType::opaque;
+    const DType stored = tensor.array->type.dtype;
+    return tensor.quantizer.kind == pickle::Kind::none ? stored : Dequantizer::result_type(stored);
+  }
+
+  StoredRecord& record_of(const TorchTensor& tensor) {
+    const auto found = records_.find(tensor.storage_key);
     require(found != records_.end(), "a tensor's storage is missing");
-    return found->second.size;
+    return found->second;
   }
 
-  static std::string hold(const Bytes& bytes) {
-    require_at_most(bytes.size(), kMaxHeldBytes, "bytes in data that cannot be streamed");
-    return bytes.text(0, bytes.size());
+  void check_extent(const TorchTensor& tensor) {
+    const pickle::Value data = tensor.array_data;
+    tensor.array->view.check(data.has_object() ? data.object->stored_size()
+                                               : record_of(tensor).size);
+    if (tensor.quantizer.kind == pickle::Kind::none) return;
+    require(has_doubles(tensor.array->type.dtype), "a quantized tensor does not hold integers");
+    const std::int64_t channels = channels_of(tensor).count;
+    require_at_most(channels, kMaxChannels, "channels in a quantized tensor");
+    for (const pickle::Value part : {tensor.quantizer.item(1), tensor.quantizer.item(2)}) {
+      const std::optional<TorchTensor> stored = quantizer_tensor(part);
+      if (stored) check_extent(*stored);
+      const std::int64_t count = stored              ? stored->array->view.shape[0]
+                                 : part.has_object() ? std::ssize(part.items())
+                                                     : 1;
+      require(count == channels, "a quantized tensor lacks a scale or a zero point");
+    }
   }
 
-  Bytes array_bytes(const TorchTensor& array) const {
-    const pickle::Object& data = *array.array_data.object;
-    Bytes stored = array.array_data.kind == pickle::Kind::blob
-                       ? pickle_bytes_.part(data.offset, data.size)
-                       : Bytes(data.text);
-    if (array.latin1) return Bytes(decode_latin1(hold(stored)));
-    return array.view.is_dense() ? stored : Bytes(hold(stored));
+  struct Channels {
+    std::int64_t count = 1;
+    std::uint64_t run = 1;
+  };
+
+  static Channels channels_of(const TorchTensor& tensor) {
+    const pickle::Value axis = tensor.quantizer.item(3);
+    if (axis.kind == pickle::Kind::none) return {};
+    const Shape& shape = tensor.array->view.shape;
+    require(
+        axis.kind == pickle::Kind::integer && axis.integer >= 0 && axis.integer < std::ssize(shape),
+        "a tensor is quantized along an axis that it lacks");
+    return {shape[axis.integer], checked_bytes(1, {shape.begin() + axis.integer + 1, shape.end()})};
+  }
+
+  /// Nothing where the scales or zero points are a number, or a list as in old versions.
+  static std::optional<TorchTensor> quantizer_tensor(pickle::Value part) {
+    std::optional<TorchTensor> tensor = as_torch_tensor(part);
+    if (!tensor) return {};
+    require(tensor->array && has_doubles(tensor->array->type.dtype) &&
+                tensor->array->view.shape.size() == 1 &&
+                tensor->quantizer.kind == pickle::Kind::none,
+            "a quantized tensor's scales are not a row of numbers");
+    tensor->storage_key.insert(0, "data/");
+    return tensor;
+  }
+
+  std::vector<double> quantizer_numbers(pickle::Value part) {
+    if (const std::optional<TorchTensor> tensor = quantizer_tensor(part)) {
+      HostTensor stored{tensor->array->type.dtype, tensor->array->view.shape, {}};
+      read_stored(*tensor, [&](auto piece) {
+        stored.bytes.insert(stored.bytes.end(), piece.begin(), piece.end());
+      });
+      return stored.to_doubles();
+    }
+    std::vector<double> numbers;
+    for (const pickle::Value number :
+         part.has_object() ? part.items() : std::span<const pickle::Value>(&part, 1)) {
+      const bool is_real = number.kind == pickle::Kind::real;
+      require(is_real || number.kind == pickle::Kind::integer,
+              "a quantized tensor's scale is no number");
+      numbers.push_back(is_real ? number.real : static_cast<double>(number.integer));
+    }
+    return numbers;
+  }
+
+  Dequantizer dequantizer_of(const TorchTensor& tensor) {
+    std::vector<double> scales = quantizer_numbers(tensor.quantizer.item(1));
+    // PyTorch computes with a lone scale in single precision.
+    if (tensor.quantizer.item(1).kind == pickle::Kind::real)
+      scales[0] = static_cast<float>(scales[0]);
+    return {tensor.array->type.dtype, std::move(scales),
+            quantizer_numbers(tensor.quantizer.item(2)), channels_of(tensor).run};
   }
 
   void read_stored(const TorchTensor& tensor, const Sink& sink) {
-    const StridedView& view = tensor.view;
-    if (tensor.array_data.has_object()) {
-      const Bytes stored = array_bytes(tensor);
-      view.check(stored.size());
-      return stream_view(stored, view, sink);
+    StoredArray array = *tensor.array;
+    if (!tensor.array_data.has_object()) {
+      array.type.big_endian = big_endian_ && !array.type.name.empty();
+      return record_of(tensor).read(array, sink);
     }
-    const std::string name = "data/" + tensor.storage_key;
-    const TorchRecord& record = records_.at(name);
-    if (view.is_dense() && checked_bytes(view.element_bytes, view.shape) == record.size) {
-      return stream_record(name, sink);
-    }
-    check_record(name);
-    const bool needs_seeks = record.compressed && !view.is_dense();
-    stream_view(needs_seeks ? Bytes(hold(record.open())) : record.open(), view, sink);
-  }
-
-  void check_record(const std::string& name) {
-    if (records_.at(name).unchecked_crc != 0) stream_record(name, [](auto) {});
-  }
-
-  void stream_record(const std::string& name, const Sink& sink) {
-    TorchRecord& record = records_.at(name);
-    std::uint32_t crc = 0;
-    record.open().stream([&](std::span<const std::byte> piece) {
-      if (record.unchecked_crc != 0) crc = crc32_of(piece, crc);
-      sink(piece);
-    });
-    if (crc != record.unchecked_crc) {
-      throw Malformed(fmt::format("its entry '{}' fails its checksum", valid_utf8(name)));
-    }
-    record.unchecked_crc = 0;
+    const pickle::Object& data = *tensor.array_data.object;
+    Bytes stored = data.stored(pickle_bytes_);
+    if (data.latin1) stored = Bytes(decode_latin1(hold(stored)));
+    // Raw bytes have no shape to say how many they are once decoded.
+    if (array.type.name.empty()) return stored.stream(sink);
+    StoredRecord record = StoredRecord::of(stored);
+    record.seeks_slowly = !data.latin1;
+    record.read(array, sink);
   }
 
   Contents contents_;
-  std::map<std::string, TorchRecord> records_;  ///< by their names in the zip form
+  std::map<std::string, StoredRecord> records_;  ///< by their names in the zip form
   Bytes pickle_bytes_;
   std::optional<pickle::Pickle> pickle_;
-  std::vector<TorchTensor> tensors_;
+  TorchLeaves leaves_;
+  std::vector<const TorchTensor*> tensors_;  ///< in the order of contents_
   bool big_endian_ = false;
 };
 
 }  // namespace
 
-std::unique_ptr<Source> open_torch_zip(const Bytes& file, const Path& path) {
+std::optional<std::int64_t> saved_step(const std::map<std::string, Scalar>& scalars,
+                                       const Path& path) {
+  for (const char* key : {"step", "global_step"}) {
+    const auto found = scalars.find(key);
+    if (found == scalars.end()) continue;
+    const auto* step = std::get_if<std::int64_t>(&found->second);
+    if (step != nullptr && *step >= 0) return *step;
+  }
+  return step_in_name(path);
+}
+
+std::unique_ptr<Source> open_torch_zip(const Bytes& file, const Path& path,
+                                       const std::string& root) {
   auto source = std::make_unique<TorchSource>(path, file);
-  naming_file(path, [&] { source->open_zip(file); });
+  naming_file(path, [&] { source->open_zip(file, root); });
   return source;
 }
 

@@ -1,45 +1,46 @@
 #pragma once
 
 #include <optional>
+#include <string>
 
+#include "foreign/arrays/stored_array.h"
 #include "foreign/pytorch/pickle.h"
-#include "foreign/pytorch/strided.h"
 
 namespace cairnn::ckpt {
 
 /// What a persistent id says of a storage.
 struct TorchStorage {
   std::string key;
-  DType dtype = DType::u8;
-  std::uint64_t element_bytes = 1;
+  ElementType type;
   std::uint64_t first = 0;  ///< not 0 only for the views of storages that old versions had
   std::uint64_t count = 0;  ///< elements in the whole storage
 };
 
 /// A tensor or a NumPy array in a pickle.
 struct TorchTensor {
-  DType dtype = DType::opaque;
-  StridedView view;
+  /// Nothing where no one run of bytes holds its value, as for a sparse tensor.
+  std::optional<StoredArray> array;
+  /// Why it is not given as numbers; empty if it is.
+  std::string left_out;
+  /// It is made of other tensors, such as indices and values, which can be read by themselves.
+  bool has_parts = false;
   std::string storage_key;
   pickle::Value array_data;  ///< instead of a storage: text or a blob
-  bool latin1 = false;       ///< protocol 2 has no bytes, so `array_data` has a character for each
-  bool big_endian = false;
-  bool negated = false;  ///< PyTorch applies this and the next lazily
-  bool conjugated = false;
+  pickle::Value quantizer;   ///< the scheme, and then the scale, the zero point and any axis
+  pickle::Value attributes;  ///< what Python code has attached to it
 };
 
 /// Nothing for the id of something else.
 std::optional<TorchStorage> as_torch_storage(pickle::Value value);
 
-/// Recognises the calls that rebuild a tensor, a parameter, or a NumPy array of numbers.
+/// Recognises the calls that rebuild any kind of tensor, parameter or NumPy array, whether or not
+/// it is supported.
 std::optional<TorchTensor> as_torch_tensor(pickle::Value value);
 
-/// Recognises Python's and NumPy's numbers, and text.
-std::optional<Scalar> as_pickled_scalar(pickle::Value value);
-
+/// Recognises NumPy's real numbers and strings.
 std::optional<Scalar> as_numpy_scalar(pickle::Value value);
 
-/// Turns whole elements as they are stored into what the tensor means by them.
-void normalize_elements(const TorchTensor& tensor, std::span<std::byte> elements);
+/// Of a tuple or a torch.Size. Throws Malformed for anything else.
+Shape as_counts(pickle::Value value);
 
 }  // namespace cairnn::ckpt

@@ -1,23 +1,19 @@
 #pragma once
 
-#include <map>
+#include <string>
 
-#include "foreign/pytorch/torch_tensor.h"
+#include "foreign/pytorch/torch_leaves.h"
 
 namespace cairnn::ckpt {
 
 /// A shared container counts each time that it is reached.
 inline constexpr std::uint64_t kMaxPickleVisits = 20'000'000;
 
-/// The leaves of a saved object, named by their paths. Keys, indexes and attributes are joined by
-/// "/", and a module's tensors have their state_dict names.
-struct TorchTree {
-  std::map<std::string, TorchTensor> tensors;
-  /// Numbers, short text and short lists of integers, but none from very large containers.
-  std::map<std::string, Scalar> scalars;
-};
-
-/// The result points into the pickle. Throws Malformed.
-TorchTree flatten_torch_object(pickle::Value root);
+/// Adds every value of a saved object to `leaves`, below `path`. Keys, indexes and attributes are
+/// joined by "/", and a module's tensors have their state_dict names. What is no number or string,
+/// such as None or an object's class, is text in angle brackets. The leaves point into the pickle,
+/// which was read from `pickled`. Throws Malformed or Unsupported.
+void flatten_torch_object(pickle::Value root, const Bytes& pickled, const std::string& path,
+                          TorchLeaves& leaves);
 
 }  // namespace cairnn::ckpt

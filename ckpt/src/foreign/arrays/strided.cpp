@@ -1,4 +1,4 @@
-#include "foreign/pytorch/strided.h"
+#include "foreign/arrays/strided.h"
 
 #include <algorithm>
 #include <cstring>

@@ -4,6 +4,9 @@
 
 namespace cairnn::ckpt {
 
+/// The widest element of a view that is not dense.
+inline constexpr std::uint64_t kMaxGatheredElementBytes = kPageBytes;
+
 /// Where a tensor's elements lie in a storage. The offset and strides count elements.
 struct StridedView {
   std::uint64_t element_bytes = 1;

@@ -1,19 +1,24 @@
-#include "foreign/pytorch/zip_archive.h"
+#include "foreign/arrays/zip_archive.h"
 
 #include <fmt/core.h>
 #include <zip.h>
 
+#include <algorithm>
 #include <exception>
+#include <memory>
+#include <string>
 #include <utility>
 
-#include "source.h"
+#include "foreign/arrays/zip_directory.h"
+#include "foreign/bookkeeping.h"
 
 namespace cairnn::ckpt {
+namespace {
 
 /// An archive whose bytes libzip asks for through a callback.
-class ZipArchive::Handle {
+class ZipHandle {
  public:
-  explicit Handle(Bytes file) : file_(std::move(file)) {
+  explicit ZipHandle(Bytes file) : file_(std::move(file)) {
     zip_error_t error;
     zip_error_init(&error);
     zip_source_t* source = zip_source_function_create(serve, this, &error);
@@ -32,8 +37,14 @@ class ZipArchive::Handle {
   /// An exception cannot pass through libzip, so one from the file waits here.
   [[noreturn]] void fail(const zip_error_t& cause) {
     if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
+    const int code = zip_error_code_zip(&cause);
+    if (code == ZIP_ER_COMPNOTSUPP || code == ZIP_ER_ENCRNOTSUPP || code == ZIP_ER_NOPASSWD) {
+      throw Unsupported(
+          "is a zip archive that is encrypted, or compressed in an unusual way; unpack it, and "
+          "pack it again with 'zip -0 -r'");
+    }
     zip_error_t error;
-    zip_error_init_with_code(&error, zip_error_code_zip(&cause));
+    zip_error_init_with_code(&error, code);
     const std::string text = zip_error_strerror(&error);
     zip_error_fini(&error);
     throw Malformed(fmt::format("its zip structure is broken ({})", text));
@@ -41,7 +52,7 @@ class ZipArchive::Handle {
 
  private:
   static zip_int64_t serve(void* self, void* data, zip_uint64_t size, zip_source_cmd_t command) {
-    auto& handle = *static_cast<Handle*>(self);
+    auto& handle = *static_cast<ZipHandle*>(self);
     try {
       return handle.answer(data, size, command);
     } catch (...) {
@@ -89,18 +100,18 @@ class ZipArchive::Handle {
   std::unique_ptr<zip_t, decltype(&zip_discard)> zip_{nullptr, zip_discard};
 };
 
-class ZipArchive::OpenEntry {
+class OpenZipEntry {
  public:
-  OpenEntry(std::shared_ptr<Handle> archive, const Entry& entry)
-      : archive_(std::move(archive)), entry_(entry) {}
+  OpenZipEntry(std::shared_ptr<ZipHandle> archive, std::uint64_t index, bool compressed)
+      : archive_(std::move(archive)), index_(index), compressed_(compressed) {}
 
   void read(std::uint64_t offset, std::span<std::byte> out) {
-    if (!file_ || (entry_.compressed && offset < position_)) {
-      file_.reset(zip_fopen_index(archive_->get(), entry_.index, 0));
+    if (!file_ || (compressed_ && offset < position_)) {
+      file_.reset(zip_fopen_index(archive_->get(), index_, 0));
       if (!file_) archive_->fail(*zip_get_error(archive_->get()));
       position_ = 0;
     }
-    if (entry_.compressed) {
+    if (compressed_) {
       std::vector<std::byte> passed(std::min<std::uint64_t>(offset - position_, 1 << 16));
       while (position_ < offset) {
         read_next({passed.data(), std::min<std::uint64_t>(passed.size(), offset - position_)});
@@ -127,28 +138,40 @@ class ZipArchive::OpenEntry {
     }
   }
 
-  std::shared_ptr<Handle> archive_;
-  Entry entry_;
+  std::shared_ptr<ZipHandle> archive_;
+  std::uint64_t index_;
+  bool compressed_;
   std::unique_ptr<zip_file_t, decltype(&zip_fclose)> file_{nullptr, zip_fclose};
   std::uint64_t position_ = 0;
 };
 
-ZipArchive::ZipArchive(Bytes file) : handle_(std::make_shared<Handle>(std::move(file))) {
-  const std::uint64_t count = zip_get_num_entries(handle_->get(), 0);
-  require_at_most(count, kMaxTensors, "entries in an archive");
+}  // namespace
+
+ZipContents read_zip(const Bytes& file) {
+  ZipContents contents;
+  const ZipEnd end = read_zip_end(file);
+  if (end.bytes_after > 0) contents.left_out.push_back(trailing_data(end.bytes_after));
+  const auto archive = std::make_shared<ZipHandle>(file);
+  const std::uint64_t count = zip_get_num_entries(archive->get(), 0);
+  require_at_most(count, kMaxZipEntries, "entries in an archive");
+  Cursor directory(file.part(end.directory_offset, end.directory_bytes));
+  Allowance unfolded = unfolding_allowance(file.size());
   for (std::uint64_t index = 0; index < count; ++index) {
     zip_stat_t stat;
-    if (zip_stat_index(handle_->get(), index, ZIP_FL_ENC_RAW, &stat) != 0) {
-      handle_->fail(*zip_get_error(handle_->get()));
+    if (zip_stat_index(archive->get(), index, ZIP_FL_ENC_RAW, &stat) != 0) {
+      archive->fail(*zip_get_error(archive->get()));
     }
-    entries_[stat.name] = {index, stat.size, stat.crc, stat.comp_method != ZIP_CM_STORE};
+    unfolded.spend(stat.size);
+    const bool compressed = stat.comp_method != ZIP_CM_STORE;
+    const auto open = [archive, index, compressed, size = stat.size, file,
+                       listed = next_listed_entry(directory)] {
+      check_entry_name(file, listed);
+      return Bytes(size, [entry = std::make_shared<OpenZipEntry>(archive, index, compressed)](
+                             std::uint64_t at, std::span<std::byte> out) { entry->read(at, out); });
+    };
+    contents.members.push_back({stat.name, stat.size, open, stat.crc, compressed});
   }
-}
-
-Bytes ZipArchive::open(const Entry& entry) const {
-  return {entry.size,
-          [opened = std::make_shared<OpenEntry>(handle_, entry)](
-              std::uint64_t offset, std::span<std::byte> out) { opened->read(offset, out); }};
+  return contents;
 }
 
 }  // namespace cairnn::ckpt
