@@ -27,7 +27,6 @@ cairnn_module(ckpt
   src/strict_json.cpp
   src/system_files.cpp
   src/transfer.cpp
-  src/transform.cpp
   src/types.cpp
   src/warm_start.cpp
   src/watch.cpp)
@@ -36,3 +35,4 @@ target_link_libraries(cairnn_ckpt
   PRIVATE fmt::fmt nlohmann_json::nlohmann_json ${CAIRNN_ISAL_LIBRARY})
 
 add_subdirectory(src/foreign)
+add_subdirectory(src/transform)

@@ -5,7 +5,10 @@ add_library(cairnn_cli STATIC
   cli/bench_save.cpp
   cli/bench_train_command.cpp
   cli/ckpt_commands.cpp
+  cli/ckpt_diff.cpp
+  cli/ckpt_report.cpp
   cli/ckpt_show.cpp
+  cli/ckpt_verify.cpp
   cli/command_table.cpp
   cli/device_flags.cpp
   cli/doctor.cpp

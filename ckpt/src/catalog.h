@@ -21,6 +21,9 @@ inline constexpr std::string_view kStagingSuffix = ".tmp";
 inline constexpr std::string_view kTrashSuffix = ".trash";
 inline constexpr std::string_view kReplacedSuffix = ".replaced";
 
+/// Ends the name of a deleted checkpoint's folder, where that holds folders of the user's.
+inline constexpr std::string_view kKeptSuffix = ".kept";
+
 /// One of our checkpoints on disk.
 struct Stored {
   Path path;

@@ -3,14 +3,16 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 #include <map>
 
 #include "cairnn/ckpt/reader.h"
 #include "catalog.h"
-#include "foreign/foreign.h"
+#include "foreign/folders/checkpoint_folder.h"
+#include "foreign/folders/file_names.h"
+#include "foreign/folders/listing.h"
 #include "names.h"
 #include "native.h"
-#include "safetensors.h"
 #include "state_file.h"
 
 namespace cairnn::ckpt {
@@ -67,21 +69,17 @@ std::unique_ptr<Source> open_one(FileSystem& files, const Path& path) {
   if (auto source = open_ours(files, path)) return source;
   const FileSystem::Kind kind = kind_of(files, path);
   if (kind == FileSystem::Kind::folder && is_collection(files, path)) return nullptr;
-  if (auto source = open_foreign(files, path)) return source;
-  if (kind == FileSystem::Kind::folder) return nullptr;
-  if (kind == FileSystem::Kind::absent) {
-    throw CheckpointNotFound(
-        fmt::format("there is no checkpoint at {}: no such file or folder", path.string()));
-  }
-  const InputFile file(files, path);
-  if (looks_like_safetensors(file.read_string(0, std::min<std::uint64_t>(file.size(), 9))) ||
-      path.extension() == kTensorSuffix) {
-    return open_safetensors(files, path);
-  }
-  throw InputError(fmt::format(
-      "{} is not a checkpoint; give a run folder, a checkpoint's folder, a safetensors or PyTorch "
-      "file, or a TensorFlow prefix",
-      path.string()));
+  std::unique_ptr<Source> source = open_foreign_checkpoint(files, path);
+  if (source || kind == FileSystem::Kind::folder) return source;
+  throw CheckpointNotFound(
+      fmt::format("there is no checkpoint at {}: no such file or folder", path.string()));
+}
+
+/// People put a "best_model" beside a Hugging Face Trainer's saves too.
+Path recent_folder_of(FileSystem& files, const Path& run) {
+  const bool is_trainers = !is_folder(files, run / kRecentFolder) &&
+                           std::ranges::any_of(names_in(files, run), is_trainer_save_name);
+  return is_trainers ? run : run / kRecentFolder;
 }
 
 std::vector<Stored> best_first(std::vector<Stored> stored) {
@@ -96,21 +94,28 @@ std::vector<Stored> best_first(std::vector<Stored> stored) {
   return stored;
 }
 
-/// The checkpoints that a folder may mean, in the order to try them. Ours hide foreign ones.
-std::vector<CheckpointInfo> candidates_in(FileSystem& files, const Path& folder, bool prefer_best) {
-  std::vector<CheckpointInfo> found;
+/// The checkpoints that a folder may mean.
+struct Candidates {
+  std::vector<CheckpointInfo> in_order;  ///< in which to try them
+  std::vector<ForeignListing> foreign;   ///< where they are from, unless they are ours
+};
+
+/// Ours hide foreign ones.
+Candidates candidates_in(FileSystem& files, const Path& folder, bool prefer_best) {
+  Candidates candidates;
+  std::vector<CheckpointInfo>& found = candidates.in_order;
   const auto add = [&](const std::vector<Stored>& stored) {
     for (const Stored& one : stored) found.push_back(one.info());
   };
   const auto add_foreign = [&](const Path& where) {
-    const auto listed = list_foreign(files, where);
-    found.insert(found.end(), listed.rbegin(), listed.rend());
+    const auto listed = candidates.foreign.emplace_back(files, where).candidates(prefer_best);
+    found.insert(found.end(), listed.begin(), listed.end());
   };
   if (!is_run_folder(files, folder)) {
     const auto stored = scan_folder(files, folder, Names::any);
     add(is_best_folder(files, folder) ? best_first(stored) : resume_order(stored, {}));
     if (found.empty()) add_foreign(folder);
-    return found;
+    return candidates;
   }
   const auto recent = scan_folder(files, folder / kRecentFolder, Names::managed);
   const auto best = scan_folder(files, folder / kBestFolder, Names::managed);
@@ -121,44 +126,54 @@ std::vector<CheckpointInfo> candidates_in(FileSystem& files, const Path& folder,
     add(resume_order(recent, best));
   }
   if (found.empty()) {
-    for (const auto name :
-         {prefer_best ? kBestFolder : kRecentFolder, prefer_best ? kRecentFolder : kBestFolder}) {
-      if (is_folder(files, folder / name)) add_foreign(folder / name);
+    std::array places{recent_folder_of(files, folder), folder / kBestFolder};
+    if (prefer_best) std::swap(places[0], places[1]);
+    for (const Path& place : places) {
+      if (is_folder(files, place)) add_foreign(place);
     }
   }
   if (found.empty()) add(best_first(best));
-  return found;
+  return candidates;
 }
 
 /// Nothing if the folder has changed since `candidates` were listed.
 std::optional<Reader> first_whole(FileSystem& files, const Path& folder,
-                                  const std::vector<CheckpointInfo>& candidates,
-                                  const OpenOptions& options) {
-  std::vector<std::string> faults;
-  std::exception_ptr unsupported;
-  for (const CheckpointInfo& candidate : candidates) {
+                                  const Candidates& candidates, const OpenOptions& options) {
+  std::vector<std::string> warnings;
+  std::exception_ptr first_fault;
+  for (const CheckpointInfo& candidate : candidates.in_order) {
+    const auto pass_over = [&](const char* kind, const Error& error) {
+      warnings.push_back(fmt::format("passing over the {} checkpoint {}: {}", kind,
+                                     candidate.path.string(), error.what()));
+      if (!first_fault) first_fault = std::current_exception();
+    };
+    std::unique_ptr<Source> source;
     try {
-      std::unique_ptr<Source> source = open_one(files, candidate.path);
+      source = open_one(files, candidate.path);
       if (!source) return std::nullopt;
       if (options.verify) source->verify(options.replica_loss);
-      for (std::size_t i = 0; i < faults.size(); ++i) {
-        emit(options.warn, fmt::format("passing over the damaged checkpoint {}: {}",
-                                       candidates[i].path.string(), faults[i]));
-      }
-      return Source::reader_of(std::move(source));
     } catch (const DamagedError& error) {
-      faults.emplace_back(error.what());
+      pass_over("damaged", error);
+      continue;
     } catch (const CheckpointNotFound&) {
       return std::nullopt;
     } catch (const InputError& error) {
-      if (faults.empty()) unsupported = std::current_exception();
-      faults.emplace_back(error.what());
+      pass_over("unsupported", error);
+      continue;
     }
+    for (const std::string& warning : warnings) emit(options.warn, warning);
+    for (const ForeignListing& listing : candidates.foreign) {
+      source = listing.account_for_others(std::move(source), candidate.path, options.warn);
+    }
+    return Source::reader_of(std::move(source));
   }
-  if (faults.empty()) return std::nullopt;
-  if (unsupported) std::rethrow_exception(unsupported);
-  throw DamagedError(
-      fmt::format("every checkpoint in {} is damaged: {}", folder.string(), faults[0]));
+  if (!first_fault) return std::nullopt;
+  try {
+    std::rethrow_exception(first_fault);
+  } catch (const DamagedError& error) {
+    throw DamagedError(
+        fmt::format("every checkpoint in {} is damaged: {}", folder.string(), error.what()));
+  }
 }
 
 /// Spares a watcher from reading every manifest at each look.
@@ -176,32 +191,39 @@ std::optional<Path> latest_in(FileSystem& files, const Path& folder) {
     if (newest) return newest;
   }
   // A foreign file that looks damaged may still be being written.
-  for (const CheckpointInfo& candidate : candidates_in(files, folder, false)) {
+  const Candidates candidates = candidates_in(files, folder, false);
+  for (const CheckpointInfo& candidate : candidates.in_order) {
     if (candidate.damage.empty()) return candidate.path;
   }
   return std::nullopt;
 }
 
-std::vector<CheckpointInfo> list_folder(FileSystem& files, const Path& folder, Names names) {
+std::vector<CheckpointInfo> list_folder(FileSystem& files, const Path& folder, Names names,
+                                        Listing listing) {
   if (!is_folder(files, folder)) return {};
-  std::vector<CheckpointInfo> listed = list_foreign(files, folder);
-  for (const Stored& stored : scan_folder(files, folder, names)) listed.push_back(stored.info());
-  const bool best = is_best_folder(files, folder);
-  for (CheckpointInfo& info : listed) info.best = best;
+  std::vector<CheckpointInfo> listed = ForeignListing(files, folder).all();
+  const auto unreadable = listing == Listing::everything ? Unreadable::listed : Unreadable::thrown;
+  for (const Stored& stored : scan_folder(files, folder, names, unreadable)) {
+    listed.push_back(stored.info());
+  }
+  if (is_best_folder(files, folder)) {
+    for (CheckpointInfo& info : listed) info.best = true;
+  }
   return listed;
 }
 
 std::vector<CheckpointInfo> list_run(FileSystem& files, const Path& run, Listing listing) {
-  std::vector<CheckpointInfo> listed = list_folder(files, run / kRecentFolder, Names::managed);
+  std::vector<CheckpointInfo> listed =
+      list_folder(files, recent_folder_of(files, run), Names::managed, listing);
   std::map<std::string, std::size_t> by_name;
   for (std::size_t i = 0; i < listed.size(); ++i) by_name.emplace(listed[i].path.filename(), i);
-  for (CheckpointInfo& best : list_folder(files, run / kBestFolder, Names::managed)) {
+  for (CheckpointInfo& best : list_folder(files, run / kBestFolder, Names::managed, listing)) {
     const auto namesake = by_name.find(best.path.filename());
     CheckpointInfo* recent = namesake == by_name.end() ? nullptr : &listed[namesake->second];
     const bool twins = recent && (recent->metric == best.metric || !recent->damage.empty() ||
                                   !best.damage.empty());
     if (twins) recent->best = true;
-    if (!twins || listing == Listing::every_copy) listed.push_back(std::move(best));
+    if (!twins || listing != Listing::distinct) listed.push_back(std::move(best));
   }
   std::stable_sort(listed.begin(), listed.end(),
                    [](const auto& a, const auto& b) { return a.step < b.step; });
@@ -219,8 +241,9 @@ Reader Reader::open(const Path& path, const OpenOptions& options) {
   for (int attempt = 0; attempt < kAttempts; ++attempt) {
     const auto candidates = candidates_in(files, where, options.prefer_best);
     if (auto reader = first_whole(files, where, candidates, options)) return *reader;
-    if (candidates.empty() && !latest_in(files, where)) break;
+    if (candidates.in_order.empty() && !latest_in(files, where)) break;
   }
+  refuse_if_unzipped(files, where);
   throw CheckpointNotFound(fmt::format("there is no checkpoint in {}", where.string()));
 }
 
@@ -230,7 +253,11 @@ std::vector<CheckpointInfo> list_checkpoints(const Path& path, Listing listing, 
   CheckpointInfo info{.path = where, .best = is_best_folder(files, parent_of(where))};
   try {
     const std::unique_ptr<Source> source = open_one(files, where);
-    if (!source) return list_folder(files, where, Names::any);
+    if (!source) {
+      std::vector<CheckpointInfo> listed = list_folder(files, where, Names::any, listing);
+      if (listed.empty()) refuse_if_unzipped(files, where);
+      return listed;
+    }
     info.step = source->contents().step;
     info.metric = source->contents().metric;
     info.bytes = source->contents().bytes;

@@ -3,8 +3,11 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cerrno>
+#include <set>
 #include <utility>
 
+#include "foreign/folders/unread_files.h"
 #include "names.h"
 
 namespace cairnn::ckpt {
@@ -61,6 +64,7 @@ class NativeSource final : public Source {
       files_.push_back(open_part(files, stored));
       if (!stored.name.ends_with(kTensorSuffix)) contents_.side_files.push_back(stored.name);
     }
+    list_strays(files);
     for (std::size_t i = 0; i < pieces_.size(); ++i) files_[pieces_[i].file].pieces.push_back(i);
     for (Part& part : files_) {
       std::sort(part.pieces.begin(), part.pieces.end(),
@@ -113,6 +117,18 @@ class NativeSource final : public Source {
     bool head_checked = false;
     bool all_checked = false;
   };
+
+  void list_strays(FileSystem& files) {
+    std::set<std::string> listed{std::string(kManifestName)};
+    for (const Part& part : files_) listed.insert(part.stored.name);
+    try {
+      contents_.left_out =
+          unread_files(files, contents_.path, listed, "the manifest does not list it");
+    } catch (const IoError& error) {
+      if (error.code() != EACCES) throw;
+      contents_.left_out = {{".", "the folder cannot be listed, so it may have other files"}};
+    }
+  }
 
   Part open_part(FileSystem& files, const StoredFile& stored) const {
     Part part{stored, stored.name.ends_with(kTensorSuffix) && replica_of(stored.name)};

@@ -59,6 +59,11 @@ const TensorInfo* Reader::find(std::string_view key) const {
 
 const TensorInfo& Reader::tensor(std::string_view key) const {
   if (const TensorInfo* found = find(key)) return *found;
+  for (const LeftOut& one : left_out()) {
+    if (one.name != key) continue;
+    throw TensorNotFound(
+        fmt::format("{} in {} cannot be read: {}", json_quoted(key), path().string(), one.reason));
+  }
   std::string message = fmt::format("{} has no tensor {}", path().string(), json_quoted(key));
   for (const TensorInfo& other : tensors()) {
     if (other.key.find(key) == std::string::npos) continue;

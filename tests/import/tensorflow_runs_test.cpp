@@ -67,6 +67,16 @@ TEST_P(TensorFlowGruRun, ContinuingIntoAnotherFolderLeavesItUntouched) {
   expect_perplexity({"--model_path", dir_ / "new/save_model/model-13"}, "updated");
 }
 
+TEST_P(TensorFlowGruRun, ItsBestIsStillListedOnceItIsContinued) {
+  run_well(train() + Words{"--init_dir", run_, "--max_steps", "13"});
+  std::vector<std::string> best;
+  for (const auto& row : nlohmann::json::parse(run_well({"ckpt", "ls", run_, "--json"}).out)) {
+    if (row.at("best") && row.at("step") == 6 && !row.at("metric").is_null())
+      best.push_back(row.at("path"));
+  }
+  EXPECT_EQ(best, std::vector<std::string>{run_ / "best_model/model-6"});
+}
+
 TEST_P(TensorFlowGruRun, WorksWithOnlyABestModelAndNoStateFile) {
   fs::remove_all(run_ / "save_model");
   fs::remove(run_ / "best_model/checkpoint");

@@ -1,4 +1,4 @@
-// The ckpt commands, but for "show".
+// The ckpt commands that list or write checkpoints.
 
 #include <fmt/core.h>
 
@@ -10,6 +10,7 @@
 #include "cairnn/ckpt/watch.h"
 #include "cairnn/core/error.h"
 #include "cli/ckpt_common.h"
+#include "cli/ckpt_report.h"
 #include "cli/command.h"
 #include "cli/output.h"
 #include "text/unicode.h"
@@ -29,6 +30,7 @@ int run_ckpt_ls(const Arguments& arguments) {
                     {"metric", or_null(info.metric)},
                     {"best", info.best},
                     {"bytes", info.bytes}});
+    if (info.order_is_guess) rows.back()["order_is_guess"] = true;
     table += fmt::format(
         "{:>10}  {:>10}  {:4}  {:>10}  {}\n", info.step ? std::to_string(*info.step) : "-",
         info.metric ? fmt::format("{:.6g}", *info.metric) : "-", info.best ? "*" : "",
@@ -37,6 +39,7 @@ int run_ckpt_ls(const Arguments& arguments) {
     rows.back()["damage"] = info.damage;
     warn(info.damage);
   }
+  warn_if_order_is_guess(listed);
   if (arguments.on("json")) {
     print_json(rows);
   } else if (listed.empty()) {
@@ -47,66 +50,19 @@ int run_ckpt_ls(const Arguments& arguments) {
   return kExitDone;
 }
 
-int run_ckpt_verify(const Arguments& arguments) {
-  const std::string& path = arguments.operands()[0];
-  auto rows = nlohmann::ordered_json::array();
-  int code = kExitDone;
-  for (const ckpt::CheckpointInfo& info : ckpt::list_checkpoints(path, ckpt::Listing::every_copy)) {
-    std::string status = "ok";
-    std::string detail;
-    try {
-      const ckpt::Reader reader = open_checkpoint(info.path);
-      reader.verify();
-      if (reader.format() == "safetensors") detail = "well formed; this format has no checksums";
-    } catch (const ckpt::CheckpointNotFound&) {
-      continue;  // a live run has pruned it
-    } catch (const ckpt::DamagedError& error) {
-      status = "damaged";
-      detail = error.what();
-    } catch (const ckpt::IoError& error) {
-      status = "unreadable";
-      detail = error.what();
-    }
-    if (status != "ok") code = kExitFailed;
-    rows.push_back({{"path", info.path.string()}, {"status", status}, {"detail", detail}});
-    if (arguments.on("json")) continue;
-    print_line(text::printable(
-        fmt::format("{}: {}{}{}", info.path.string(), status, detail.empty() ? "" : ": ", detail)));
-  }
-  if (rows.empty()) throw InputError(fmt::format("there is no checkpoint in {}", path));
-  if (arguments.on("json")) print_json({{"ok", code == kExitDone}, {"checkpoints", rows}});
-  if (code != kExitDone) note(fmt::format("error: {} did not pass the check", path));
-  return code;
-}
-
-int run_ckpt_diff(const Arguments& arguments) {
-  const auto shown = static_cast<std::size_t>(arguments.integer("top", 1));
-  const ckpt::Reader first = open_checkpoint(arguments.operands()[0]);
-  const ckpt::Reader second = open_checkpoint(arguments.operands()[1]);
-  const auto differences = ckpt::diff(first, second);
-  auto rows = nlohmann::ordered_json::array();
-  std::string report;
-  for (const ckpt::Difference& one : differences) {
-    const bool compared = one.mismatch.empty();
-    rows.push_back({{"name", one.key}});
-    rows.back().update(
-        compared ? nlohmann::ordered_json{{"elements", one.elements}, {"largest", one.largest}}
-                 : nlohmann::ordered_json{{"mismatch", one.mismatch}});
-    if (rows.size() > shown) continue;
-    report +=
-        fmt::format("{}: {}\n", text::printable(one.key),
-                    compared ? fmt::format("largest difference {:.6g}, in {} changed elements",
-                                           one.largest, one.elements)
-                             : one.mismatch);
-  }
-  if (arguments.on("json")) {
-    print_json({{"identical", differences.empty()}, {"differences", rows}});
-  } else if (differences.empty()) {
-    print_line(fmt::format("all {} tensors are identical", first.tensors().size()));
-  } else {
-    print_line(fmt::format("{}tensors that differ: {}", report, differences.size()));
-  }
-  return differences.empty() ? kExitDone : kExitFailed;
+/// The checkpoint that a folder means now, which a live run may change. Where that path would not
+/// say all that the operand does, the operand stays.
+ckpt::Path settled_path(const std::string& operand) {
+  if (!std::filesystem::is_directory(operand)) return operand;
+  std::vector<std::string> warnings;
+  const ckpt::Reader reader = ckpt::Reader::open(
+      operand, {.warn = [&](const std::string& message) { warnings.push_back(message); }});
+  const bool has_files_beside =
+      !reader.side_files().empty() && !std::filesystem::is_directory(reader.path());
+  const bool says_more = has_files_beside || !reader.left_out().empty();
+  if (says_more && reader.format() != "cairnn") return operand;
+  for (const std::string& warning : warnings) warn(warning);
+  return reader.path();
 }
 
 /// Oldest first, so that the newest gives its step and side files to the result.
@@ -115,19 +71,20 @@ std::vector<ckpt::Path> checkpoints_to_average(const Arguments& arguments) {
   const bool by_metric = arguments.given("best");
   if (by_metric && arguments.given("last")) throw InputError("give --best or --last, not both");
   if (!by_metric && !arguments.given("last")) {
-    // Listed one by one, they must all be there.
+    if (operands.size() == 1)
+      note("averaging one checkpoint; --last K or --best K takes several of a run");
     std::vector<ckpt::Path> paths;
     paths.reserve(operands.size());
-    for (const std::string& operand : operands) paths.push_back(open_checkpoint(operand).path());
-    if (paths.size() == 1)
-      note("averaging one checkpoint; --last K or --best K takes several of a run");
+    for (const std::string& operand : operands) paths.push_back(settled_path(operand));
     return paths;
   }
   const char* flag = by_metric ? "best" : "last";
   const auto wanted = static_cast<std::size_t>(arguments.integer(flag, 1));
   std::vector<ckpt::CheckpointInfo> pool;
   for (const std::string& operand : operands) {
-    for (ckpt::CheckpointInfo& info : ckpt::list_checkpoints(operand)) {
+    std::vector<ckpt::CheckpointInfo> listed = ckpt::list_checkpoints(operand);
+    if (!by_metric) warn_if_order_is_guess(listed);
+    for (ckpt::CheckpointInfo& info : listed) {
       if (!info.damage.empty()) warn("passing over " + info.damage);
       const bool has_score = info.metric && !std::isnan(*info.metric);
       if (info.damage.empty() && (has_score || !by_metric)) pool.push_back(std::move(info));
@@ -146,8 +103,9 @@ std::vector<ckpt::Path> checkpoints_to_average(const Arguments& arguments) {
         });
     pool.resize(std::min(wanted, pool.size()));
   }
-  std::stable_sort(pool.begin(), pool.end(),
-                   [](const auto& a, const auto& b) { return a.step < b.step; });
+  // One folder's list is in order already, which it knows from more than the steps.
+  if (by_metric || operands.size() > 1)
+    std::ranges::stable_sort(pool, {}, &ckpt::CheckpointInfo::step);
   std::vector<ckpt::Path> paths;
   for (std::size_t i = pool.size() - std::min(wanted, pool.size()); i < pool.size(); ++i) {
     paths.push_back(pool[i].path);
@@ -158,10 +116,12 @@ std::vector<ckpt::Path> checkpoints_to_average(const Arguments& arguments) {
 int run_ckpt_average(const Arguments& arguments) {
   const std::string output = arguments.required("output");
   const std::vector<ckpt::Path> paths = checkpoints_to_average(arguments);
-  ckpt::average(paths, output);
+  const std::vector<ckpt::LeftOut> left_out =
+      ckpt::average(paths, output, [](const std::string& message) { warn(message); });
   const std::vector<std::string> inputs(paths.begin(), paths.end());
+  note_left_out(left_out);
   if (arguments.on("json")) {
-    print_json({{"output", output}, {"inputs", inputs}});
+    print_json({{"output", output}, {"inputs", inputs}, {"left_out", left_out_json(left_out)}});
     return kExitDone;
   }
   for (const std::string& input : inputs) note("averaged " + input);
@@ -180,11 +140,14 @@ int run_ckpt_convert(const Arguments& arguments) {
     throw InputError(fmt::format("{} is the input; choose another output", output.string()));
   }
   const std::vector<std::string> skipped = ckpt::convert(reader, output);
-  for (const std::string& key : skipped)
-    note(fmt::format("left out \"{}\", which is not numeric", key));
-  const std::size_t count = reader.tensors().size() - skipped.size();
+  const std::vector<ckpt::LeftOut> left_out = ckpt::left_out_by_convert(reader);
+  note_left_out(left_out);
+  const std::size_t count = ckpt::Reader::open(output).tensors().size();
   if (arguments.on("json")) {
-    print_json({{"output", output.string()}, {"tensors", count}, {"skipped", skipped}});
+    print_json({{"output", output.string()},
+                {"tensors", count},
+                {"skipped", skipped},
+                {"left_out", left_out_json(left_out)}});
   } else {
     print_line(fmt::format("wrote {} tensors to {}", count, text::printable(output.string())));
   }
@@ -204,7 +167,12 @@ int run_ckpt_watch(const Arguments& arguments) {
   if (!std::filesystem::exists(folder))
     note(fmt::format("waiting for {} to appear", folder.string()));
   std::vector<std::string> seen;
+  bool has_warned = false;
   for (const ckpt::Path& path : ckpt::checkpoints_iterator(folder, ckpt::Seconds(0), timeout)) {
+    // Ours are never in doubt, and a run may have very many.
+    if (!has_warned && !std::filesystem::exists(path / "manifest.json")) {
+      has_warned = warn_if_order_is_guess(ckpt::list_checkpoints(folder));
+    }
     if (arguments.on("json")) {
       seen.push_back(path);
     } else {
@@ -224,28 +192,6 @@ Command ckpt_ls_command() {
           .flags = {json_flag()},
           .examples = {"cairnn ckpt ls output"},
           .run = run_ckpt_ls};
-}
-
-Command ckpt_verify_command() {
-  return {.name = "ckpt verify",
-          .summary = "check every byte of a checkpoint, or of all in a run or folder",
-          .details = "The exit code is 1 if any is damaged. Nothing is changed.",
-          .operands = {"PATH", 1, 1},
-          .flags = {json_flag()},
-          .examples = {"cairnn ckpt verify output"},
-          .run = run_ckpt_verify};
-}
-
-Command ckpt_diff_command() {
-  return {
-      .name = "ckpt diff",
-      .summary = "compare the tensors of two checkpoints",
-      .details =
-          std::string("The exit code is 0 only if all are bit-identical. ") + kCheckpointPathHelp,
-      .operands = {"A B", 2, 2},
-      .flags = {{"top", "N", "how many of the largest differences to print", "10"}, json_flag()},
-      .examples = {"cairnn ckpt diff output/save_model/model-100 output"},
-      .run = run_ckpt_diff};
 }
 
 Command ckpt_average_command() {

@@ -14,8 +14,7 @@ namespace cairnn::cli {
 
 inline constexpr char kCheckpointPathHelp[] =
     "A checkpoint may be given as a run folder or a folder of checkpoints (meaning the latest), "
-    "one "
-    "checkpoint, a safetensors or PyTorch file, or a TensorFlow prefix.";
+    "one checkpoint, a safetensors, PyTorch or NumPy file, or a TensorFlow prefix.";
 
 inline ckpt::Reader open_checkpoint(const ckpt::Path& path) {
   return ckpt::Reader::open(path, {.warn = [](const std::string& message) { warn(message); }});

@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "cli/ckpt_common.h"
+#include "cli/ckpt_report.h"
 #include "cli/command.h"
 #include "text/unicode.h"
 
@@ -46,6 +47,7 @@ void show_contents_as_json(const ckpt::Reader& reader) {
   metadata.reserve(reader.scalars().size());
   for (const auto& [key, value] : reader.scalars()) metadata.emplace_back(key, scalar_json(value));
   out["metadata"] = std::move(metadata);
+  out["left_out"] = left_out_json(reader.left_out());
   print_json(out);
 }
 
@@ -74,8 +76,11 @@ void show_contents(const ckpt::Reader& reader) {
     out += fmt::format("{} = {}\n", text::printable(key),
                        shown.size() > kLongestValue ? "(long; give its name to see it)" : shown);
   }
-  if (!reader.side_files().empty())
-    out += fmt::format("side files: {}\n", fmt::join(reader.side_files(), ", "));
+  if (!reader.side_files().empty()) {
+    out +=
+        text::printable(fmt::format("side files: {}", fmt::join(reader.side_files(), ", "))) + '\n';
+  }
+  for (const std::string& line : left_out_lines(reader.left_out())) out += line + '\n';
   print(out);
 }
 
@@ -153,7 +158,7 @@ void print_tensor(const ckpt::TensorInfo& tensor, const nlohmann::ordered_json& 
   std::string out = fmt::format("{}  {} {}\n", text::printable(tensor.key),
                                 ckpt::dtype_name(tensor.dtype), ckpt::shape_text(tensor.shape));
   if (!facts.contains("values")) {
-    print_line(out + "(values of this type cannot be shown)");
+    print_line(out + "(showing values of this type is unsupported)");
     return;
   }
   const auto number = [](const nlohmann::ordered_json& value) {
@@ -191,6 +196,10 @@ int run_ckpt_show(const Arguments& arguments) {
   }
   const ckpt::TensorInfo& tensor = reader.tensor(name);
   nlohmann::ordered_json facts = tensor_heading(tensor);
+  // Such as the reason that its type is unsupported.
+  for (const ckpt::LeftOut& one : reader.left_out()) {
+    if (one.name == name) note_left_out({one});
+  }
   if (ckpt::dtype_bits(tensor.dtype) >= 8) {
     add_values(reader, tensor, asked == 0 ? std::numeric_limits<std::size_t>::max() : asked, facts);
   }

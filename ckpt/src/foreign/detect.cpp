@@ -55,11 +55,6 @@ FileFormat detect_format(const Bytes& file, const Path& name) {
 
 std::unique_ptr<Source> open_foreign(FileSystem& files, const Path& path) {
   const FileSystem::Kind kind = kind_of(files, path);
-  if (kind == FileSystem::Kind::folder || path.filename() == "saved_model.pb") {
-    const Path folder = kind == FileSystem::Kind::folder ? path : parent_of(path);
-    const std::optional<Path> inside = checkpoint_filling(files, folder);
-    return inside ? open_foreign(files, *inside) : nullptr;
-  }
   if (const auto prefix = bundle_prefix(files, path)) return open_tensorflow_bundle(files, *prefix);
   if (path.filename() == ".metadata") return open_distributed_checkpoint(files, path);
   if (kind == FileSystem::Kind::absent) return nullptr;

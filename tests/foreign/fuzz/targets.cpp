@@ -2,11 +2,14 @@
 
 #include <algorithm>
 #include <cmath>
+#include <sstream>
 #include <stdexcept>
 #include <utility>
 
 #include "../read_only_files.h"
 #include "cairnn/ckpt/plain_pickle.h"
+#include "foreign/folders/checkpoint_folder.h"
+#include "foreign/folders/trainer_state.h"
 #include "foreign/foreign.h"
 #include "foreign/formats.h"
 #include "lm/import/meta_graph.h"
@@ -101,6 +104,35 @@ bool fuzz_shard_index(std::string_view input) {
   return accepts([&] { return ckpt::open_shards(files, "d/m.index.json"); });
 }
 
+/// Each line is the name of a file, which holds a tensor of its own.
+bool fuzz_folder(std::string_view input) {
+  constexpr std::size_t kMostFiles = 32;
+  ReadOnlyFiles files;
+  std::istringstream lines{std::string(input)};
+  for (std::string name; files.contents.size() < kMostFiles && std::getline(lines, name);) {
+    if (name.find_first_not_of('.') == name.npos || name.find('/') != name.npos) return false;
+    const std::string header = "{\"" + std::to_string(files.contents.size()) +
+                               R"(":{"dtype":"U8","shape":[],"data_offsets":[0,1]}})";
+    files.contents.emplace("d/" + name,
+                           static_cast<char>(header.size()) + std::string(7, '\0') + header + "x");
+  }
+  try {
+    const ckpt::Reader reader = ckpt::Reader::open("d", {.warn = [](auto&) {}, .files = &files});
+    promise(!ckpt::is_checkpoint_folder(files, "d") || !reader.left_out().empty() ||
+                reader.tensors().size() + reader.side_files().size() == files.contents.size(),
+            "each file of a checkpoint is accounted for");
+    return !ckpt::list_checkpoints("d", ckpt::Listing::everything, files).empty();
+  } catch (const ckpt::Error&) {
+    return false;
+  }
+}
+
+bool fuzz_trainer_state(std::string_view input) {
+  ReadOnlyFiles files;
+  files.contents["d/trainer_state.json"] = input;
+  return is_not_refused([&] { return !ckpt::read_trainer_state(files, "d").empty(); });
+}
+
 bool fuzz_state_file(std::string_view input) {
   const ckpt::StateFile state = ckpt::parse_state_file(input);
   if (state.latest.empty()) return false;
@@ -158,13 +190,19 @@ bool fuzz_meta_graph(std::string_view input) {
 }  // namespace
 
 const std::map<std::string, FuzzTarget>& fuzz_targets() {
-  static const std::map<std::string, FuzzTarget> kTargets = {
-      {"distributed", fuzz_distributed}, {"manifest", fuzz_manifest},
-      {"meta_graph", fuzz_meta_graph},   {"numpy", fuzz_numpy},
-      {"pickle", fuzz_pickle},           {"plain_pickle", fuzz_plain_pickle},
-      {"safetensors", fuzz_safetensors}, {"shard_index", fuzz_shard_index},
-      {"state_file", fuzz_state_file},   {"tensorflow", fuzz_tensorflow},
-      {"torch_zip", fuzz_torch_zip}};
+  static const std::map<std::string, FuzzTarget> kTargets = {{"distributed", fuzz_distributed},
+                                                             {"folder", fuzz_folder},
+                                                             {"manifest", fuzz_manifest},
+                                                             {"meta_graph", fuzz_meta_graph},
+                                                             {"numpy", fuzz_numpy},
+                                                             {"pickle", fuzz_pickle},
+                                                             {"plain_pickle", fuzz_plain_pickle},
+                                                             {"safetensors", fuzz_safetensors},
+                                                             {"shard_index", fuzz_shard_index},
+                                                             {"state_file", fuzz_state_file},
+                                                             {"tensorflow", fuzz_tensorflow},
+                                                             {"torch_zip", fuzz_torch_zip},
+                                                             {"trainer_state", fuzz_trainer_state}};
   return kTargets;
 }
 

@@ -94,7 +94,8 @@ class Reader {
   /// slices in lost or damaged replica files are left out, and returned.
   std::vector<SliceInfo> read_overlap(std::string_view key, const TensorRef& out) const;
 
-  /// Checks every byte. Ours are read only once, however often it is called.
+  /// Checks every byte. Ours are read only once, however often it is called. Unless losses are
+  /// tolerated, it also throws InputError for a part, such as "optimizer.pt", that was refused.
   void verify(ReplicaLoss replica_loss = ReplicaLoss::damages) const;
 
  private:
@@ -113,10 +114,12 @@ struct CheckpointInfo {
   std::optional<double> metric;
   bool best = false;  ///< in the run's list of the best
   std::uint64_t bytes = 0;
-  std::string damage;  ///< why its manifest is unreadable; empty if it is not
+  std::string damage;  ///< why it cannot be opened; empty if it can
   Better better = Better::lower;
   /// Neither the files nor their names show that it is newer than the one listed before it.
   bool order_is_guess = false;
+  /// Its name is that of a format that is not read, such as ".h5", so `damage` is no fault of it.
+  bool other_format = false;
 };
 
 enum class Listing {

@@ -1,0 +1,93 @@
+#include "foreign/folders/age.h"
+
+#include <algorithm>
+#include <charconv>
+#include <string_view>
+
+#include "foreign/folders/file_names.h"
+#include "foreign/foreign.h"
+#include "numbers.h"
+
+namespace cairnn::ckpt {
+namespace {
+
+constexpr std::string_view kStepKeys[] = {"global_step", "step",     "iteration",
+                                          "iter",        "iter_num", "num_updates"};
+
+bool is_step_key(std::string_view key) {
+  return std::ranges::find(kStepKeys, key) != std::end(kStepKeys);
+}
+
+/// One level down still counts, as in "meta/epoch", but a program's settings do not.
+bool records_progress(std::string_view key) {
+  const std::size_t slash = key.find('/');
+  if (slash != std::string_view::npos) {
+    for (const std::string_view settings : {"args", "config", "cfg", "opt", "params"}) {
+      if (key.substr(0, slash).ends_with(settings)) return false;
+    }
+  }
+  const std::string_view leaf = key.substr(slash + 1);
+  return is_step_key(leaf) || leaf == "epoch";
+}
+
+/// The metadata of safetensors is all text.
+std::optional<double> number_in(const Scalar& scalar) {
+  if (const auto* whole = std::get_if<std::int64_t>(&scalar)) return static_cast<double>(*whole);
+  if (const auto* real = std::get_if<double>(&scalar)) return *real;
+  const auto* text = std::get_if<std::string>(&scalar);
+  if (text == nullptr) return {};
+  double number = 0;
+  const char* const end = text->data() + text->size();
+  const auto parsed = std::from_chars(text->data(), end, number);
+  return parsed.ec == std::errc{} && parsed.ptr == end ? std::optional(number) : std::nullopt;
+}
+
+}  // namespace
+
+Age::Age(const std::string& name) : counters(counters_in_name(name)), step(step_in_name(name)) {}
+
+void Age::note_scalars(const std::map<std::string, Scalar>& scalars) {
+  for (const auto& [key, value] : scalars) {
+    const std::optional<double> number = records_progress(key) ? number_in(value) : std::nullopt;
+    if (number && *number >= 0 && *number < 1e18) recorded[key] = *number;
+  }
+}
+
+void Age::note_contents(Source& source) {
+  const Contents& contents = source.contents();
+  note_scalars(contents.scalars);
+  for (std::size_t i = 0; i < contents.tensors.size(); ++i) {
+    const TensorInfo& tensor = contents.tensors[i];
+    if (!tensor.shape.empty() || !has_doubles(tensor.dtype) || !records_progress(tensor.key))
+      continue;
+    HostTensor value{.dtype = tensor.dtype};
+    source.read(i, 0, [&](std::span<const std::byte> piece) {
+      value.bytes.insert(value.bytes.end(), piece.begin(), piece.end());
+    });
+    note_scalars({{tensor.key, value.to_doubles().at(0)}});
+  }
+  if (contents.step) step = contents.step;
+  for (const std::string_view key : kStepKeys) {
+    const auto found = recorded.find(std::string(key));
+    if (!step && found != recorded.end()) step = static_cast<std::int64_t>(found->second);
+  }
+}
+
+std::partial_ordering compare_ages(const Age& a, const Age& b) {
+  bool some_less = false, some_greater = false;
+  for (const auto& [key, value] : a.recorded) {
+    const auto other = b.recorded.find(key);
+    if (other == b.recorded.end()) continue;
+    some_less = some_less || value < other->second;
+    some_greater = some_greater || value > other->second;
+  }
+  if (some_less && some_greater) return std::partial_ordering::unordered;
+  if (some_less || some_greater) return some_greater <=> some_less;
+  if (a.counters.size() == b.counters.size() && a.counters != b.counters) {
+    return a.counters <=> b.counters;
+  }
+  if (a.step && b.step && a.step != b.step) return *a.step <=> *b.step;
+  return std::partial_ordering::unordered;
+}
+
+}  // namespace cairnn::ckpt

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <compare>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "source.h"
+
+namespace cairnn::ckpt {
+
+/// The evidence of how far a run had come when it wrote a foreign checkpoint.
+struct Age {
+  /// Such as "epoch" and "meta/iter", from the file itself.
+  std::map<std::string, double> recorded;
+  std::vector<std::int64_t> counters;  ///< in its name
+  std::optional<std::int64_t> step;    ///< from either
+
+  explicit Age(const std::string& name);
+  void note_scalars(const std::map<std::string, Scalar>& scalars);
+  void note_contents(Source& source);
+};
+
+/// Less means surely older. What the files record counts before their names, and where it
+/// disagrees or nothing tells them apart, they are unordered.
+std::partial_ordering compare_ages(const Age& a, const Age& b);
+
+}  // namespace cairnn::ckpt

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <exception>
+#include <memory>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "foreign/folders/age.h"
+#include "source.h"
+
+namespace cairnn::ckpt {
+
+/// The foreign checkpoints directly in a folder. Each path is one that Reader::open takes, and a
+/// checkpoint of several files appears once. Plain safetensors files count; our own checkpoints do
+/// not.
+class ForeignListing {
+ public:
+  ForeignListing(FileSystem& files, Path folder);
+
+  /// Oldest first, with the one that the folder's state file calls the latest last.
+  std::vector<CheckpointInfo> all() const;
+  /// What the folder may mean, in the order to try them. A lesser file never stands in for a
+  /// damaged model. Throws IoError if one that is unreadable may be the one meant.
+  std::vector<CheckpointInfo> candidates(bool prefer_best) const;
+
+  /// Returns `chosen`, which was opened from the candidate `path`, with all else that may be a
+  /// part of it, or newer than it, as left out. Warns if the choice was a guess.
+  std::unique_ptr<Source> account_for_others(std::unique_ptr<Source> chosen, const Path& path,
+                                             const Warn& warn) const;
+
+ private:
+  /// How likely a file is to be what its folder is about.
+  enum class Rank { training_state, auxiliary, model };
+
+  struct Entry {
+    CheckpointInfo info;
+    Age age;
+    Rank rank = Rank::model;
+    bool is_declared = false;  ///< the latest, by the state file
+    std::exception_ptr io_error;
+  };
+
+  void consider(const Path& path);
+  void consider_file(const Path& path);
+  void consider_subfolder(const Path& path);
+  void add(const Path& path, const std::string& name, bool certain);
+  void sort_by_age();
+  void follow_state_file();
+  void follow_trainer_state();
+  void mark_guesses();
+  Rank top_rank() const;
+  std::vector<LeftOut> not_older_than(const Entry& taken, const Warn& warn) const;
+
+  FileSystem* files_;
+  Path folder_;
+  std::vector<Entry> entries_;
+  std::set<std::string> listed_names_;    ///< in the folder, of the entries and all their files
+  std::vector<LeftOut> without_tensors_;  ///< such as a program's pickled arguments
+  std::string lost_latest_;               ///< what the state file names, if that is not here
+};
+
+}  // namespace cairnn::ckpt

@@ -1,0 +1,60 @@
+#include "foreign/folders/unread_files.h"
+
+#include <algorithm>
+
+#include "foreign/folders/file_names.h"
+
+namespace cairnn::ckpt {
+namespace {
+
+bool starts_as_text(const InputFile& file) {
+  constexpr std::uint64_t kExaminedBytes = 4096;
+  return std::ranges::all_of(
+      file.read_string(0, std::min(file.size(), kExaminedBytes)),
+      [](unsigned char byte) { return byte >= ' ' || (byte >= '\t' && byte <= '\r'); });
+}
+
+/// Whatever cannot be examined may.
+bool entry_may_hold_tensors(FileSystem& files, const Path& path, int levels_below) {
+  // Hidden ones belong to Git, editors and file managers.
+  if (path.filename().native().starts_with('.') && path.filename() != ".metadata") return false;
+  try {
+    if (kind_of(files, path) != FileSystem::Kind::folder) return !size_as_side_file(files, path);
+    return std::ranges::any_of(names_in(files, path), [&](const std::string& name) {
+      return levels_below == 0 || entry_may_hold_tensors(files, path / name, levels_below - 1);
+    });
+  } catch (const Error&) {
+    return true;
+  }
+}
+
+}  // namespace
+
+std::optional<std::uint64_t> size_as_side_file(FileSystem& files, const Path& file) {
+  const std::string name = file.filename().string();
+  if (extension_kind(name) != Extension::other || name.ends_with(".distcp")) return {};
+  bool is_known = name.starts_with("events.out.tfevents.");
+  for (const char* ending : {".pb", ".model", ".png", ".jpg", ".pdf"}) {
+    is_known = is_known || name.ends_with(ending);
+  }
+  try {
+    if (kind_of(files, file) != FileSystem::Kind::file) return {};
+    const InputFile input(files, file);
+    return is_known || starts_as_text(input) ? std::optional(input.size()) : std::nullopt;
+  } catch (const Error&) {
+    return {};
+  }
+}
+
+std::vector<LeftOut> unread_files(FileSystem& files, const Path& folder,
+                                  const std::set<std::string>& read, const std::string& reason) {
+  constexpr int kLevelsExamined = 3;
+  std::vector<LeftOut> unread;
+  for (const std::string& name : names_in(files, folder)) {
+    if (read.contains(name)) continue;
+    unread.push_back({name, reason, entry_may_hold_tensors(files, folder / name, kLevelsExamined)});
+  }
+  return unread;
+}
+
+}  // namespace cairnn::ckpt
