@@ -38,6 +38,27 @@ std::unordered_set<std::string_view> saved_objects(const Contents& saved) {
   return objects;
 }
 
+bool shape_fits(const TensorInfo& source, const Node& target) {
+  return target.how.resizable ? source.shape.size() == target.shape.size()
+                              : source.shape == target.shape;
+}
+
+/// Whether a warm start from the scope `from` would find all the weights of the scope `to`.
+bool mapping_loads(const ObjectGraph& graph, const Reader& checkpoint, const std::string& from,
+                   const std::string& to) {
+  if (!to.empty() && !to.ends_with('/')) return false;
+  bool any = false;
+  for (const Node& node : graph.nodes) {
+    if (node.kind != Node::Kind::tensor || node.role != Role::weight || !node.path.starts_with(to))
+      continue;
+    const TensorInfo* source =
+        find_saved_weight(checkpoint, from + node.path.substr(to.size()), graph, node);
+    if (!source || !shape_fits(*source, node) || source->dtype != node.dtype) return false;
+    any = true;
+  }
+  return any;
+}
+
 }  // namespace
 
 std::vector<std::optional<std::string>> match_nodes(const ObjectGraph& graph,
@@ -65,7 +86,14 @@ std::vector<std::optional<std::string>> match_nodes(const ObjectGraph& graph,
   }
   for (const std::size_t index : graph.order) {
     const Node& node = graph.nodes[index];
-    if (node.kind != Node::Kind::tensor || keys[index]) continue;
+    if (node.kind != Node::Kind::tensor) continue;
+    if (saved.objects.empty() && node.role == Role::weight) {
+      // A tied weight is stored under only one of its names.
+      const TensorInfo* weight =
+          find_saved_weight(checkpoint, keys[index].value_or(node.path), graph, node);
+      if (weight) keys[index] = weight->key;
+    }
+    if (keys[index]) continue;
     std::string key = node.path;
     if (node.role == Role::average && keys[node.variable]) {
       key = average_key(*keys[node.variable]);
@@ -85,6 +113,23 @@ const TensorInfo* find_saved(const Reader& checkpoint, const std::string& path) 
   const Contents& saved = Source::of(checkpoint).contents();
   if (saved.objects.empty()) return checkpoint.find(with_dots(path));
   return checkpoint.find(resolve_links(saved.links, path));
+}
+
+const TensorInfo* find_saved_weight(const Reader& checkpoint, const std::string& path,
+                                    const ObjectGraph& graph, const Node& variable) {
+  const TensorInfo* plain = find_saved(checkpoint, path);
+  const std::size_t name = path.find_last_of("./") + 1;
+  if (checkpoint.format() == "cairnn" || path.compare(name, 6, "weight") != 0) return plain;
+  const TensorInfo* raw = find_saved(checkpoint, path + "_raw");
+  // fastai keeps it in the wrapper, beside `module`.
+  if (const std::string scope = with_dots(path.substr(0, name));
+      !raw && scope.ends_with(".module.")) {
+    raw = find_saved(checkpoint, path.substr(0, name - 7) + path.substr(name) + "_raw");
+  }
+  if (!raw || (plain && plain->shape != raw->shape)) return plain;
+  const std::string twin = variable.path.substr(variable.path.find_last_of("./") + 1) + "_raw";
+  const auto is_twin = [&](const Node& node) { return node.path.ends_with(twin); };
+  return std::ranges::any_of(graph.nodes, is_twin) ? plain : raw;
 }
 
 std::string resolve_links(const Links& links, std::string_view path) {
@@ -109,11 +154,13 @@ std::string suggest_mapping(const ObjectGraph& graph, const Reader& checkpoint) 
       const std::string theirs = with_dots(tensor.key);
       if (theirs.size() > ours.size() && theirs.ends_with("." + ours)) {
         const std::string prefix = tensor.key.substr(0, theirs.size() - ours.size());
+        if (!mapping_loads(graph, checkpoint, prefix, "")) continue;
         return fmt::format("; its names start with {}, so try the mapping {}", json_quoted(prefix),
                            json_quoted(prefix + "=/"));
       }
       if (ours.size() > theirs.size() && ours.ends_with("." + theirs)) {
         const std::string prefix = node.path.substr(0, ours.size() - theirs.size());
+        if (!mapping_loads(graph, checkpoint, "", prefix)) continue;
         return fmt::format("; its names lack {}, so try the mapping {}", json_quoted(prefix),
                            json_quoted("/=" + prefix));
       }
@@ -123,11 +170,10 @@ std::string suggest_mapping(const ObjectGraph& graph, const Reader& checkpoint) 
 }
 
 void check_fit(const Reader& checkpoint, const TensorInfo& source, const Node& target) {
-  const bool shape_fits = target.how.resizable ? source.shape.size() == target.shape.size()
-                                               : source.shape == target.shape;
-  if (shape_fits && source.dtype == target.dtype) return;
+  const bool same_shape = shape_fits(source, target);
+  if (same_shape && source.dtype == target.dtype) return;
   throw MismatchError(fmt::format("{} mismatch: {} is {} {} in {}, but {} is {} {}",
-                                  shape_fits ? "type" : "shape", json_quoted(source.key),
+                                  same_shape ? "type" : "shape", json_quoted(source.key),
                                   dtype_name(source.dtype), shape_text(source.shape),
                                   checkpoint.path().string(), json_quoted(target.path),
                                   dtype_name(target.dtype), shape_text(target.shape)));

@@ -113,7 +113,7 @@ class WarmStart {
       if (node.role != Role::weight) continue;
       ++variables;
       const std::string key = from + node.path.substr(to.size());
-      if (const TensorInfo* source = find_saved(checkpoint_, key)) {
+      if (const TensorInfo* source = find_saved_weight(checkpoint_, key, graph_, node)) {
         assign(*source, node, node.slices);
       } else {
         absent.push_back(key);

@@ -76,6 +76,50 @@ TEST_F(Restoring, MatchingNothingFailsAndSuggestsAMappingThatWorks) {
   EXPECT_EQ(rnn.weights["weight"][0], 4);
 }
 
+TEST_F(Restoring, AMappingThatWouldFailIsNotSuggested) {
+  Weighted wrapped({{"module.a", {1}}, {"module.b", {2, 2}}});
+  saved(wrapped);
+  const Reader torch_names = open("/saved/model.safetensors");
+  Weighted other_shape({{"a", {0}}, {"b", {0}}}), more({{"a", {0}}, {"c", {0}}});
+  const auto without_advice = AllOf(HasSubstr("/saved"), ::testing::Not(HasSubstr("try the")));
+  EXPECT_THAT(thrown<MismatchError>([&] { restore(torch_names, other_shape); }), without_advice);
+  EXPECT_THAT(thrown<TensorNotFound>([&] {
+                init_from_checkpoint(torch_names, more, {{"module.", "/"}});
+              }),
+              without_advice);
+}
+
+TEST_F(Restoring, ARawWeightStandsForItsMaskedCopyUnlessTheModelHasBothOrItIsNamed) {
+  Weighted dropped({{"weight", {0, 8}}, {"weight_raw", {3, 4}}});
+  saved(dropped);
+  const Reader torch_names = open("/saved/model.safetensors");
+  Weighted model({{"weight", {0, 0}}});
+  init_from_checkpoint(torch_names, model, {{"/", "/"}});
+  EXPECT_THAT(model.weights["weight"], ElementsAre(3, 4));
+  init_from_checkpoint(torch_names, model, {{"weight", "weight"}});
+  EXPECT_THAT(model.weights["weight"], ElementsAre(0, 8));
+  restore(torch_names, model, {.mode = RestoreMode::partial, .warn = warn});
+  EXPECT_THAT(model.weights["weight"], ElementsAre(3, 4));
+
+  Weighted both({{"weight", {1, 1}}, {"weight_raw", {1, 1}}});
+  restore(torch_names, both);
+  EXPECT_EQ(both.weights, dropped.weights);
+}
+
+TEST_F(Restoring, ATiedWeightFillsEachOfItsNames) {
+  const Reader tied = Reader::open(testing::fixture("import/pytorch_weights/tied.safetensors"));
+  const Shape shape = tied.tensor("embedding.weight").shape;
+  Floats embedding(shape[0] * shape[1]), output(embedding.size());
+  Object model([&](Visitor& visitor) {
+    visitor.tensor("embedding.weight", view_of(embedding, shape));
+    visitor.tensor("output.weight", view_of(output, shape));
+  });
+  restore(tied, model, {.mode = RestoreMode::partial, .warn = warn});
+  const std::vector<double> stored = tied.load("embedding.weight").to_doubles();
+  EXPECT_EQ(output, Floats(stored.begin(), stored.end()));
+  EXPECT_EQ(embedding, output);
+}
+
 TEST_F(Restoring, WeightsLoadAlonePreferringAveragesAndNoOtherFileIsRead) {
   Training state(1);
   state.average.assign(6, 2);

@@ -12,13 +12,9 @@ namespace {
 
 using ::testing::HasSubstr;
 
-Words layout_corpus() {
-  return Words{"--data_file", foreign_fixture("pytorch_runs/corpus.txt"), "--newlines", "keep"};
-}
-
 Words layout_scoring(const std::string& file) {
   return Words{"--model_path", foreign_fixture("pytorch_layouts") / file, "--split", "all"} +
-         layout_corpus();
+         fixture_corpus();
 }
 
 Words suggested_flags(const std::string& file) {
@@ -31,7 +27,7 @@ Words suggested_flags(const std::string& file) {
 Outcome train_layout(const std::string& file, const TempDir& dir, const Words& flags) {
   return run_well(Words{"train", "--init_model", foreign_fixture("pytorch_layouts") / file,
                         "--output_dir", dir / "run", "--batch_size", "3", "--max_steps", "6"} +
-                  layout_corpus() + on_one_core() + flags);
+                  fixture_corpus() + on_one_core() + flags);
 }
 
 TEST(PyTorchLayouts, TheSuggestedMapAndTheFilesOwnVocabularyGivePyTorchsScore) {
@@ -107,6 +103,28 @@ TEST_F(TensorFlowFork, AnUnrecordedForgetBiasIsWarnedOfAndCanBeGiven) {
               HasSubstr("does not record its forget bias"));
   write_file(dir_ / "no_graph/result.json", R"({"params": {"forget_bias": 1}})");
   expect_tensorflows_score("no_graph");
+}
+
+TEST_F(TensorFlowFork, OnlyTheStartOfAGraphIsSearchedAndOnlyForAFiniteBias) {
+  const Words command = Words{"eval"} + scoring("graph") + on_one_core();
+  const std::filesystem::path meta = dir_ / "graph/model-1.meta";
+  const std::string graph = read_file(meta), one("\x2a\x04\x00\x00\x80\x3f", 6);
+  std::string infinite = graph;
+  for (std::size_t at = 0; (at = infinite.find(one)) != std::string::npos;) infinite[at + 5] = 0x7f;
+  for (const std::string& contents : {std::string(16 << 20, 'l') + graph, infinite}) {
+    write_file(meta, contents);
+    EXPECT_THAT(run_well(command).err, HasSubstr("does not record its forget bias"));
+  }
+  write_file(meta, std::string(15 << 20, 'l') + graph);
+  expect_tensorflows_score("graph");
+}
+
+TEST_F(TensorFlowFork, ARunWithPeepholesIsContinuedWithoutThemAndAWarning) {
+  const Words command = {
+      "train",       "--init_dir", forks_ / "peepholes", "--output_dir", dir_ / "new",
+      "--max_steps", "2"};
+  EXPECT_THAT(run_well(command + fixture_corpus() + with_vocabulary() + on_one_core()).err,
+              HasSubstr("w_f_diag"));
 }
 
 TEST_F(TensorFlowFork, PeepholesAreRefused) {

@@ -27,10 +27,24 @@ inline Outcome run_well(const Words& words) {
   return outcome;
 }
 
-inline void expect_bad_input(const Words& words, const std::string& message) {
+/// Runs the program, which must fail with this code, and returns its stderr.
+inline std::string error_of(const Words& words, int exit_code = 2) {
   const Outcome outcome = run_cairnn(words);
-  EXPECT_EQ(outcome.exit_code, 2) << outcome;
-  EXPECT_THAT(outcome.err, ::testing::HasSubstr(message));
+  EXPECT_EQ(outcome.exit_code, exit_code) << outcome;
+  return outcome.err;
+}
+
+inline void expect_bad_input(const Words& words, const std::string& message) {
+  EXPECT_THAT(error_of(words), ::testing::HasSubstr(message));
+}
+
+/// The text that the fixtures' models were trained on.
+inline Words fixture_corpus() {
+  return {"--data_file", foreign_fixture("pytorch_runs/corpus.txt"), "--newlines", "keep"};
+}
+
+inline Words with_vocabulary() {
+  return {"--vocab_file", foreign_fixture("pytorch_runs/vocab.json")};
 }
 
 inline Words on_one_core() { return {"--device", "cpu", "--threads", "1"}; }

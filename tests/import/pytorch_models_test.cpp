@@ -16,9 +16,6 @@ Words map_for(const std::string& cell) {
           "gru.=rnn/",  "--init_map",          "decoder.=output/"};
 }
 
-Words with_vocabulary() { return {"--vocab_file", pytorch_run("vocab.json")}; }
-Words fixture_corpus() { return {"--data_file", pytorch_run("corpus.txt"), "--newlines", "keep"}; }
-
 Words train_from(const std::string& cell, const TempDir& dir) {
   return Words{"train",
                "--init_model",

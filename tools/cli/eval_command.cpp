@@ -98,6 +98,7 @@ int watch_run(const Arguments& arguments, TextScorer& scorer) {
   const train::SignalScope signals;
   const auto stopped = [] { return train::SignalScope::stop_signal() != 0; };
   JsonList scores;
+  int exit_code = kExitDone;
 
   std::optional<ckpt::Path> last;
   auto idle_since = std::chrono::steady_clock::now();
@@ -118,11 +119,14 @@ int watch_run(const Arguments& arguments, TextScorer& scorer) {
       warn(fmt::format("{} was pruned before it could be scored", found->string()));
     } catch (const ckpt::DamagedError& error) {
       warn(error.what());
+    } catch (const lm::NonFiniteWeights& error) {
+      warn(error.what());
+      exit_code = kExitFailed;
     }
     idle_since = std::chrono::steady_clock::now();
   }
   if (arguments.on("json")) scores.close();
-  return stopped() ? kExitSignalBase + train::SignalScope::stop_signal() : kExitDone;
+  return stopped() ? kExitSignalBase + train::SignalScope::stop_signal() : exit_code;
 }
 
 int run_eval(const Arguments& arguments) {

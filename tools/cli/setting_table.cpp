@@ -143,7 +143,7 @@ constexpr Setting kStartSettings[] = {
     {"init_map", &S::init_map, kOnce, "SRC=DST",
      "map a name or scope of --init_model to the model's; repeatable", kNotNumeric, name_pair},
     {"vocab_file", &S::vocab_file, kOnce, "FILE",
-     "JSON that numbers the characters, as a foreign model needs"},
+     "JSON or a pickle that numbers the characters, as a foreign model needs"},
     {"best_model", &S::best_model, kOnce, "PATH",
      "the best model so far; unbeaten, it stays this run's best"},
     {"best_valid_ppl", &S::best_valid_ppl, kOnce, "X",

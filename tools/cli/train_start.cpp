@@ -3,13 +3,18 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <cstdlib>
 
 #include "cairnn/core/error.h"
+#include "cli/init_model_notes.h"
 #include "cli/train_options.h"
+#include "cli/values.h"
 #include "lm/best_model.h"
 #include "lm/load_model.h"
 #include "lm/run_folder.h"
+#include "text/encoding.h"
+#include "text/shell_word.h"
 #include "train/state_graph.h"
 
 namespace cairnn::cli {
@@ -54,6 +59,15 @@ void refuse_overwriting_sources(const TrainStart& start) {
   }
 }
 
+/// --init_map applies only to --init_model, so elsewhere its suggestion needs a `way_out`.
+lm::SavedModel open_unmapped(const lm::ModelRequest& request, std::string_view way_out) {
+  try {
+    return lm::open_model(request);
+  } catch (const lm::NameMismatch& error) {
+    throw InputError(fmt::format("{}: {}", way_out, error.what()));
+  }
+}
+
 /// Takes up --best_model and --best_valid_ppl, unless the run already has.
 void note_best_so_far(TrainStart& start, const TrainSettings& asked, const ckpt::Warn& warn) {
   TrainRecord& record = start.record;
@@ -63,7 +77,9 @@ void note_best_so_far(TrainStart& start, const TrainSettings& asked, const ckpt:
         {name, SettingScope::free, before.empty() ? "none" : before, std::move(after)});
   };
   if (!asked.best_model.empty() && !is_recorded_as(asked.best_model, record.best_model)) {
-    start.best = lm::open_model({.checkpoint = asked.best_model, .warn = warn});
+    start.best = open_unmapped(
+        {.checkpoint = asked.best_model, .warn = warn},
+        "--best_model takes no name map, so give it what 'cairnn export' makes of this model");
     note_change("best_model", record.best_model, asked.best_model);
     record.best_model = asked.best_model;
   }
@@ -109,6 +125,18 @@ void set_end(TrainStart& start, const TrainSettings& saved, std::int64_t epochs_
   }
 }
 
+/// Without this the run would only find its loss not finite, and blame the learning rate.
+void require_finite_weights(const ckpt::Reader& checkpoint) {
+  lm::WeightReader reader(checkpoint);
+  for (const ckpt::TensorInfo& tensor : checkpoint.tensors()) {
+    if (tensor.role == ckpt::Role::weight || tensor.role == ckpt::Role::average)
+      reader.weights(tensor.key);
+  }
+  reader.require_finite(
+      "move that folder out of the run to go on from the checkpoint before it, or add --overwrite "
+      "to start again");
+}
+
 void continue_own_run(TrainStart& start, const TrainSettings& asked, const std::string& run,
                       bool in_place) {
   const ckpt::Reader& checkpoint = start.checkpoint.value();
@@ -140,6 +168,7 @@ void continue_own_run(TrainStart& start, const TrainSettings& asked, const std::
   if (start.kind == StartKind::copied) start.record.continued_at_epoch = progress.epoch;
   start.changes = diff_settings(saved, start.settings);
   refuse_fixed_changes(start.changes, run);
+  require_finite_weights(checkpoint);
   start.finished = was_finished && !start.extended &&
                    progress.reached(start.settings.num_epochs, start.settings.patience);
 }
@@ -167,8 +196,9 @@ TrainSettings with_cell_of(TrainSettings asked, const lm::SavedModel& model) {
 
 void take_over_run(TrainStart& start, const TrainSettings& asked, const std::string& run,
                    const ckpt::Warn& warn) {
-  const lm::SavedModel& model = start.weights.emplace(lm::open_model(
-      {.run = run, .use = lm::Use::training, .vocab_file = asked.vocab_file, .warn = warn}));
+  const lm::SavedModel& model = start.weights.emplace(open_unmapped(
+      {.run = run, .use = lm::Use::training, .vocab_file = asked.vocab_file, .warn = warn},
+      "--init_dir takes no name map, so give this as --init_model"));
   const TrainSettings saved =
       with_shape(parse_saved_settings(model.settings, run + "/result.json"), model);
   start.settings = resolve_settings(with_cell_of(asked, model), &saved);
@@ -181,7 +211,9 @@ void take_over_run(TrainStart& start, const TrainSettings& asked, const std::str
   if (!asked.init_dir.empty() && asked.given("num_epochs")) {
     start.record.more_epochs = asked.num_epochs;
   }
-  start.best = lm::open_model({.run = run, .vocab_file = asked.vocab_file, .warn = warn});
+  // With a map that changes no name, what training goes on without is only warned of here too.
+  start.best = lm::open_model(
+      {.run = run, .name_map = {{"/", "/"}}, .vocab_file = asked.vocab_file, .warn = warn});
 }
 
 void start_from_weights(TrainStart& start, const TrainSettings& asked, const ckpt::Warn& warn) {
@@ -190,7 +222,7 @@ void start_from_weights(TrainStart& start, const TrainSettings& asked, const ckp
                            .vocab_file = asked.vocab_file,
                            .warn = warn};
   for (const std::string& pair : asked.init_map) {
-    request.name_map.emplace_back(pair.substr(0, pair.find('=')), pair.substr(pair.find('=') + 1));
+    request.name_map.push_back(parse_name_pair("--init_map", pair));
   }
   lm::SavedModel& model = start.weights.emplace(lm::open_model(request));
   TrainSettings shape = with_shape({}, model);
@@ -216,9 +248,16 @@ void start_from_weights(TrainStart& start, const TrainSettings& asked, const ckp
   }
   const lm::CharModel target(model_shape(start.settings, model.shape.vocab_size));
   const Layout layout(target);
-  std::erase_if(model.parameters, [&](const auto& parameter) {
-    return std::ranges::count(layout.entries(), parameter.first, &Layout::Entry::path) == 0;
-  });
+  std::vector<std::string> dropped;
+  for (const auto& [path, parameter] : model.parameters) {
+    if (std::ranges::count(layout.entries(), path, &Layout::Entry::path) == 0)
+      dropped.push_back(path);
+  }
+  for (const std::string& path : dropped) model.parameters.erase(path);
+  if (!dropped.empty()) {
+    warn(fmt::format("--num_layers {} leaves out {} of {}", start.settings.num_layers,
+                     lm::some_names(dropped), asked.init_model));
+  }
   if (const auto absent = lm::absent_parameters(model, layout); !absent.empty()) {
     const std::string lack =
         fmt::format("{} gives no weights for {}", asked.init_model, fmt::join(absent, ", "));
@@ -253,7 +292,7 @@ void start_anew(TrainStart& start, const TrainSettings& asked, const std::string
   if (!asked.init_model.empty()) return start_from_weights(start, asked, warn);
   start.settings = resolve_settings(asked);
   if (!asked.vocab_file.empty()) {
-    start.vocabulary = text::Vocabulary::load(asked.vocab_file, start.settings.encoding);
+    start.vocabulary = lm::load_vocabulary(asked.vocab_file, start.settings.encoding);
   }
 }
 
@@ -279,14 +318,28 @@ TrainStart find_start(const TrainSettings& asked, logs::Console& console) {
   }
   if (asked.overwrite && !start.overwrite)
     console.info("this job was requeued: ignoring --overwrite");
+  std::string why_read_only;
   if (lm::has_own_checkpoints(folder)) {
-    start.store = open_store(folder, console);
-    if (!start.overwrite)
+    try {
+      start.store = open_store(folder, console);
+    } catch (const ckpt::IoError& error) {
+      // A finished run is only read, so it may be an archived one or a colleague's.
+      const int code = error.code();
+      if (start.overwrite || (code != EACCES && code != EROFS && code != EPERM)) throw;
+      why_read_only = error.what();
+      start.checkpoint = ckpt::Reader::open(folder, {.warn = warnings_to(console)});
+    }
+    if (start.store && !start.overwrite)
       start.checkpoint = start.store->manager().open_latest(restore_mode(asked));
   }
   if (start.checkpoint) {
     start.kind = StartKind::resumed;
     continue_own_run(start, asked, folder, in_place);
+    if (!start.store && !start.finished) {
+      throw Error(fmt::format(
+          "{1}. To train on, make {0} writable, or give it as --init_dir with another --output_dir",
+          folder, why_read_only));
+    }
   } else {
     if (continues && !fs::is_directory(asked.init_dir)) {
       throw InputError(fmt::format("--init_dir {} is not a run folder{}", asked.init_dir,
@@ -298,6 +351,7 @@ TrainStart find_start(const TrainSettings& asked, logs::Console& console) {
   start.settings.output_dir = folder;
   note_best_so_far(start, asked, warnings_to(console));
   if (start.overwrite) refuse_overwriting_sources(start);
+  if (!asked.init_model.empty()) explain_init_model(start, console);
   return start;
 }
 
@@ -306,6 +360,17 @@ void accept_corpus(TrainStart& start, const text::Corpus& corpus) {
   const bool other_text = start.checkpoint ? corpus.fingerprint() != start.record.corpus_fingerprint
                                            : start.kind == StartKind::taken_over &&
                                                  corpus.vocabulary() != start.vocabulary;
+  // The misreading kept the text's length.
+  if (const std::string_view cause = text::former_misreading(settings.encoding);
+      other_text && !cause.empty() && corpus.size() == start.record.corpus_size) {
+    const std::string run = settings.init_dir.empty() ? settings.output_dir : settings.init_dir;
+    throw InputError(fmt::format(
+        "{} no longer gives the text that the run in {} was trained on: {}. To go on from its "
+        "weights, with the right text, use --init_model {} --data_file {} --encoding {} and "
+        "another --output_dir",
+        settings.data_file, run, cause, text::shell_word(run), text::shell_word(settings.data_file),
+        settings.encoding));
+  }
   if (other_text) {
     throw InputError(fmt::format(
         "{} is not the corpus that the run in {} was trained on. Give that one as --data_file, "

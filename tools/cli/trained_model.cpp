@@ -11,11 +11,13 @@ namespace cairnn::cli {
 
 std::vector<Flag> with_model_flags(const std::vector<Flag>& flags) {
   std::vector<Flag> all = {
-      {"init_dir", "DIR", "the run folder, ours or tensorflow-char-rnn's", "", "Model"},
+      {"init_dir", "DIR", "the run folder, ours, tensorflow-char-rnn's or char-rnn-tensorflow's",
+       "", "Model"},
       {"model_path", "PATH", "a checkpoint to use in place of the run's best", "", "Model"},
-      {"vocab_file", "FILE", "JSON that numbers the characters of a foreign model", "", "Model"},
-      {"init_map", "SRC=DST", "map a name or scope of a foreign model to ours; repeatable", "",
+      {"vocab_file", "FILE", "JSON or a pickle that numbers the characters of a foreign model", "",
        "Model"},
+      {"init_map", "SRC=DST", "map a name or scope of a foreign model to ours; repeatable", "",
+       "Model", /*is_list=*/true},
       {"unknown", "error|skip", "what to do with a character that the model lacks", "error",
        "Model"}};
   all.insert(all.end(), flags.begin(), flags.end());

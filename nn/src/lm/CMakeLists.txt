@@ -7,6 +7,7 @@ target_sources(cairnn_nn PRIVATE
   run_folder.cpp
   sampler.cpp
   text_batches.cpp
-  text_data.cpp)
+  text_data.cpp
+  weight_reader.cpp)
 
 add_subdirectory(import)

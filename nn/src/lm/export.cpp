@@ -8,7 +8,6 @@
 
 #include "cairnn/core/error.h"
 #include "graph/layout.h"
-#include "lm/load_model.h"
 #include "lm/run_folder.h"
 
 namespace cairnn::lm {
@@ -78,10 +77,6 @@ void export_to_pytorch(const SavedModel& model, const std::filesystem::path& fol
   }
   const CharModel described(model.shape);
   const Layout layout(described);
-  if (const auto absent = absent_parameters(model, layout); !absent.empty()) {
-    throw InputError(
-        fmt::format("--init_map leaves out {}, which an export needs", fmt::join(absent, ", ")));
-  }
   require_free(folder);
   create_directories(folder);
   // This goes first, since it lets an interrupted export be repeated.

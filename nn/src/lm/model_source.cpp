@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <cstring>
 #include <nlohmann/json.hpp>
 
 #include "cairnn/core/error.h"
@@ -13,17 +12,10 @@
 namespace cairnn::lm {
 namespace {
 
-std::vector<float> read_floats(const ckpt::Reader& checkpoint, const std::string& key,
-                               const Shape& shape) {
-  const ckpt::HostTensor tensor = checkpoint.load(key);
-  if (tensor.dtype != ckpt::DType::f32 || tensor.shape != ckpt::Shape(shape.begin(), shape.end())) {
-    throw InputError(fmt::format("{}: {} is {} {}, but its param.json calls for F32 {}",
-                                 checkpoint.path().string(), key, ckpt::dtype_name(tensor.dtype),
-                                 ckpt::shape_text(tensor.shape), shape.to_string()));
-  }
-  std::vector<float> values(shape.elements());
-  std::memcpy(values.data(), tensor.bytes.data(), tensor.bytes.size());
-  return values;
+std::string adam_updates_key() { return fmt::format("{}/updates", train::kOptimizerKey); }
+
+bool takes_adam_state(const ckpt::Reader& checkpoint, Use use) {
+  return use == Use::training && checkpoint.find(adam_updates_key()) != nullptr;
 }
 
 void read_description(const ckpt::Reader& checkpoint, SavedModel& model) {
@@ -51,42 +43,66 @@ bool is_native_model(const ckpt::Reader& checkpoint) {
          checkpoint.side_file("vocab.json");
 }
 
-SavedModel open_model(const ModelRequest& request) {
+ckpt::Reader open_checkpoint(const ModelRequest& request) {
   ckpt::Reader checkpoint =
       ckpt::Reader::open(request.checkpoint.empty() ? request.run : request.checkpoint,
                          {.prefer_best = request.use == Use::scoring, .warn = request.warn});
   if (request.use == Use::scoring && request.checkpoint.empty() &&
       checkpoint.format() == "tensorflow") {
-    checkpoint = open_recorded_best(request.run).value_or(checkpoint);
+    return open_recorded_best(request.run).value_or(checkpoint);
   }
+  return checkpoint;
+}
+
+SavedModel open_model(const ModelRequest& request) {
+  const ckpt::Reader checkpoint = open_checkpoint(request);
   const bool as_saved = request.name_map.empty() && request.vocab_file.empty();
   return as_saved && is_native_model(checkpoint) ? read_native_model(checkpoint, request)
                                                  : read_foreign_model(checkpoint, request);
 }
 
-SavedModel read_native_model(const ckpt::Reader& checkpoint, const ModelRequest& request) {
+SavedModel describe_native_model(const ckpt::Reader& checkpoint, Use use) {
   SavedModel model{.checkpoint = checkpoint.path()};
   read_description(checkpoint, model);
-  const std::string updates = fmt::format("{}/updates", train::kOptimizerKey);
-  const bool with_adam = request.use == Use::training && checkpoint.find(updates) != nullptr;
-  if (with_adam) {
+  if (takes_adam_state(checkpoint, use)) {
     model.step = checkpoint.step().value_or(0);
-    model.adam_updates = static_cast<std::int64_t>(checkpoint.load(updates).to_doubles().at(0));
+    model.adam_updates =
+        static_cast<std::int64_t>(checkpoint.load(adam_updates_key()).to_doubles().at(0));
   }
+  return model;
+}
+
+SavedParameter read_native_parameter(WeightReader& reader, Use use, const std::string& path,
+                                     const ckpt::Shape& shape) {
+  const ckpt::Reader& checkpoint = reader.checkpoint();
+  const auto fitting = [&](const std::string& key) {
+    const ckpt::TensorInfo& tensor = checkpoint.tensor(key);
+    if (tensor.dtype == ckpt::DType::f32 && tensor.shape == shape) return key;
+    throw InputError(fmt::format("{}: {} is {} {}, but its param.json calls for F32 {}",
+                                 checkpoint.path().string(), key, ckpt::dtype_name(tensor.dtype),
+                                 ckpt::shape_text(tensor.shape), ckpt::shape_text(shape)));
+  };
+  SavedParameter parameter{
+      reader.weights(fitting(use == Use::scoring ? checkpoint.averaged(path).key : path))};
+  if (takes_adam_state(checkpoint, use)) {
+    const std::string slots = fmt::format("{}/.slot/{}/", path, train::kOptimizerKey);
+    parameter.first_moment = reader.moments(fitting(slots + "m"));
+    parameter.second_moment = reader.moments(fitting(slots + "v"));
+  }
+  return parameter;
+}
+
+SavedModel read_native_model(const ckpt::Reader& checkpoint, const ModelRequest& request) {
+  SavedModel model = describe_native_model(checkpoint, request.use);
+  WeightReader reader(checkpoint);
   const CharModel described(model.shape);
   const Layout layout(described);
   for (const Layout::Entry& entry : layout.entries()) {
-    const auto read = [&](const std::string& key) {
-      return read_floats(checkpoint, key, entry.parameter->shape);
-    };
-    SavedParameter& parameter = model.parameters[entry.path];
-    parameter.values =
-        read(request.use == Use::scoring ? checkpoint.averaged(entry.path).key : entry.path);
-    if (!with_adam) continue;
-    const std::string slots = fmt::format("{}/.slot/{}/", entry.path, train::kOptimizerKey);
-    parameter.first_moment = read(slots + "m");
-    parameter.second_moment = read(slots + "v");
+    const Shape& shape = entry.parameter->shape;
+    model.parameters[entry.path] =
+        read_native_parameter(reader, request.use, entry.path, {shape.begin(), shape.end()});
   }
+  reader.require_finite();
   return model;
 }
 

@@ -9,7 +9,9 @@
 #include <vector>
 
 #include "cairnn/ckpt/reader.h"
+#include "cairnn/core/error.h"
 #include "lm/char_model.h"
+#include "lm/weight_reader.h"
 #include "text/vocabulary.h"
 
 // Saved character models of any origin, brought to one form in host memory.
@@ -42,19 +44,32 @@ enum class Use {
   training       ///< the same, with Adam's state and the step
 };
 
+/// Source and target names or scopes, as in --init_map.
+using NameMap = std::vector<std::pair<std::string, std::string>>;
+
 struct ModelRequest {
   /// One of these may be empty. `run` supplies the vocabulary and settings that `checkpoint` lacks.
   std::filesystem::path run;
   std::filesystem::path checkpoint;
   Use use = Use::scoring;
-  /// Source and target names or scopes, as in --init_map.
-  std::vector<std::pair<std::string, std::string>> name_map;
+  NameMap name_map;
   std::filesystem::path vocab_file;
   ckpt::Warn warn;
 };
 
-/// Throws InputError or ckpt::Error, naming the path and the way out.
+/// A refusal that another --init_map might mend.
+class NameMismatch : public InputError {
+ public:
+  using InputError::InputError;
+};
+
+/// Throws InputError, NonFiniteWeights or ckpt::Error, naming the path and the way out.
 SavedModel open_model(const ModelRequest& request);
+/// The checkpoint that open_model reads.
+ckpt::Reader open_checkpoint(const ModelRequest& request);
+
+/// Reads JSON, or a pickle of Python's. Throws InputError.
+text::Vocabulary load_vocabulary(const std::filesystem::path& path, const std::string& encoding);
 
 /// Whether it is a checkpoint of our own `train`.
 bool is_native_model(const ckpt::Reader& checkpoint);
@@ -62,5 +77,10 @@ bool is_native_model(const ckpt::Reader& checkpoint);
 /// The two cases of open_model: a checkpoint of our own `train`, with no name map, and all else.
 SavedModel read_native_model(const ckpt::Reader& checkpoint, const ModelRequest& request);
 SavedModel read_foreign_model(const ckpt::Reader& checkpoint, const ModelRequest& request);
+
+/// The two halves of read_native_model: all but the parameters, and one of those.
+SavedModel describe_native_model(const ckpt::Reader& checkpoint, Use use);
+SavedParameter read_native_parameter(WeightReader& reader, Use use, const std::string& path,
+                                     const ckpt::Shape& shape);
 
 }  // namespace cairnn::lm

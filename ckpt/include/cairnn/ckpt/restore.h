@@ -65,6 +65,7 @@ struct Assignment {
 };
 
 /// Overwrites the mapped variables, reading no others; a scope stands for all the weights in it.
+/// Here and in a restore, PyTorch's `weight_raw` stands for `weight`, which WeightDrop has masked.
 /// Later lines and calls add to earlier ones. Returns the model's keys that were set. Nothing has
 /// changed if it throws TensorNotFound (no such source), MismatchError or DamagedError.
 std::vector<std::string> init_from_checkpoint(const Reader& checkpoint, const GraphView& model,

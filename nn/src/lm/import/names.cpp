@@ -3,11 +3,9 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cctype>
 #include <charconv>
 #include <tuple>
 
-#include "cairnn/core/error.h"
 #include "lm/import/foreign_model.h"
 
 namespace cairnn::lm {
@@ -47,7 +45,12 @@ std::optional<int> layer_between(std::string_view start, std::string_view name,
 /// The target "rnn/l2/" takes an LSTMCell's weight_ih, or an LSTM's weight_ih_l0, as layer 2's.
 std::string path_in(const std::string& target, const std::string& name) {
   const std::optional<int> first = layer_between("rnn/l", target, "/");
-  if (!first) return target + name;
+  if (!first) {
+    // WeightDrop and DataParallel hold what they wrap as `module`.
+    constexpr std::string_view kWrapped = "rnn/module/";
+    const std::string path = target + name;
+    return path.starts_with(kWrapped) ? "rnn/" + path.substr(kWrapped.size()) : path;
+  }
   for (const std::string part : {"weight_ih", "weight_hh", "bias_ih", "bias_hh"}) {
     if (const auto layer = name == part ? 0 : layer_between(part + "_l", name)) {
       return fmt::format("rnn/{}_l{}", part, *first + *layer);
@@ -69,20 +72,6 @@ bool map_names(const Offer& offer, const std::string& source, const std::string&
     if (is_parameter_path(path)) keys[path] = key;
   }
   return exists;
-}
-
-std::string shell_word(const std::string& word) {
-  const auto is_plain = [](char c) {
-    return std::isalnum(static_cast<unsigned char>(c)) || std::string_view("_./=-").find(c) < 5;
-  };
-  if (std::ranges::all_of(word, is_plain)) return word;
-  std::string quoted = "'";
-  for (const char c : word) quoted += c == '\'' ? "'\\''" : std::string(1, c);
-  return quoted + "'";
-}
-
-std::string map_flag(const std::string& source, const std::string& target) {
-  return " --init_map " + shell_word((source.empty() ? "/" : source) + "=" + target);
 }
 
 /// The scopes of the container's matrices whose keys end in `name`.
@@ -186,8 +175,7 @@ KeyOfPath mapped_keys(const Offer& offer, const ModelRequest& request, const std
   if (request.name_map.empty()) map_names(offer, offer.container, "", keys);
   for (const auto& line : request.name_map) {
     const auto refuse = [&](const std::string& problem) {
-      throw InputError(fmt::format("--init_map {}={}: {}. {}", line.first, line.second, problem,
-                                   mapping_advice(offer)));
+      throw NameMismatch(fmt::format("cannot map {} to {}: {}", line.first, line.second, problem));
     };
     const std::string source = with_slashes(line.first);
     const std::string target = with_slashes(line.second);
@@ -212,46 +200,41 @@ KeyOfPath mapped_keys(const Offer& offer, const ModelRequest& request, const std
 }
 
 bool is_required(const ModelRequest& request, const std::string& path) {
-  return request.name_map.empty() || std::ranges::any_of(request.name_map, [&](const auto& line) {
-           const std::string target = with_slashes(line.second);
-           if (const auto layer = layer_between("rnn/l", target, "/")) {
-             return path.ends_with(fmt::format("_l{}", *layer));
-           }
-           return is_scope_name(target) && path.starts_with(target);
-         });
+  if (request.use == Use::scoring || request.name_map.empty()) return true;
+  return std::ranges::any_of(request.name_map, [&](const auto& line) {
+    const std::string target = with_slashes(line.second);
+    if (const auto layer = layer_between("rnn/l", target, "/")) {
+      return path.ends_with(fmt::format("_l{}", *layer));
+    }
+    return is_scope_name(target) && path.starts_with(target);
+  });
 }
 
-std::string mapping_advice(const Offer& offer) {
+GuessedMap guess_map(const Offer& offer, const ModelRequest& request) {
   const ModelScopes scopes = guess_scopes(offer);
-  if (scopes.cells.empty() || !scopes.output) {
-    std::string names;
-    int shown = 0;
-    for (const auto& [key, tensor] : offer.tensors) {
-      if (key.starts_with(offer.container) && shown++ < 4) names += key + ", ";
-    }
-    return fmt::format(
-        "It has {}and 'cairnn ckpt show' lists all; a character model has embedding.weight (or "
-        "one-hot input), rnn.weight_ih_l0 and the rest of torch.nn.LSTM's, output.weight and "
-        "output.bias, and --init_map SRC=DST gives them those names",
-        names.empty() ? "no tensors, " : names);
-  }
-  const std::string rnn = scopes.cells[0].first.substr(offer.container.size());
+  if (scopes.cells.empty() || !scopes.output) return {};
+  const bool names_container = std::ranges::any_of(
+      request.name_map, [&](const auto& line) { return line.first.starts_with(offer.container); });
+  const auto source_of = [&](const std::string& scope) {
+    const std::string source = scope.substr(names_container ? 0 : offer.container.size());
+    return source.empty() ? "/" : source;
+  };
+  const std::string& rnn = scopes.cells[0].first;
   const std::string wrapper = rnn.substr(0, rnn.size() - std::min<std::size_t>(rnn.size(), 4));
-  std::string flags;
-  bool only_wrapped = is_scope_name(wrapper);
+  bool only_wrapped = is_scope_name(wrapper) && wrapper.starts_with(offer.container);
   auto parts = scopes.cells;
   if (scopes.embedding) parts.emplace(parts.begin(), *scopes.embedding, "embedding/");
   parts.emplace_back(*scopes.output, "output/");
+  GuessedMap guess;
   for (const auto& [scope, ours] : parts) {
-    const std::string source = scope.substr(offer.container.size());
-    flags += map_flag(source, ours);
-    only_wrapped &= with_slashes(source) == with_slashes(wrapper) + ours;
+    guess.lines.emplace_back(source_of(scope), ours);
+    only_wrapped &= with_slashes(scope) == with_slashes(wrapper) + ours;
   }
-  std::string doubts;
-  if (scopes.could_swap) doubts += " (check which is the embedding and which the output)";
-  if (scopes.cells.size() > 1) doubts += " (check the order of the layers)";
-  return fmt::format("By the shapes{}, this would fit:{}", doubts,
-                     only_wrapped ? map_flag(wrapper, "/") : flags);
+  if (only_wrapped) guess.lines = {{source_of(wrapper), "/"}};
+  if (scopes.could_swap)
+    guess.doubts.emplace_back("check which is the embedding and which the output");
+  if (scopes.cells.size() > 1) guess.doubts.emplace_back("check the order of the layers");
+  return guess;
 }
 
 }  // namespace cairnn::lm

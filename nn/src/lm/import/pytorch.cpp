@@ -7,21 +7,28 @@
 #include <cmath>
 #include <set>
 
-#include "cairnn/core/error.h"
 #include "lm/import/foreign_model.h"
 
 namespace cairnn::lm {
 namespace {
 
-/// The dictionaries around the state_dict that has recurrent weights.
-std::string find_container(const ckpt::Reader& checkpoint, const ModelRequest& request) {
-  std::set<std::string> found;
+/// The dictionaries around each state_dict that has recurrent weights.
+std::set<std::string> model_containers(const ckpt::Reader& checkpoint) {
+  std::set<std::string> plain, reparametrized;
   for (const ckpt::TensorInfo& tensor : checkpoint.tensors()) {
-    if (!tensor.key.ends_with("weight_hh_l0") && !tensor.key.ends_with("weight_hh")) continue;
-    const std::size_t scope_end = tensor.key.find_last_of("./");
-    const std::string scope = tensor.key.substr(0, scope_end == std::string::npos ? 0 : scope_end);
-    found.insert(scope.substr(0, scope.rfind('/') + 1));
+    const std::string& key = tensor.key;
+    if (ckpt::dtype_bits(tensor.dtype) == 0) continue;
+    if (key.find("weight_hh", key.rfind('/') + 1) == std::string::npos) continue;
+    const std::size_t scope_end = key.find_last_of("./");
+    const std::string scope = key.substr(0, scope_end == std::string::npos ? 0 : scope_end);
+    const bool is_plain = key.ends_with("weight_hh_l0") || key.ends_with("weight_hh");
+    (is_plain ? plain : reparametrized).insert(scope.substr(0, scope.rfind('/') + 1));
   }
+  return plain.empty() ? reparametrized : plain;
+}
+
+std::string choose_container(const ckpt::Reader& checkpoint, const ModelRequest& request,
+                             const std::set<std::string>& found) {
   if (found.size() < 2) return found.empty() ? "" : *found.begin();
   for (const std::string& container : found) {
     for (const auto& [source, target] : request.name_map) {
@@ -147,8 +154,10 @@ std::vector<std::string> optimizer_scopes(const ckpt::Reader& checkpoint,
   return scopes;
 }
 
-void offer_adam_state(const ckpt::Reader& checkpoint, const ModelRequest& request, Offer& offer) {
-  const std::vector<std::string> scopes = optimizer_scopes(checkpoint, offer.container);
+/// Returns whether one of the optimizers in `scopes` lines up with the model.
+bool offer_adam_state(WeightReader& reader, const ModelRequest& request,
+                      const std::vector<std::string>& scopes, Offer& offer) {
+  const ckpt::Reader& checkpoint = reader.checkpoint();
   // A map that covers the model knows the order of its layers better than a guess does.
   KeyOfPath keys = guessed_keys(offer);
   if (const KeyOfPath mapped = mapped_keys(offer, request, checkpoint.path());
@@ -163,41 +172,98 @@ void offer_adam_state(const ckpt::Reader& checkpoint, const ModelRequest& reques
     if (!(updates >= 1 && updates < 1e18)) continue;
     offer.adam_updates = static_cast<std::int64_t>(updates);
     for (const auto& entry : states) {
-      offer.tensors.at(entry.first).load = [&checkpoint, key = entry.first, state = entry.second] {
-        return SavedParameter{load_as_floats(checkpoint, key),
-                              load_as_floats(checkpoint, state + "exp_avg"),
-                              load_as_floats(checkpoint, state + "exp_avg_sq")};
+      offer.tensors.at(entry.first).load = [&reader, key = entry.first, state = entry.second] {
+        return SavedParameter{reader.weights(key), reader.moments(state + "exp_avg"),
+                              reader.moments(state + "exp_avg_sq")};
       };
     }
     const double rate = optimizer.setting("lr").value_or(0);
     if (rate > 0 && std::isfinite(rate)) offer.learning_rate = rate;
-    return optimizer.warn_of_other_settings(request);
+    optimizer.warn_of_other_settings(request);
+    return true;
   }
-  if (scopes.empty()) return;
-  warn_of(request, fmt::format("the optimizer in {} is not an Adam whose state lines up with the "
-                               "model's parameters, so Adam starts afresh",
-                               checkpoint.path().string()));
+  return false;
+}
+
+/// What a program saves beside its model, such as a loss or a generator's state.
+bool is_named_as_record(std::string_view key) {
+  return std::ranges::any_of(
+      std::initializer_list<std::string_view>{"loss", "ppl", "perplexity", "acc", "step", "epoch",
+                                              "iter", "lr", "optim", "sched", "rng", "random"},
+      [&](std::string_view word) { return key.find(word) != std::string_view::npos; });
+}
+
+bool is_named_as_parameter(std::string_view key) {
+  return key.ends_with("weight") || key.ends_with("bias");
+}
+
+/// What cannot be read is refused if the model needs it, and else reported.
+void offer_unreadable(const std::string& key, const std::string& reason, Offer& offer) {
+  if (offer.tensors.contains(key)) return;
+  offer.tensors[key].refusal = fmt::format("cannot be read ({})", reason);
+  const bool is_member = key.starts_with(offer.container) && is_named_as_parameter(key);
+  (is_member ? offer.members : offer.bystanders).push_back(key);
+}
+
+/// Sorts a key into the offer's members or bystanders, unless it is known to be something else.
+/// `others` are the scopes of other models and of optimizers.
+void place_key(const std::string& key, bool is_lone_number, const std::set<std::string>& others,
+               Offer& offer) {
+  const auto holds_key = [&](const std::string& scope) {
+    return scope.size() > offer.container.size() && key.starts_with(scope);
+  };
+  if (!key.starts_with(offer.container) || std::ranges::any_of(others, holds_key)) return;
+  const std::string name = key.substr(offer.container.size());
+  const std::string outermost = name.substr(0, name.find('/'));
+  // All in a dictionary of its own is the model's; at the top level, only a state_dict's names.
+  const bool is_member = outermost.find('.') != std::string::npos ||
+                         (outermost == name && !(is_lone_number && offer.container.empty())) ||
+                         is_named_as_parameter(name);
+  if (is_member) {
+    offer.members.push_back(key);
+  } else if (!is_named_as_record(name)) {
+    offer.bystanders.push_back(key);
+  }
 }
 
 }  // namespace
 
-Offer pytorch_offer(const ckpt::Reader& checkpoint, const ModelRequest& request) {
-  Offer offer{.container = find_container(checkpoint, request)};
+Offer pytorch_offer(WeightReader& reader, const ModelRequest& request) {
+  const ckpt::Reader& checkpoint = reader.checkpoint();
+  std::set<std::string> others = model_containers(checkpoint);
+  Offer offer{.container = choose_container(checkpoint, request, others)};
+  const std::vector<std::string> optimizers = optimizer_scopes(checkpoint, offer.container);
+  others.insert(optimizers.begin(), optimizers.end());
+  const auto offer_tensor = [&](const std::string& key) {
+    const ckpt::TensorInfo* tensor = checkpoint.find(key);
+    if (tensor == nullptr || ckpt::dtype_bits(tensor->dtype) == 0) return;
+    offer.tensors[key] = {tensor->shape,
+                          [&reader, key] { return SavedParameter{reader.weights(key)}; }};
+    if (tensor->role == ckpt::Role::weight) place_key(key, tensor->shape.empty(), others, offer);
+  };
+  for (const ckpt::TensorInfo& tensor : checkpoint.tensors()) offer_tensor(tensor.key);
+  // safetensors lists the further names of a tied weight among its metadata.
+  for (const auto& [key, value] : checkpoint.scalars()) {
+    if (!offer.tensors.contains(key) && key.find('.') != std::string::npos) offer_tensor(key);
+  }
+  for (const ckpt::LeftOut& part : checkpoint.left_out()) {
+    if (part.may_hold_tensors) offer_unreadable(part.name, part.reason, offer);
+  }
   for (const ckpt::TensorInfo& tensor : checkpoint.tensors()) {
-    offer.tensors[tensor.key] = {tensor.shape, [&checkpoint, key = tensor.key] {
-                                   return SavedParameter{load_as_floats(checkpoint, key)};
-                                 }};
-    // At the top level, a lone number is more likely a loss than a part of the model.
-    const bool is_record = offer.container.empty() && tensor.shape.empty();
-    if (tensor.key.starts_with(offer.container) && !is_record &&
-        tensor.key.find('/', offer.container.size()) == std::string::npos) {
-      offer.members.push_back(tensor.key);
+    if (tensor.dtype == ckpt::DType::opaque && tensor.role == ckpt::Role::weight) {
+      offer_unreadable(tensor.key, "of an unsupported kind", offer);
     }
   }
-  if (request.use == Use::training) {
-    offer_adam_state(checkpoint, request, offer);
-    offer.step = checkpoint.step().value_or(offer.adam_updates);
+  const bool reparametrized = offer_reparametrized(reader, request, offer);
+  if (request.use != Use::training) return offer;
+  // Adam's moments are of the stored tensors, so they are of no use for a computed one.
+  if (!optimizers.empty() &&
+      (reparametrized || !offer_adam_state(reader, request, optimizers, offer))) {
+    warn_of(request, fmt::format("the optimizer in {} is not an Adam whose state lines up with the "
+                                 "model's parameters, so Adam starts afresh",
+                                 checkpoint.path().string()));
   }
+  offer.step = checkpoint.step().value_or(offer.adam_updates);
   return offer;
 }
 

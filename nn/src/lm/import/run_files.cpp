@@ -3,10 +3,11 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
 #include <fstream>
 #include <nlohmann/json.hpp>
 
-#include "cairnn/core/error.h"
+#include "cairnn/ckpt/plain_pickle.h"
 #include "lm/export.h"
 #include "lm/import/foreign_model.h"
 #include "lm/import/meta_graph.h"
@@ -68,6 +69,68 @@ nlohmann::json settings_beside(const std::filesystem::path& folder) {
                                   : nlohmann::json::object();
 }
 
+/// The flags that char-rnn-tensorflow saved. The weights do without them, so a fault is no error.
+std::optional<ckpt::PlainValue> read_config_pickle(
+    const std::vector<std::filesystem::path>& folders, const ModelRequest& request) {
+  const auto path = find_run_file(folders, "config.pkl", false);
+  if (!path) return {};
+  std::string fault = path->string() + " is not a pickle";
+  try {
+    if (auto config = ckpt::read_plain_pickle(*path)) return config;
+  } catch (const ckpt::Error& error) {
+    fault = error.what();
+  }
+  warn_of(request, fault + "; going by the weights alone");
+  return {};
+}
+
+/// NaN if there is none.
+double number_in(const ckpt::PlainValue& config, std::string_view name) {
+  const ckpt::PlainValue* value = config.find(name);
+  if (value != nullptr && value->kind == ckpt::PlainValue::Kind::integer)
+    return static_cast<double>(value->integer);
+  return value != nullptr && value->kind == ckpt::PlainValue::Kind::real ? value->real
+                                                                         : std::nan("");
+}
+
+/// A later run in the same folder replaces config.pkl and the vocabulary before it saves any
+/// weights. And a fork that uses one cell for all its layers saves just the first.
+void compare_with_config(const ckpt::PlainValue& config, Assembled& found) {
+  const ModelShape& shape = found.model.shape;
+  const auto note = [&](const char* name, const auto& recorded, const auto& ours) {
+    found.differences.push_back(
+        fmt::format("config.pkl has {} {} where the weights have {}", name, recorded, ours));
+  };
+  const std::string_view cell =
+      shape.cell == Cell::gru_reset_before ? "gru" : cell_name(shape.cell);
+  const ckpt::PlainValue* model = config.find("model");
+  if (model != nullptr && model->text != cell) note("model", model->text, cell);
+  for (const auto& [name, ours] : {std::pair{"rnn_size", shape.hidden_size},
+                                   {"num_layers", shape.num_layers},
+                                   {"vocab_size", shape.vocab_size}}) {
+    const double recorded = number_in(config, name);
+    if (!std::isnan(recorded) && recorded != static_cast<double>(ours)) note(name, recorded, ours);
+  }
+}
+
+/// char-rnn-tensorflow's flags under our names, as far as they mean the same.
+nlohmann::json save_folder_settings(const std::vector<std::filesystem::path>& folders,
+                                    const ModelRequest& request, Assembled& found) {
+  nlohmann::json settings = {{"newlines", "keep"}};
+  if (found.model.learning_rate) settings["learning_rate"] = *found.model.learning_rate;
+  const std::optional<ckpt::PlainValue> config = read_config_pickle(folders, request);
+  if (!config) return settings;
+  compare_with_config(*config, found);
+  for (const auto& [theirs, ours] :
+       {std::pair{"batch_size", "batch_size"}, {"seq_length", "num_unrollings"}}) {
+    const double count = number_in(*config, theirs);
+    if (count >= 1 && count <= 1 << 20) settings[ours] = static_cast<int>(count);
+  }
+  if (const double norm = number_in(*config, "grad_clip"); norm > 0)
+    settings["max_grad_norm"] = norm;
+  return settings;
+}
+
 std::optional<float> forget_bias_in_meta_file(const std::filesystem::path& path) {
   if (!is_regular_file(path)) return {};
   std::string graph(std::min<std::uintmax_t>(file_size(path), kMaxGraphBytes), '\0');
@@ -76,12 +139,12 @@ std::optional<float> forget_bias_in_meta_file(const std::filesystem::path& path)
   return forget_bias_in_graph(graph);
 }
 
-[[noreturn]] void ask_for_vocabulary(const SavedModel& model) {
+[[noreturn]] void ask_for_vocabulary(const SavedModel& model, std::string_view usual_name) {
   constexpr std::int64_t kPythonPrintable = 100;
-  throw InputError(fmt::format(
-      R"({} has no vocab.json beside it; give --vocab_file a JSON file that numbers its {} )"
+  throw NoVocabulary(fmt::format(
+      R"({} has no {} beside it; give --vocab_file a JSON file or a pickle that numbers its {} )"
       R"(characters, such as {{"a": 0, "b": 1}}{})",
-      model.checkpoint.string(), model.shape.vocab_size,
+      model.checkpoint.string(), usual_name, model.shape.vocab_size,
       model.shape.vocab_size != kPythonPrintable
           ? ""
           : ". If they are Python's string.printable, as in char-rnn.pytorch: python3 -c 'import "
@@ -95,6 +158,7 @@ float recorded_forget_bias(const ckpt::Reader& checkpoint, const ModelRequest& r
   if (settings["forget_bias"].is_number()) return settings["forget_bias"];
   if (const auto bias = forget_bias_in_meta_file(checkpoint.path().string() + ".meta"))
     return *bias;
+  if (tensorflow_program(checkpoint) == TensorFlowProgram::char_rnn_tensorflow) return 1;
   if (settings["model"] != "lstm") {
     warn_of(
         request,
@@ -106,25 +170,33 @@ float recorded_forget_bias(const ckpt::Reader& checkpoint, const ModelRequest& r
   return 0;
 }
 
-void read_run_files(const ckpt::Reader& checkpoint, const ModelRequest& request,
-                    SavedModel& model) {
+void read_run_files(const ckpt::Reader& checkpoint, const ModelRequest& request, Assembled& found) {
+  SavedModel& model = found.model;
   const auto folders = folders_around(checkpoint.path(), request.run);
-  const bool tensorflow = is_tensorflow_char_rnn(checkpoint);
-  const nlohmann::json settings =
-      tensorflow ? tensorflow_settings(folders) : settings_beside(folders.front());
-  model.settings = settings.dump();
+  const std::optional<TensorFlowProgram> program = tensorflow_program(checkpoint);
+  const bool save_folder = program == TensorFlowProgram::char_rnn_tensorflow;
+  nlohmann::json settings = save_folder ? save_folder_settings(folders, request, found)
+                            : program   ? tensorflow_settings(folders)
+                                        : settings_beside(folders.front());
   // A vocab.json that happens to lie there may be another model's.
-  if (request.vocab_file.empty()) {
-    if (auto embedded = embedded_vocabulary(checkpoint, model.shape.vocab_size)) {
-      model.vocabulary = std::move(*embedded);
-      return;
+  std::optional<text::Vocabulary> embedded;
+  if (request.vocab_file.empty())
+    embedded = embedded_vocabulary(checkpoint, model.shape.vocab_size);
+  if (embedded) {
+    model.vocabulary = std::move(*embedded);
+  } else {
+    const std::string usual_name = save_folder ? "chars_vocab.pkl" : "vocab.json";
+    const auto file = request.vocab_file.empty()
+                          ? find_run_file(folders, usual_name, program.has_value())
+                          : request.vocab_file;
+    if (!file) ask_for_vocabulary(model, usual_name);
+    model.vocabulary = load_vocabulary(*file, text_at(settings, "encoding", "utf-8"));
+    if (model.vocabulary.unit() == text::Unit::byte) {
+      settings["encoding"] = "bytes";
+      settings.emplace("newlines", "keep");
     }
   }
-  const auto vocabulary = request.vocab_file.empty()
-                              ? find_run_file(folders, "vocab.json", tensorflow)
-                              : request.vocab_file;
-  if (!vocabulary) ask_for_vocabulary(model);
-  model.vocabulary = text::Vocabulary::load(*vocabulary, text_at(settings, "encoding", "utf-8"));
+  model.settings = settings.dump();
 }
 
 std::optional<ckpt::Reader> open_recorded_best(const std::filesystem::path& run) {

@@ -1,16 +1,42 @@
-// Brings tensorflow-char-rnn's variables into PyTorch's layout.
+// Brings the variables of tensorflow-char-rnn and of char-rnn-tensorflow into PyTorch's layout.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstdlib>
 #include <set>
 
-#include "cairnn/core/error.h"
 #include "cairnn/core/rnn_plan.h"
 #include "lm/import/foreign_model.h"
 
 namespace cairnn::lm {
 namespace {
+
+/// Where a program keeps its variables.
+struct VariableNames {
+  TensorFlowProgram program;
+  const char* title;
+  const char* softmax_w;
+  const char* softmax_b;
+  const char* cells;
+  const char* old_cells;  ///< before TensorFlow 1.0
+};
+
+constexpr std::array<VariableNames, 2> kVariableNames = {{
+    {TensorFlowProgram::tensorflow_char_rnn, "tensorflow-char-rnn", "softmax/softmax_w",
+     "softmax/softmax_b", "rnn/multi_rnn_cell/cell_", "RNN/MultiRNNCell/Cell"},
+    {TensorFlowProgram::char_rnn_tensorflow, "char-rnn-tensorflow", "rnnlm/softmax_w",
+     "rnnlm/softmax_b", "rnnlm/multi_rnn_cell/cell_", "rnnlm/MultiRNNCell/Cell"},
+}};
+
+const VariableNames* find_variable_names(const ckpt::Reader& checkpoint) {
+  for (const VariableNames& names : kVariableNames) {
+    if (checkpoint.find(names.softmax_w)) return &names;
+  }
+  return nullptr;
+}
 
 /// One product of a cell, [x, h] * kernel + bias, and which of our gates each of its own is.
 struct CellProduct {
@@ -33,27 +59,27 @@ struct ProductKeys {
   std::string kernel, bias;
 };
 
-std::optional<ProductKeys> find_product(const ckpt::Reader& checkpoint, std::int64_t layer,
-                                        const CellProduct& product) {
-  const std::string scope = fmt::format("rnn/multi_rnn_cell/cell_{}/{}/", layer, product.scope);
-  // Forks use LSTMCell, which without its options has BasicLSTMCell's variables.
-  const std::string full = product.gates.size() == 4
-                               ? fmt::format("rnn/multi_rnn_cell/cell_{}/lstm_cell/", layer)
-                               : scope;
-  const std::string old =
-      fmt::format("RNN/MultiRNNCell/Cell{}/{}/Linear/", layer, product.old_scope);
+std::optional<ProductKeys> find_product(const ckpt::Reader& checkpoint, const VariableNames& names,
+                                        std::int64_t layer, const CellProduct& product) {
+  const std::string scope = fmt::format("{}{}/{}/", names.cells, layer, product.scope);
+  // LSTMCell, without its options, has BasicLSTMCell's variables.
+  const std::string full =
+      product.gates.size() == 4 ? fmt::format("{}{}/lstm_cell/", names.cells, layer) : scope;
+  const std::string old = fmt::format("{}{}/{}/Linear/", names.old_cells, layer, product.old_scope);
   for (const ProductKeys& keys :
        {ProductKeys{scope + "kernel", scope + "bias"},
         ProductKeys{scope + "weights", scope + "biases"},
-        ProductKeys{full + "kernel", full + "bias"}, ProductKeys{old + "Matrix", old + "Bias"}}) {
+        ProductKeys{full + "kernel", full + "bias"}, ProductKeys{full + "weights", full + "biases"},
+        ProductKeys{old + "Matrix", old + "Bias"}}) {
     if (checkpoint.find(keys.kernel)) return keys;
   }
   return {};
 }
 
-std::optional<Cell> find_tensorflow_cell(const ckpt::Reader& checkpoint) {
+std::optional<Cell> find_tensorflow_cell(const ckpt::Reader& checkpoint,
+                                         const VariableNames& names) {
   for (const auto& [cell, products] : cell_products()) {
-    if (find_product(checkpoint, 0, products[0])) return cell;
+    if (find_product(checkpoint, names, 0, products[0])) return cell;
   }
   return {};
 }
@@ -66,35 +92,38 @@ struct TransposedBlock {
 
 class TensorFlowImport {
  public:
-  TensorFlowImport(const ckpt::Reader& checkpoint, const ModelRequest& request)
-      : checkpoint_(checkpoint) {
-    offer_.cell = find_tensorflow_cell(checkpoint);
-    if (offer_.cell == Cell::lstm) forget_bias_ = recorded_forget_bias(checkpoint, request);
+  TensorFlowImport(WeightReader& reader, const ModelRequest& request, const VariableNames& names)
+      : reader_(reader), checkpoint_(reader.checkpoint()), names_(names), taken_{names.softmax_w} {
+    offer_.cell = find_tensorflow_cell(checkpoint_, names);
+    if (offer_.cell == Cell::lstm) forget_bias_ = recorded_forget_bias(checkpoint_, request);
     if (request.use != Use::training) return;
-    offer_.step = checkpoint.step().value_or(0);
-    if (checkpoint.find("global_step")) {
-      const double step = checkpoint.load(require_shape("global_step", {})).to_doubles().at(0);
+    offer_.step = checkpoint_.step().value_or(0);
+    if (checkpoint_.find("global_step")) {
+      const double step = checkpoint_.load(require_shape("global_step", {})).to_doubles().at(0);
       if (step >= 0 && step < 1e18) offer_.step = static_cast<std::int64_t>(step);
     }
-    if (find_slot(checkpoint, "softmax/softmax_w", "/Adam")) {
+    if (find_slot(checkpoint_, names.softmax_w, "/Adam")) {
       offer_.adam_updates = offer_.step;
+      if (names.program == TensorFlowProgram::char_rnn_tensorflow) read_uncounted_adam();
     } else if (offer_.step > 0) {
-      warn_of(request, checkpoint.path().string() + " has no state of Adam's, which starts afresh");
+      warn_of(request,
+              checkpoint_.path().string() + " has no state of Adam's, which starts afresh");
     }
   }
 
   Offer run() {
-    const ckpt::Shape& softmax = matrix_shape("softmax/softmax_w");
+    const ckpt::Shape& softmax = matrix_shape(names_.softmax_w);
     const std::int64_t hidden = softmax[0], vocabulary = softmax[1];
-    add("output/weight", {vocabulary, hidden}, {{"softmax/softmax_w", 0, 0, vocabulary, 0}});
+    add("output/weight", {vocabulary, hidden}, {{names_.softmax_w, 0, 0, vocabulary, 0}});
     add("output/bias", {vocabulary},
-        {{require_shape("softmax/softmax_b", {vocabulary}), 0, 0, vocabulary, 0}});
+        {{require_shape(names_.softmax_b, {vocabulary}), 0, 0, vocabulary, 0}});
     std::int64_t input = vocabulary;
-    if (checkpoint_.find("embedding")) {
-      input = matrix_shape("embedding")[1];
+    const std::string embedding = checkpoint_.find("embedding") ? "embedding" : "rnnlm/embedding";
+    if (checkpoint_.find(embedding)) {
+      input = matrix_shape(embedding)[1];
       add_parts("embedding/weight", {vocabulary, input},
-                [&checkpoint = checkpoint_, key = require_shape("embedding", {vocabulary, input})](
-                    const std::string& slot) { return load_slot(checkpoint, key, slot); });
+                [&reader = reader_, key = require_shape(embedding, {vocabulary, input})](
+                    const std::string& slot) { return load_slot(reader, key, slot); });
     }
     for (std::int64_t layer = 0; add_layer(layer, input, hidden); ++layer) input = hidden;
     list_other_variables();
@@ -102,6 +131,28 @@ class TensorFlowImport {
   }
 
  private:
+  double positive_number(const std::string& key) const {
+    const ckpt::TensorInfo* tensor = checkpoint_.find(key);
+    if (tensor == nullptr || !tensor->shape.empty() || tensor->dtype != ckpt::DType::f32) return 0;
+    const double value = checkpoint_.load(key).to_doubles().at(0);
+    return value > 0 && std::isfinite(value) ? value : 0;
+  }
+
+  /// char-rnn-tensorflow numbers its files from 0, and anew when a run is continued. But Adam keeps
+  /// 0.999 to the power of one more than its updates, and by the time that underflows the count no
+  /// longer matters. The unnamed variable is the learning rate.
+  void read_uncounted_adam() {
+    offer_.adam_updates = offer_.step + 1;
+    if (const double power = positive_number("beta2_power"); power > 0) {
+      offer_.adam_updates =
+          std::max(std::llround(std::log(power) / std::log(double{0.999F})) - 1, 0LL);
+    }
+    if (const double rate = positive_number("Variable"); rate > 0) {
+      // The shortest decimal that gives this float is what the user typed.
+      offer_.learning_rate = std::strtod(fmt::to_string(static_cast<float>(rate)).c_str(), nullptr);
+    }
+  }
+
   /// Early versions put slots under the name scope that the optimizer was made in.
   static const ckpt::TensorInfo* find_slot(const ckpt::Reader& checkpoint, const std::string& key,
                                            const std::string& slot) {
@@ -109,15 +160,17 @@ class TensorFlowImport {
     return found != nullptr ? found : checkpoint.find("training/" + key + slot);
   }
 
-  static std::vector<float> load_slot(const ckpt::Reader& checkpoint, const std::string& key,
+  static std::vector<float> load_slot(WeightReader& reader, const std::string& key,
                                       const std::string& slot) {
+    if (slot.empty()) return reader.weights(key);
+    const ckpt::Reader& checkpoint = reader.checkpoint();
     const ckpt::TensorInfo* found = find_slot(checkpoint, key, slot);
     if (found == nullptr || found->shape != checkpoint.tensor(key).shape) {
       throw InputError(fmt::format(
           "{}: {}{} is missing, or differs in shape from its variable; add --weights_only",
           checkpoint.path().string(), key, slot));
     }
-    return load_as_floats(checkpoint, found->key);
+    return reader.moments(found->key);
   }
 
   /// What a fork has added, such as peepholes. Counters and optimizers' slots change no score.
@@ -131,11 +184,14 @@ class TensorFlowImport {
       if (tensor.shape.empty() || is_slot || taken_.contains(tensor.key)) continue;
       offer_.members.push_back(tensor.key);
     }
+    for (const ckpt::LeftOut& part : checkpoint_.left_out()) {
+      if (part.may_hold_tensors) offer_.bystanders.push_back(part.name);
+    }
   }
 
   [[noreturn]] void refuse_shape(const std::string& key, const std::string& wanted) const {
-    throw InputError(fmt::format("{} is not a model of tensorflow-char-rnn: {} is {}, not {}",
-                                 checkpoint_.path().string(), key,
+    throw InputError(fmt::format("{} is not a model of {}: {} is {}, not {}",
+                                 checkpoint_.path().string(), names_.title, key,
                                  ckpt::shape_text(checkpoint_.tensor(key).shape), wanted));
   }
 
@@ -155,7 +211,7 @@ class TensorFlowImport {
     const Cell cell = offer_.cell.value();
     std::vector<TransposedBlock> from_input, from_state, biases;
     for (const CellProduct& product : cell_products().at(cell)) {
-      const std::optional<ProductKeys> keys = find_product(checkpoint_, layer, product);
+      const std::optional<ProductKeys> keys = find_product(checkpoint_, names_, layer, product);
       if (!keys && biases.empty()) return false;
       if (!keys) {
         throw InputError(fmt::format("{} lacks {} of layer {}", checkpoint_.path().string(),
@@ -190,15 +246,14 @@ class TensorFlowImport {
 
   void add(const std::string& path, const ckpt::Shape& shape,
            const std::vector<TransposedBlock>& blocks) {
-    add_parts(path, shape, [&checkpoint = checkpoint_, shape, blocks](const std::string& slot) {
+    add_parts(path, shape, [&reader = reader_, shape, blocks](const std::string& slot) {
       const std::int64_t width = shape.size() == 2 ? shape[1] : 1;
       std::vector<float> values, stored;
       for (std::size_t i = 0; i < blocks.size(); ++i) {
         const TransposedBlock& block = blocks[i];
-        if (i == 0 || block.key != blocks[i - 1].key)
-          stored = load_slot(checkpoint, block.key, slot);
+        if (i == 0 || block.key != blocks[i - 1].key) stored = load_slot(reader, block.key, slot);
         values.resize(shape[0] * width);
-        const std::int64_t stored_width = checkpoint.tensor(block.key).shape.back();
+        const std::int64_t stored_width = reader.checkpoint().tensor(block.key).shape.back();
         for (std::int64_t row = 0; row < block.columns; ++row) {
           for (std::int64_t column = 0; column < width; ++column) {
             values[(block.to_row + row) * width + column] =
@@ -219,20 +274,45 @@ class TensorFlowImport {
                             }};
   }
 
+  WeightReader& reader_;
   const ckpt::Reader& checkpoint_;
+  const VariableNames& names_;
   Offer offer_;
-  std::set<std::string> taken_ = {"softmax/softmax_w"};
+  std::set<std::string> taken_;
   float forget_bias_ = 0;
 };
 
 }  // namespace
 
-bool is_tensorflow_char_rnn(const ckpt::Reader& checkpoint) {
-  return checkpoint.find("softmax/softmax_w") && find_tensorflow_cell(checkpoint);
+std::optional<TensorFlowProgram> tensorflow_program(const ckpt::Reader& checkpoint) {
+  const VariableNames* names = find_variable_names(checkpoint);
+  if (names == nullptr || !find_tensorflow_cell(checkpoint, *names)) return {};
+  return names->program;
 }
 
-Offer tensorflow_offer(const ckpt::Reader& checkpoint, const ModelRequest& request) {
-  return TensorFlowImport(checkpoint, request).run();
+void refuse_tensorflow_model(const ckpt::Reader& checkpoint) {
+  std::string problem =
+      "is not a model of tensorflow-char-rnn, which has softmax/softmax_w and cells under "
+      "rnn/multi_rnn_cell/, or of char-rnn-tensorflow, which has its variables under rnnlm/";
+  if (const VariableNames* names = find_variable_names(checkpoint)) {
+    for (const ckpt::TensorInfo& tensor : checkpoint.tensors()) {
+      if (!tensor.key.starts_with(names->cells) && !tensor.key.starts_with(names->old_cells))
+        continue;
+      problem = fmt::format(
+          "is a model of {} with {} ({}), but cairnn has only lstm, gru and rnn cells",
+          names->title,
+          tensor.key.find("/nas_") != std::string::npos ? "nas cells" : "cells of another kind",
+          tensor.key);
+      break;
+    }
+  }
+  throw InputError(fmt::format(
+      "{} {}; 'cairnn ckpt show' lists its tensors, and 'cairnn ckpt convert' extracts them",
+      checkpoint.path().string(), problem));
+}
+
+Offer tensorflow_offer(WeightReader& reader, const ModelRequest& request) {
+  return TensorFlowImport(reader, request, *find_variable_names(reader.checkpoint())).run();
 }
 
 }  // namespace cairnn::lm

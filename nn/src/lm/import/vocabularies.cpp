@@ -1,14 +1,28 @@
 // Finds the vocabulary that a program saved beside its tensors, whatever it called it.
 
 #include <algorithm>
+#include <array>
+#include <cctype>
 #include <map>
 #include <nlohmann/json.hpp>
 
-#include "cairnn/core/error.h"
+#include "cairnn/ckpt/plain_pickle.h"
 #include "lm/import/foreign_model.h"
+#include "lm/import/pickled_vocabulary.h"
 
 namespace cairnn::lm {
 namespace {
+
+/// A short string is more often a setting, as "lstm" is, and one in brackets stands for an object.
+bool may_be_alphabet(std::string_view key, std::string_view word) {
+  constexpr std::size_t kLongestSetting = 16;
+  if (word.size() > kLongestSetting && !(word.starts_with('<') && word.ends_with('>'))) return true;
+  std::string name(key);
+  std::ranges::transform(name, name.begin(), [](unsigned char c) { return std::tolower(c); });
+  return std::ranges::any_of(
+      std::array{"voc", "char", "alphabet", "itos", "token", "symbol", "letter"},
+      [&](const char* hint) { return name.find(hint) != std::string::npos; });
+}
 
 /// Each container of the metadata as a JSON object, and each string as itself, by their paths.
 std::map<std::string, nlohmann::json> vocabulary_candidates(const ckpt::Reader& checkpoint) {
@@ -16,7 +30,7 @@ std::map<std::string, nlohmann::json> vocabulary_candidates(const ckpt::Reader& 
   for (const auto& [key, value] : checkpoint.scalars()) {
     const auto* word = std::get_if<std::string>(&value);
     const auto* id = std::get_if<std::int64_t>(&value);
-    if (word != nullptr) candidates["=" + key] = *word;
+    if (word != nullptr && may_be_alphabet(key, *word)) candidates["=" + key] = *word;
     if (key.size() < 3 || (word == nullptr && id == nullptr)) continue;
     // The last character is never the separator, though it may be the entry for a slash.
     const std::size_t split = key.rfind('/', key.size() - 2);
@@ -28,6 +42,16 @@ std::map<std::string, nlohmann::json> vocabulary_candidates(const ckpt::Reader& 
 }
 
 }  // namespace
+
+text::Vocabulary load_vocabulary(const std::filesystem::path& path, const std::string& encoding) {
+  // A pipe can be read only once, and a file that is not there gets the text reader's message.
+  if (std::error_code absent; is_regular_file(path, absent)) {
+    if (const std::optional<ckpt::PlainValue> pickle = ckpt::read_plain_pickle(path)) {
+      return vocabulary_in_pickle(*pickle, path.string(), text::unit_of(encoding));
+    }
+  }
+  return text::Vocabulary::load(path, encoding);
+}
 
 std::optional<text::Vocabulary> embedded_vocabulary(const ckpt::Reader& checkpoint,
                                                     std::int64_t size) {
