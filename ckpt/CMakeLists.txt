@@ -3,6 +3,7 @@ find_library(CAIRNN_ISAL_LIBRARY isal REQUIRED)
 cairnn_module(ckpt
   src/catalog.cpp
   src/commit.cpp
+  src/held_files.cpp
   src/host_memory.cpp
   src/indexes.cpp
   src/io.cpp

@@ -2,10 +2,12 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <cstring>
 #include <future>
 
 #include "catalog.h"
+#include "matching.h"
 #include "names.h"
 #include "native.h"
 
@@ -58,14 +60,13 @@ std::unique_ptr<WriteFile> copy_one_file(FileSystem& files, const Path& from, co
   return copy;
 }
 
-/// Some folders cannot be deleted: a user has made a folder inside, or NFS keeps a file that a
-/// reader has open. That must not stop later saves, so a failure is left to the next start.
-bool try_remove_folder(FileSystem& files, const Path& folder) {
+/// NFS keeps a file that a reader has open, and so its folder. That must not stop later saves, so
+/// a failure to delete is left to the next start.
+void try_to_delete(const std::function<void()>& deletion) {
   try {
-    remove_folder(files, folder);
-    return true;
+    deletion();
   } catch (const IoError&) {
-    return false;
+    return;
   }
 }
 
@@ -82,7 +83,7 @@ void stage_with(FileSystem& files, const Path& target,
       files.sync_dir(staging);
     });
   } catch (const std::exception&) {
-    try_remove_folder(files, staging);
+    try_to_delete([&] { remove_folder(files, staging); });
     throw;
   }
 }
@@ -90,7 +91,7 @@ void stage_with(FileSystem& files, const Path& target,
 /// Renames `folder`, a checkpoint that was or is named `target`, to a hidden name that is free.
 Path move_to_trash(FileSystem& files, const Path& folder, const Path& target) {
   Path trash = hidden_sibling(target, kTrashSuffix);
-  try_remove_folder(files, trash);
+  try_to_delete([&] { remove_folder(files, trash); });
   for (int copy = 2; kind_of(files, trash) != FileSystem::Kind::absent; ++copy) {
     trash = hidden_sibling(target, fmt::format(".{}{}", copy, kTrashSuffix));
   }
@@ -99,8 +100,9 @@ Path move_to_trash(FileSystem& files, const Path& folder, const Path& target) {
 }
 
 /// Readers take what has the stand-in's name for a checkpoint, so it is never emptied in place.
-void remove_replaced(FileSystem& files, const Path& target) {
-  try_remove_folder(files, move_to_trash(files, hidden_sibling(target, kReplacedSuffix), target));
+void remove_replaced(FileSystem& files, const Path& target, const Warn& warn) {
+  const Path trash = move_to_trash(files, hidden_sibling(target, kReplacedSuffix), target);
+  try_to_delete([&] { empty_trash(files, trash, target, warn); });
 }
 
 bool is_replaceable(FileSystem& files, const Path& target) {
@@ -170,21 +172,21 @@ void stage_copy(FileSystem& files, const Path& source, const Path& target,
   });
 }
 
-void settle_replaced(FileSystem& files, const Path& target) {
+void settle_replaced(FileSystem& files, const Path& target, const Warn& warn) {
   const Path replaced = hidden_sibling(target, kReplacedSuffix);
   if (kind_of(files, replaced) != FileSystem::Kind::folder) return;
   if (kind_of(files, target) == FileSystem::Kind::absent) {
     rename_path(files, replaced, target);
   } else {
     sync_folder(files, parent_of(target));
-    remove_replaced(files, target);
+    remove_replaced(files, target, warn);
   }
 }
 
-void publish(FileSystem& files, const Path& target) {
+void publish(FileSystem& files, const Path& target, const Warn& warn) {
   const Path staging = hidden_sibling(target, kStagingSuffix);
   const Path replaced = hidden_sibling(target, kReplacedSuffix);
-  settle_replaced(files, target);
+  settle_replaced(files, target, warn);
   const FileSystem::Kind kind = kind_of(files, target);
   if (kind != FileSystem::Kind::absent) {
     if (!is_replaceable(files, target)) {
@@ -196,18 +198,43 @@ void publish(FileSystem& files, const Path& target) {
   }
   rename_path(files, staging, target);
   sync_folder(files, parent_of(target));
-  if (kind != FileSystem::Kind::absent) remove_replaced(files, target);
+  if (kind != FileSystem::Kind::absent) remove_replaced(files, target, warn);
 }
 
-void delete_checkpoints(FileSystem& files, const std::vector<Path>& victims) {
+void delete_checkpoints(FileSystem& files, const std::vector<Path>& victims, const Warn& warn) {
   if (victims.empty()) return;
-  std::vector<Path> trash;
+  std::map<Path, Path> trash_of;
   for (const Path& victim : victims) {
     if (kind_of(files, victim) == FileSystem::Kind::absent) continue;
-    trash.push_back(move_to_trash(files, victim, victim));
+    trash_of[victim] = move_to_trash(files, victim, victim);
   }
   sync_folder(files, parent_of(victims.front()));
-  for (const Path& folder : trash) remove_folder(files, folder);
+  for (const auto& [victim, trash] : trash_of) empty_trash(files, trash, victim, warn);
+}
+
+void empty_trash(FileSystem& files, const Path& trash, const Path& target, const Warn& warn) {
+  std::vector<std::string> left;
+  try {
+    return remove_folder(files, trash);
+  } catch (const IoError&) {
+    left = names_in(files, trash);
+    const auto is_folder = [&](const std::string& name) {
+      return kind_of(files, trash / name) == FileSystem::Kind::folder;
+    };
+    if (left.empty() || !std::all_of(left.begin(), left.end(), is_folder)) throw;
+  }
+  const Path kept = move_aside(files, trash, target.string() + std::string(kKeptSuffix));
+  emit(warn, fmt::format("the old checkpoint {} is deleted, but it held {}, which is kept in {}",
+                         target.string(), some_keys(left), kept.string()));
+}
+
+Path move_aside(FileSystem& files, const Path& folder, const Path& name) {
+  Path to = name;
+  for (int copy = 2; kind_of(files, to) != FileSystem::Kind::absent; ++copy) {
+    to = fmt::format("{}-{}", name.string(), copy);
+  }
+  rename_path(files, folder, to);
+  return to;
 }
 
 }  // namespace cairnn::ckpt

@@ -29,12 +29,19 @@ void stage_copy(FileSystem& files, const Path& source, const Path& target,
                 const std::optional<Standing>& standing = {});
 /// Once it returns, a power cut cannot lose the checkpoint. At every moment before, one that was
 /// already at `target` can be found.
-void publish(FileSystem& files, const Path& target);
+void publish(FileSystem& files, const Path& target, const Warn& warn);
 
 /// Undoes or completes what an interrupted `publish` left of the checkpoint that it replaced.
-void settle_replaced(FileSystem& files, const Path& target);
+void settle_replaced(FileSystem& files, const Path& target, const Warn& warn);
 
 /// Deletes checkpoints of one folder. Each is whole until it has durably lost its name.
-void delete_checkpoints(FileSystem& files, const std::vector<Path>& victims);
+void delete_checkpoints(FileSystem& files, const std::vector<Path>& victims, const Warn& warn);
+
+/// Deletes `trash`, which was the checkpoint `target`. A checkpoint has no folders, so any inside
+/// are the user's: they stay, under a visible name that nothing prunes, and a warning tells of it.
+void empty_trash(FileSystem& files, const Path& trash, const Path& target, const Warn& warn);
+
+/// Renames a folder to `name`, or to the first free one of "<name>-2", "<name>-3" and so on.
+Path move_aside(FileSystem& files, const Path& folder, const Path& name);
 
 }  // namespace cairnn::ckpt

@@ -12,6 +12,8 @@ namespace cairnn::ckpt {
 namespace {
 
 constexpr std::string_view kLogLineStart = "Steps ";
+/// How much of the log may be written again for each line that it gains.
+constexpr std::size_t kLogBytesPerLine = 4096;
 
 std::vector<std::string> lines_of(std::string_view text) {
   std::vector<std::string> lines;
@@ -22,7 +24,7 @@ std::vector<std::string> lines_of(std::string_view text) {
   return lines;
 }
 
-std::string state_text(const std::vector<Stored>& stored, bool best_is_first) {
+std::string state_text(std::span<const Stored> stored, bool best_is_first) {
   StateFile state;
   for (const Stored& one : stored) {
     if (one.damage.empty()) state.all.push_back(one.path.filename());
@@ -38,7 +40,7 @@ std::string state_text(const std::vector<Stored>& stored, bool best_is_first) {
 Indexes::Indexes(FileSystem& files, const Path& run)
     : files_(files), recent_folder_(run / kRecentFolder), best_folder_(run / kBestFolder) {}
 
-void Indexes::update(const std::vector<Stored>& recent, const std::vector<Stored>& best) {
+void Indexes::update(std::span<const Stored> recent, std::span<const Stored> best) {
   set(recent_folder_ / kStateName, state_text(recent, false));
   set(best_folder_ / kStateName, state_text(best, true));
   std::string scores;
@@ -94,17 +96,29 @@ void Indexes::set(const Path& path, const std::string& text) {
 void Indexes::log_best(const Stored& best) {
   const std::string line = fmt::format("{}{}, Metric Score {}\n", kLogLineStart, best.standing.step,
                                        *best.standing.metric);
-  if (line == logged_) return;
-  std::string log = read_small_file(files_, best_folder_ / kLogName).value_or("");
-  if (log.find(line) == std::string::npos) {
-    if (!log.empty() && log.back() != '\n') log += '\n';
-    replace_file(files_, best_folder_ / kLogName, log + line, Worth::precious);
-  }
+  if (line != logged_) unwritten_lines_.push_back(line);
   logged_ = line;
+  if (log_bytes_ <= unwritten_lines_.size() * kLogBytesPerLine) flush_log();
+}
+
+void Indexes::flush_log() {
+  if (unwritten_lines_.empty()) return;
+  const std::string old_log = read_small_file(files_, best_folder_ / kLogName).value_or("");
+  std::string log = old_log;
+  for (const std::string& line : unwritten_lines_) {
+    if (log.find(line) != std::string::npos) continue;
+    if (!log.empty() && log.back() != '\n') log += '\n';
+    log += line;
+  }
+  if (log != old_log) replace_file(files_, best_folder_ / kLogName, log, Worth::precious);
+  unwritten_lines_.clear();
+  log_bytes_ = log.size();
 }
 
 void Indexes::trim_log(const std::function<bool(std::int64_t)>& lost) {
+  flush_log();
   logged_.clear();
+  log_bytes_ = 0;
   const Path path = best_folder_ / kLogName;
   const std::string log = read_small_file(files_, path).value_or("");
   std::string kept;

@@ -9,6 +9,10 @@ struct Manager::State {
   State(const Path& path, const Retention& retention, WriterOptions options)
       : run(or_system(options.files), path, retention, options.warn), queue(std::move(options)) {}
 
+  ~State() {
+    queue.post([this] { run.close(); });
+  }
+
   RunFolder& idle_run() {
     queue.drain();
     return run;
@@ -21,9 +25,11 @@ struct Manager::State {
 
 Manager::Manager(const Path& run_folder, const Retention& retention, WriterOptions options)
     : state_(std::make_unique<State>(run_folder.empty() ? "." : trimmed(run_folder), retention,
-                                     std::move(options))) {}
+                                     with_contained_warnings(std::move(options)))) {}
 
 Manager::~Manager() = default;
+
+HeldFolder Manager::folder() const { return HeldFolder(state_->run.held_files()); }
 
 Ticket Manager::save(const Plan& plan, SaveOptions options) {
   RunFolder& run = state_->run;
@@ -31,7 +37,7 @@ Ticket Manager::save(const Plan& plan, SaveOptions options) {
   return state_->queue.save(
       plan, run.target_of(options), options.step, std::move(side_files),
       {[&run, options](const Snapshot& snapshot) { return run.stage(snapshot, options); },
-       [&run] { run.publish_staged(); }, [&run, options] { run.tidy_after(options); }});
+       [&run] { run.publish_staged(); }, [&run, options] { return run.tidy_after(options); }});
 }
 
 void Manager::confirm(std::int64_t step) {

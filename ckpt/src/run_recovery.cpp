@@ -11,9 +11,9 @@
 namespace cairnn::ckpt {
 
 void RunFolder::refresh() {
+  held_->check();
   if (!in_doubt_) return;
   for (const std::string_view name : {kRecentFolder, kBestFolder}) {
-    make_dirs(files_, run_ / name);
     // A killed process may have left renames that are visible but not yet durable.
     sync_folder(files_, run_ / name);
     clear_leftovers(run_ / name);
@@ -21,6 +21,9 @@ void RunFolder::refresh() {
   sync_folder(files_, run_);
   recent_ = scan_folder(files_, run_ / kRecentFolder, Names::managed);
   best_ = scan_folder(files_, run_ / kBestFolder, Names::managed);
+  for (const Stored& stored : recent_) {
+    highest_name_ = std::max(highest_name_, step_of(stored.path.filename().native()).value_or(-1));
+  }
   for (Stored& stored : best_) stored.in_best = true;
   std::sort(best_.begin(), best_.end(),
             [&](const Stored& a, const Stored& b) { return outranks(a, b, retention_.better); });
@@ -31,12 +34,13 @@ void RunFolder::refresh() {
 void RunFolder::clear_leftovers(const Path& folder) {
   for (const std::string& name : names_in(files_, folder)) {
     const auto replaced = owner_of_sibling(name, kReplacedSuffix);
-    if (replaced && step_of(*replaced)) settle_replaced(files_, folder / *replaced);
+    if (replaced && step_of(*replaced)) settle_replaced(files_, folder / *replaced, warn_);
     auto owner = owner_of_sibling(name, kStagingSuffix);
     if (!owner) owner = owner_of_sibling(name, kTrashSuffix);
     if (!owner) continue;
     try {
-      if (step_of(owner->substr(0, owner->find('.')))) remove_folder(files_, folder / name);
+      const std::string checkpoint = owner->substr(0, owner->find('.'));
+      if (step_of(checkpoint)) empty_trash(files_, folder / name, folder / checkpoint, warn_);
       if (*owner == kStateName || *owner == kTopName || *owner == kLogName) {
         remove_file(files_, folder / name);
       }
@@ -49,7 +53,10 @@ void RunFolder::clear_leftovers(const Path& folder) {
 std::optional<Reader> RunFolder::open_whole(const Stored& stored, ReplicaLoss replica_loss,
                                             std::string& damage) const {
   try {
-    Reader reader = Source::reader_of(open_native(files_, stored.path));
+    // A reader may outlive the manager, and opens a file again if its handle goes stale.
+    const auto delete_before_files = [files = held_](Source* source) { delete source; };
+    Reader reader =
+        Source::reader_of({open_native(files_, stored.path).release(), delete_before_files});
     reader.verify(replica_loss);
     return reader;
   } catch (const DamagedError& error) {
@@ -60,11 +67,7 @@ std::optional<Reader> RunFolder::open_whole(const Stored& stored, ReplicaLoss re
 
 Path RunFolder::set_aside(const Stored& stored, const std::string& suffix) {
   const Path from = stored.path;
-  Path to = from.string() + suffix;
-  for (int copy = 2; kind_of(files_, to) != FileSystem::Kind::absent; ++copy) {
-    to = fmt::format("{}{}-{}", from.string(), suffix, copy);
-  }
-  rename_path(files_, from, to);
+  Path to = move_aside(files_, from, from.string() + suffix);
   std::erase_if(stored.in_best ? best_ : recent_,
                 [&](const Stored& one) { return one.path == from; });
   best_is_filled_ = false;
@@ -158,7 +161,7 @@ void RunFolder::discard_all() {
     stored.insert(stored.end(), best_.begin(), best_.end());
     for (auto one = stored.rbegin(); one != stored.rend(); ++one) {
       if (is_native(files_, one->path)) {
-        delete_checkpoints(files_, {one->path});
+        delete_checkpoints(files_, {one->path}, warn_);
       } else {
         set_aside(*one, ".damaged");
       }

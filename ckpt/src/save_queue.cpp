@@ -14,6 +14,8 @@ namespace {
 
 using Moment = std::chrono::steady_clock::time_point;
 
+thread_local bool is_writer_thread = false;
+
 double ms_since(Moment start) {
   return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start)
       .count();
@@ -28,17 +30,31 @@ std::vector<Copy> copies_into(std::byte* slot, const std::vector<SlotLayout::Ori
   return copies;
 }
 
-/// The program's signals are for its own threads, and a file size limit becomes a plain error.
+/// The program's signals are for its own threads, and a file size limit or a warning to a closed
+/// pipe becomes a plain error.
 void block_signals_in_this_thread() {
   sigset_t signals;
   sigemptyset(&signals);
-  for (const int number : {SIGINT, SIGTERM, SIGHUP, SIGUSR1, SIGUSR2, SIGALRM, SIGXFSZ}) {
+  for (const int number :
+       {SIGINT, SIGTERM, SIGHUP, SIGXCPU, SIGUSR1, SIGUSR2, SIGALRM, SIGXFSZ, SIGPIPE}) {
     sigaddset(&signals, number);
   }
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
 }
 
 }  // namespace
+
+WriterOptions with_contained_warnings(WriterOptions options) {
+  options.warn = [warn = std::move(options.warn)](const std::string& message) {
+    try {
+      emit(warn, message);
+    } catch (...) {
+      if (!is_writer_thread) throw;
+      emit({}, message);
+    }
+  };
+  return options;
+}
 
 struct SaveQueue::Job {
   Moment start = std::chrono::steady_clock::now();
@@ -142,7 +158,7 @@ void SaveQueue::write(Job& job) {
     release(*std::exchange(job.slot, nullptr));
     job.steps.publish();
     job.result.durable_ms = ms_since(job.start);
-    if (job.steps.tidy) job.steps.tidy();
+    if (job.steps.tidy) job.result.path = job.steps.tidy();
   } catch (const std::exception& error) {
     failure = std::current_exception();
     job.result.error = error.what();
@@ -179,13 +195,19 @@ void SaveQueue::post(std::function<void()> job) {
 
 void SaveQueue::run() {
   block_signals_in_this_thread();
+  is_writer_thread = true;
   std::unique_lock lock(mutex_);
   for (;;) {
     work_.wait(lock, [&] { return stopping_ || !jobs_.empty(); });
     if (jobs_.empty()) return;
     std::function<void()> job = std::move(jobs_.front());
     lock.unlock();
-    job();
+    try {
+      job();
+    } catch (...) {
+      // Jobs report their own errors, but a user's file system may throw anything.
+      emit(options_.warn, "the upkeep of the checkpoints failed with an exception of unknown type");
+    }
     job = nullptr;
     lock.lock();
     jobs_.pop_front();
@@ -219,7 +241,8 @@ bool Ticket::done() const {
 
 SaveResult Ticket::wait() const { return result_.get(); }
 
-Writer::Writer(WriterOptions options) : queue_(std::make_unique<SaveQueue>(std::move(options))) {}
+Writer::Writer(WriterOptions options)
+    : queue_(std::make_unique<SaveQueue>(with_contained_warnings(std::move(options)))) {}
 Writer::~Writer() = default;
 
 void Writer::reserve(const Plan& plan) { queue_->reserve(plan); }
@@ -238,8 +261,9 @@ Ticket Writer::save(const Plan& plan, const Path& folder, SaveOptions options) {
     make_dirs(files, parent_of(target));
     return stage_snapshot(files, snapshot, standing, target);
   };
-  return queue_->save(plan, target, options.step, std::move(options.side_files),
-                      {stage, [&files, target] { publish(files, target); }, {}});
+  return queue_->save(
+      plan, target, options.step, std::move(options.side_files),
+      {stage, [&files, &warn = queue_->warn(), target] { publish(files, target, warn); }, {}});
 }
 
 }  // namespace cairnn::ckpt

@@ -12,21 +12,26 @@
 
 namespace cairnn::ckpt {
 
+/// A writer's thread has no caller to throw to, so there a warning whose callback throws is printed
+/// instead, and the work goes on. A queue's options must have been through this.
+WriterOptions with_contained_warnings(WriterOptions options);
+
 /// The two slots, and the thread that runs jobs in the order given.
 class SaveQueue {
  public:
   /// The steps of a save on that thread. The slot is free after `stage`, which returns the size,
-  /// and the checkpoint durable after `publish`. `tidy` may be empty.
+  /// and the checkpoint durable after `publish`. `tidy` may be empty, and returns where it now is.
   struct Steps {
     std::function<std::uint64_t(const Snapshot&)> stage;
     std::function<void()> publish;
-    std::function<void()> tidy;
+    std::function<Path()> tidy;
   };
 
   explicit SaveQueue(WriterOptions options);
   ~SaveQueue();
 
   FileSystem& files() const { return or_system(options_.files); }
+  const Warn& warn() const { return options_.warn; }
 
   void reserve(const Plan& plan);
   Ticket save(const Plan& plan, const Path& target, std::int64_t step,

@@ -9,7 +9,7 @@ cairnn_test(ckpt_test
   PRIVATE_HEADERS ckpt)
 
 cairnn_test(ckpt_writer_test
-  SOURCES manager_test.cpp writer_test.cpp
+  SOURCES holding_test.cpp manager_test.cpp writer_test.cpp
   LIBRARIES cairnn_memory_files
   LABELS threads)
 

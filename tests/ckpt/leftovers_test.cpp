@@ -34,7 +34,35 @@ TEST_F(Leftovers, ASubfolderInAReplacedCheckpointStopsNoSaveAndNoRestart) {
   }
   EXPECT_EQ(manage().open_latest()->step(), 3);
   EXPECT_EQ(steps_in(recent), Steps{3});
-  EXPECT_THAT(files.names(recent / ".model-1.trash"), ElementsAre(".ipynb_checkpoints"));
+  EXPECT_THAT(files.names(recent), ElementsAre("checkpoint", "model-1.kept", "model-1.kept-2",
+                                               "model-1.kept-3", "model-3"));
+  EXPECT_EQ(warnings.size(), 3);
+}
+
+TEST_F(Leftovers, ASubfolderOutlivesItsCheckpointWithOneWarning) {
+  const std::vector<std::function<void(Manager&)>> deletions = {
+      [](Manager& manager) { save_step(manager, {.step = 2}); },
+      [](Manager& manager) { manager.discard_all(); },
+      [&](Manager&) { files.rename(recent / "model-1", recent / ".model-1.trash"); }};
+  for (const auto& deletion : deletions) {
+    warnings.clear();
+    {
+      Manager manager = manage({.latest = 1});
+      save_step(manager, {.step = 1});
+      add_subfolder(recent / "model-1");
+      deletion(manager);
+    }
+    for (const int step : {3, 4}) {
+      Manager manager = manage({.latest = 1});
+      save_step(manager, {.step = step});
+    }
+    EXPECT_THAT(warnings,
+                ElementsAre(AllOf(HasSubstr(".ipynb_checkpoints"), HasSubstr("model-1.kept"))));
+    EXPECT_THAT(files.names(recent), ElementsAre("checkpoint", "model-1.kept", "model-4"));
+    EXPECT_THAT(files.names(recent / "model-1.kept"), ElementsAre(".ipynb_checkpoints"));
+    EXPECT_EQ(files.contents(recent / "model-1.kept/.ipynb_checkpoints/notes"), "mine");
+    files.rename(recent, run / ("case" + std::to_string(&deletion - deletions.data())));
+  }
 }
 
 TEST_F(Leftovers, AFolderOfTheUsersCostsAScanNoSecondListing) {

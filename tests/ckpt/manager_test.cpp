@@ -1,3 +1,4 @@
+#include <cerrno>
 #include <cmath>
 #include <random>
 
@@ -153,6 +154,83 @@ TEST_F(Managing, RewindingSetsLaterCheckpointsAsideAndTakesTheBestBack) {
   EXPECT_TRUE(is_of_one_step(open(recent / "model-3.abandoned")));
 }
 
+TEST_F(Managing, ASaveThatWouldBePrunedAtOnceFailsAndNamesRewind) {
+  const auto refusal = [](Manager& manager, const SaveOptions& options) {
+    return thrown<InputError>([&] { save_step(manager, options); });
+  };
+  {
+    Manager manager = manage({.latest = 2});
+    for (const int step : {100, 200}) save_step(manager, {.step = step, .metric = 3});
+    EXPECT_THAT(refusal(manager, {.step = 5}), HasSubstr("rewind(5)"));
+    EXPECT_THAT(refusal(manager, {.step = 5, .metric = 4}), HasSubstr("rewind(5)"));
+  }
+  Manager restarted = manage({.latest = 2});
+  EXPECT_THAT(refusal(restarted, {.step = 5, .provisional = true}), HasSubstr("rewind(5)"));
+  EXPECT_THAT(files.names(recent), ElementsAre("checkpoint", "model-100", "model-200"));
+  restarted.rewind(5);
+  save_step(restarted, {.step = 5});
+  EXPECT_EQ(restarted.latest().value().step, 5);
+}
+
+TEST_F(Managing, AnEarlierStepThatIsKeptIsSavedWhereItsResultSays) {
+  Manager manager = manage({.latest = 2});
+  const auto expect_kept = [&](const SaveOptions& options, const Path& folder) {
+    const SaveResult result = save_step(manager, options);
+    EXPECT_EQ(result.path.parent_path(), folder);
+    EXPECT_EQ(open(result.path).step(), options.step);
+  };
+  for (const int step : {100, 200, 100, 150}) expect_kept({.step = step}, recent);
+  expect_kept({.step = 5, .keep_forever = true}, recent);
+  expect_kept({.step = 5}, recent);
+  expect_kept({.step = 6, .metric = 1}, best);
+  expect_kept({.step = 300, .provisional = true}, recent);
+  expect_kept({.step = 150, .metric = 2}, recent);
+  manager.set_retention({.latest = 0});
+  expect_kept({.step = 7}, recent);
+}
+
+TEST_F(Managing, AWarningThatThrowsOnTheWritersThreadStopsNothing) {
+  const Warn throwing = [](const std::string&) { throw 1; };
+  const auto fail = [&](const std::string& failing) {
+    files.before = [=](const std::string& operation, const Path&) {
+      if (operation == failing) throw IoError("cannot " + operation, EIO);
+    };
+  };
+  Training state(1);
+  ::testing::internal::CaptureStderr();
+  {
+    Manager manager(run, {.latest = 1}, {.warn = throwing, .files = &files});
+    Writer writer({.warn = throwing, .files = &files});
+    save_step(manager, {.step = 1});
+    save_step(manager, {.step = 2, .provisional = true});
+    fail("remove");
+    manager.confirm(2);
+    manager.wait();
+    EXPECT_NO_THROW(save_step(manager, {.step = 3}));
+    fail("append");
+    EXPECT_THROW(save_step(manager, {.step = 4}), IoError);
+    // These fail while their writers are being destroyed.
+    manager.save(Plan(state), {.step = 5});
+    writer.save(Plan(state), "/alone");
+  }
+  EXPECT_THAT(::testing::internal::GetCapturedStderr(),
+              AllOf(HasSubstr("could not prune"), HasSubstr("model-5"), HasSubstr("/alone")));
+  EXPECT_EQ(steps_in(run), Steps{3});
+}
+
+TEST_F(Managing, AFileSystemThatThrowsAnythingWhilePruningOnlyGivesAWarning) {
+  Manager manager = manage({.latest = 1});
+  save_step(manager, {.step = 1});
+  save_step(manager, {.step = 2, .provisional = true});
+  files.before = [](const std::string&, const Path&) { throw 1; };
+  manager.confirm(2);
+  manager.wait();
+  files.before = {};
+  EXPECT_THAT(warnings, ElementsAre(HasSubstr("unknown type")));
+  save_step(manager, {.step = 3});
+  EXPECT_EQ(steps_in(run), Steps{3});
+}
+
 TEST_F(Managing, LostIndexesAreRebuiltFromTheCheckpoints) {
   {
     Manager manager = manage();
@@ -259,6 +337,31 @@ TEST_F(Managing, FileOperationsGrowLinearlyWithTheCheckpoints) {
     return operations;
   };
   EXPECT_LE(operations_for(300), 10 * operations_for(30));
+}
+
+TEST_F(Managing, KeepingAllASaveWritesNoMoreLateThanEarlyAndTheIndexesEndComplete) {
+  constexpr int kBlock = 150;
+  std::vector<std::size_t> index_bytes(5);
+  const int saves = kBlock * static_cast<int>(index_bytes.size());
+  {
+    Manager manager = manage({.latest = 0});
+    Weighted model({{"w", {1}}});
+    int step = 0;
+    files.before = [&](const std::string& operation, const Path& path) {
+      // An index is written under a hidden name beside the checkpoints.
+      if (operation == "finish" && path.filename().native().starts_with('.')) {
+        index_bytes.at(step / kBlock) += files.contents(path).size();
+      }
+    };
+    for (; step < saves; ++step) manager.save(Plan(model), {.step = step, .metric = -step}).wait();
+    files.before = {};
+    EXPECT_THAT(files.contents(recent / "checkpoint"),
+                ::testing::StartsWith("model_checkpoint_path: \"model-749\""));
+  }
+  // Indexes that are written whole at each save make this 3.
+  EXPECT_LT(index_bytes[4], 1.2 * index_bytes[1]);
+  EXPECT_EQ(std::ranges::count(files.contents(recent / "checkpoint"), '\n'), 1 + saves);
+  EXPECT_EQ(std::ranges::count(files.contents(best / "metric.log"), '\n'), saves);
 }
 
 }  // namespace

@@ -4,6 +4,7 @@ cairnn_test(cli_test
     flags_test.cpp
     framework_test.cpp
     interruption_test.cpp
+    lost_folder_test.cpp
     program_test.cpp
     resume_fixture.cpp
     resume_test.cpp

@@ -1,5 +1,9 @@
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <chrono>
 #include <csignal>
+#include <cstdlib>
 #include <nlohmann/json.hpp>
 #include <random>
 #include <thread>
@@ -16,15 +20,6 @@ using ::testing::HasSubstr;
 
 class Interruption : public ResumeFixture {
  protected:
-  Process start(const Words& flags) const {
-    return Process(program_argv(train_words(flags)), {.folder = folder_.path()});
-  }
-  /// A run that saves only when asked, and would not end by itself.
-  Process start_endless(Words flags = {}) const {
-    write("corpus.txt", prose(400'000));
-    flags.insert(flags.end(), {"--num_epochs=100000", "--batch_size=1", "--num_unrollings=1"});
-    return start(flags);
-  }
   static bool has_begun(Process& process) {
     return process.wait_until(
         [&] { return process.err().find("parameters") != std::string::npos; });
@@ -59,18 +54,40 @@ TEST_F(Interruption, KillsAtRandomMomentsLeaveTheBitsOfAnUnbrokenRun) {
   EXPECT_GT(kills, 0);
 }
 
-TEST_F(Interruption, SigintAndSigtermSaveAndStop) {
-  for (const int signal : {SIGINT, SIGTERM}) {
+TEST_F(Interruption, EachStopSignalSavesAndStops) {
+  for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGXCPU}) {
     fs::remove_all(folder_ / "run");
     Process process = start_endless();
     ASSERT_TRUE(has_begun(process));
     process.send(signal);
-    process.send(signal == SIGTERM ? SIGTERM : 0);
+    process.send(signal == SIGINT ? 0 : signal);
     const Outcome outcome = process.wait();
 
     EXPECT_EQ(outcome.exit_code, 128 + signal) << outcome;
     EXPECT_THAT(steps_in("run"), ElementsAre(read_json("run/result.json")["step"]));
   }
+}
+
+TEST_F(Interruption, AHangUpSavesAlthoughTheTerminalIsGone) {
+  const int terminal = posix_openpt(O_RDWR | O_NOCTTY | O_CLOEXEC);
+  ASSERT_TRUE(terminal >= 0 && grantpt(terminal) == 0 && unlockpt(terminal) == 0);
+  Process process = start_endless(
+      {}, {"sh", "-c", R"(exec setsid --ctty "$@" <>"$0" >&0 2>&0)", ptsname(terminal)});
+  ASSERT_TRUE(process.wait_until([&] { return exists("run/metrics.jsonl"); })) << process.err();
+  close(terminal);
+
+  EXPECT_EQ(process.wait().exit_code, 128 + SIGHUP);
+  EXPECT_THAT(steps_in("run"), ElementsAre(read_json("run/result.json")["step"]));
+}
+
+TEST_F(Interruption, IgnoredSighupAndSigxcpuStayIgnoredAndSigusr2Saves) {
+  Process process = start_endless({}, {"sh", "-c", R"(trap "" XCPU; exec nohup "$@")", "sh"});
+  ASSERT_TRUE(has_begun(process));
+  for (const int signal : {SIGHUP, SIGXCPU, SIGUSR2}) process.send(signal);
+  ASSERT_TRUE(process.wait_until([&] { return !steps_in("run").empty(); }));
+  // The first stop signal decides the exit code.
+  process.send(SIGINT);
+  EXPECT_EQ(process.wait().exit_code, 128 + SIGINT);
 }
 
 TEST_F(Interruption, ASignalDuringValidationLeavesItToTheNextStart) {
@@ -159,9 +176,7 @@ TEST_F(Interruption, WhenAllCheckpointsAreDamagedNothingStartsAfresh) {
 TEST_F(Interruption, OnAFullDiskTrainingGoesOnAndOnlyTheLastSaveIsFatal) {
   train({"--max_steps=4", "--max_to_keep=1", "--save_every=6"});
   // A limit on file sizes fails each write of tensors, as a full disk would.
-  Words argv = {"prlimit", "--fsize=8192"};
-  for (const std::string& word : program_argv(train_words({}))) argv.push_back(word);
-  const Outcome outcome = run_process(argv, {.folder = folder_.path()});
+  const Outcome outcome = start({}, {"prlimit", "--fsize=8192"}).wait();
 
   EXPECT_EQ(outcome.exit_code, 1) << outcome;
   EXPECT_THAT(outcome.err,

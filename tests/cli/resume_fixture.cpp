@@ -15,8 +15,18 @@ Words ResumeFixture::stateful(const Words& flags) {
                  "--lr_schedule=plateau", "--decay_rate=0.7",     "--learning_rate=0.3",
                  "--ema_decay=0.5",       "--update_cycle=2",     "--n_save=4",
                  "--progress_freq=2",     "--best_valid_ppl=13.5"};
-  words.insert(words.end(), flags.begin(), flags.end());
-  return words;
+  return overridden(words, flags);
+}
+
+Process ResumeFixture::start(const Words& flags, Words launcher) const {
+  for (const std::string& word : program_argv(train_words(flags))) launcher.push_back(word);
+  return Process(launcher, {.folder = folder_.path()});
+}
+
+Process ResumeFixture::start_endless(const Words& flags, const Words& launcher) const {
+  write("corpus.txt", prose(400'000));
+  return start(overridden({"--num_epochs=100000", "--batch_size=1", "--num_unrollings=1"}, flags),
+               launcher);
 }
 
 ::testing::AssertionResult ResumeFixture::same_state(const std::string& a,
@@ -47,10 +57,9 @@ std::vector<std::string> ResumeFixture::curves(const std::string& run) const {
   std::vector<std::string> lines;
   std::istringstream file(read(run + "/metrics.jsonl"));
   for (std::string line; std::getline(file, line);) {
-    const nlohmann::json record = nlohmann::json::parse(line);
-    // A training loss is the mean since the last point or the last start.
-    const char* value = record.at("split") == "train" ? "learning_rate" : "loss";
-    lines.push_back(nlohmann::json{record.at("split"), record.at("step"), record.at(value)}.dump());
+    nlohmann::json record = nlohmann::json::parse(line);
+    for (const char* timed : {"time", "chars_per_second", "save_stall_ms"}) record.erase(timed);
+    lines.push_back(record.dump());
   }
   return lines;
 }

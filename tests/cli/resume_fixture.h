@@ -15,6 +15,11 @@ class ResumeFixture : public RunFixture {
   /// 9 steps an epoch, for 3 epochs.
   static Words stateful(const Words& flags = {});
 
+  /// `launcher` is a command that runs the one after it.
+  Process start(const Words& flags, Words launcher = {}) const;
+  /// A run that saves only when asked, and would not end by itself.
+  Process start_endless(const Words& flags = {}, const Words& launcher = {}) const;
+
   /// Whether the two runs' latest checkpoints hold the same tensors and scalars, bit for bit.
   ::testing::AssertionResult same_state(const std::string& a, const std::string& b) const;
   /// The steps of the checkpoints in a folder, such as "run/save_model".

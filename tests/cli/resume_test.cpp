@@ -1,3 +1,5 @@
+#include <unistd.h>
+
 #include <nlohmann/json.hpp>
 
 #include "cairnn/ckpt/reader.h"
@@ -62,6 +64,50 @@ TEST_F(Resume, AFinishedRunSaysSoAndIsLeftAsItIs) {
   EXPECT_EQ(step_of("run"), 36);
 }
 
+TEST_F(Resume, AFinishedRunNeedsNoWritePermissionButAStoppedOneSaysThatItDoes) {
+  train();
+  train({"--output_dir=stopped", "--max_steps=3"});
+  const auto permit = [&](const char* mode) {
+    ASSERT_EQ(run_process({"chmod", "-R", mode, folder_ / "run", folder_ / "stopped"}).exit_code,
+              0);
+  };
+  // Root writes anywhere, unless it gives that up.
+  const Words as_a_user = geteuid() == 0
+                              ? Words{"setpriv", "--inh-caps=-all", "--bounding-set=-dac_override"}
+                              : Words{};
+  permit("a-w");
+  const Outcome finished = start({}, as_a_user).wait();
+  const Outcome stopped = start({"--output_dir=stopped"}, as_a_user).wait();
+  permit("u+w");
+
+  EXPECT_EQ(finished.exit_code, 0) << finished;
+  EXPECT_THAT(finished.out, HasSubstr("finished at step 18"));
+  EXPECT_EQ(stopped.exit_code, 1) << stopped;
+  EXPECT_THAT(stopped.err, AllOf(HasSubstr("Permission denied"), HasSubstr("--output_dir")));
+}
+
+TEST_F(Resume, ADecayedRateIsSaidAtTheStartAndCanBeDropped) {
+  const auto last_rate = [&] {
+    double rate = 0;
+    for (const std::string& line : curves("run")) {
+      rate = nlohmann::json::parse(line).value("learning_rate", rate);
+    }
+    return rate;
+  };
+  // No validation beats this score, so each of the two multiplies the rate by 0.1.
+  train({"--lr_schedule=plateau", "--decay_rate=0.1", "--best_valid_ppl=1", "--n_save=2"});
+  EXPECT_THAT(go_on({"--learning_rate=0.01", "--progress_freq=1", "--max_steps=19"}).err,
+              AllOf(HasSubstr("the learning rate is now 0.0001"), HasSubstr("--reset_decay")));
+  EXPECT_FLOAT_EQ(last_rate(), 1e-4);
+
+  train({"--num_epochs=2", "--reset_decay", "--progress_freq=1", "--max_steps=20"},
+        {.environment = {"SLURM_RESTART_COUNT=1"}});
+  EXPECT_FLOAT_EQ(last_rate(), 1e-4);
+  EXPECT_THAT(go_on({"--reset_decay", "--progress_freq=1", "--max_steps=21"}).err,
+              HasSubstr("the same command without --reset_decay"));
+  EXPECT_FLOAT_EQ(last_rate(), 0.01);
+}
+
 TEST_F(Resume, AnotherShapeSplitSeedOrCorpusIsRefusedByName) {
   train({"--max_steps=3"});
   for (const std::string flag :
@@ -88,7 +134,9 @@ TEST_F(Resume, OtherSettingsMayChangeAndThoseNotGivenAreTheRunsOwn) {
 TEST_F(Resume, AGrownBatchIsRebuiltUnlessTheRestoreIsStrict) {
   train({"--max_steps=8"});
   EXPECT_THAT(refusal(train_words({"--batch_size=40", "--restore=strict"})), HasSubstr("strict"));
-  EXPECT_THAT(train({"--batch_size=40"}).err, HasSubstr("missing replica 0"));
+  EXPECT_THAT(train({"--batch_size=40"}).err,
+              AllOf(HasSubstr("the new streams 20 to 39 start from zero state"),
+                    Not(HasSubstr("replica"))));
   EXPECT_EQ(step_of("run"), 8 + 5);
 }
 

@@ -21,8 +21,16 @@ std::string RunFixture::prose(std::size_t characters) {
 Words RunFixture::train_words(const Words& flags) {
   Words words = {"train",          "--data_file=corpus.txt", "--output_dir=run", "--hidden_size=16",
                  "--num_layers=1", "--num_epochs=1",         "--device=cpu",     "--threads=1"};
-  words.insert(words.end(), flags.begin(), flags.end());
-  return words;
+  return overridden(words, flags);
+}
+
+Words RunFixture::overridden(Words usual, const Words& flags) {
+  for (const std::string& flag : flags) {
+    const std::string name = flag.substr(0, flag.find('=')) + '=';
+    std::erase_if(usual, [&](const std::string& word) { return word.starts_with(name); });
+  }
+  usual.insert(usual.end(), flags.begin(), flags.end());
+  return usual;
 }
 
 Outcome RunFixture::cairnn(const Words& words, ProcessOptions options) const {

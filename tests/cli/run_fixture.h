@@ -22,6 +22,8 @@ class RunFixture : public ::testing::Test {
   static std::string prose(std::size_t characters);
   /// One epoch of a tiny model on corpus.txt, into run/, unless `flags` say otherwise.
   static Words train_words(const Words& flags);
+  /// `flags` in place of the `usual` ones of the same names, since a repeated flag gets a warning.
+  static Words overridden(Words usual, const Words& flags);
 
   Outcome cairnn(const Words& words, ProcessOptions options = {}) const;
   /// These expect exit code 0.

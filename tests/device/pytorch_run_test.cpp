@@ -54,7 +54,8 @@ TEST_P(DeviceTest, TenTrainingStepsMatchPyTorch) {
           << entry.path;
     }
     int signal = 0;
-    const auto score = train::Validator(learner, model, validation).run(signal).value();
+    const auto score =
+        train::Validator(learner, model, validation).run(signal, [] { return false; }).value();
     EXPECT_EQ(score.predictions, 29);
     EXPECT_NEAR(score.loss(), expected.load("valid_loss").to_doubles()[0], tolerance);
   }

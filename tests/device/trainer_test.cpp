@@ -3,7 +3,9 @@
 #include <gmock/gmock.h>
 
 #include <limits>
+#include <sstream>
 
+#include "cairnn/ckpt/manager.h"
 #include "cairnn/core/error.h"
 #include "cairnn/nn/layers.h"
 #include "device/device_suite.h"
@@ -56,6 +58,31 @@ TEST_P(DeviceTest, TrainerResumesToTheBitsOfAnUnbrokenRun) {
   EXPECT_EQ(resumed.step, 10);
   EXPECT_EQ(resumed.best_valid_ppl, unbroken.best_valid_ppl);
   EXPECT_TRUE(all_tensors(run.folder / "stopped") == all_tensors(run.folder / "unbroken"));
+}
+
+TEST_P(DeviceTest, ARunThatIsKilledAfterAnySaveLogsTheLinesOfAnUnbrokenOne) {
+  SmallRun run{{.device = GetParam().open(Precision::fp32)}, random_ids(69, 5)};
+  const auto lines_of = [&](const char* name) {
+    std::vector<std::string> lines;
+    std::istringstream file(read_file(run.folder / name / "metrics.jsonl"));
+    for (std::string line; std::getline(file, line);) {
+      // All but what depends on the clock.
+      lines.push_back(line.substr(0, line.find("\"time")) +
+                      line.substr(0, line.find("\"chars_per")).substr(line.find("\"epoch")));
+    }
+    return lines;
+  };
+  run.options.validations_per_epoch = 1;
+  run.options.progress_freq = 3;
+  run.train("unbroken");
+  run.options.checkpoints.max_to_keep = 0;
+  run.options.checkpoints.save_every = 1;
+  run.train("killed");
+  for (const std::int64_t step : {8, 7, 4, 3, 2}) {
+    ckpt::Manager(run.folder / "killed").rewind(step);
+    run.train("killed");
+    EXPECT_EQ(lines_of("killed"), lines_of("unbroken")) << step;
+  }
 }
 
 TEST_P(DeviceTest, EachBackgroundSaveHoldsTheStateOfItsOwnStep) {

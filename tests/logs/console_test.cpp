@@ -90,7 +90,7 @@ TEST(Console, APathCannotForgeALine) {
   const testing::TempDir dir;
   Screen screen(false);
   Console console(screen.descriptor());
-  console.log_to(dir / "log.txt");
+  console.log_to(ckpt::HeldFolder(dir.path()), "log.txt");
   console.warn("cannot read a\nsaved at step 9");
   EXPECT_EQ(screen.close_and_read(), "warning: cannot read a\\nsaved at step 9\n");
   EXPECT_THAT(testing::read_file(dir / "log.txt"), EndsWith("a\\nsaved at step 9\n"));
@@ -100,7 +100,7 @@ TEST(Console, WithALogFileOnlyWarningsAreAlsoShown) {
   const testing::TempDir dir;
   Screen screen(false);
   Console console(screen.descriptor());
-  console.log_to(dir / "log.txt");
+  console.log_to(ckpt::HeldFolder(dir.path()), "log.txt");
   console.info("saved");
   console.warn("skipped");
   EXPECT_EQ(screen.close_and_read(), "warning: skipped\n");
@@ -113,7 +113,7 @@ TEST(Console, LinesThatTheLogFileCannotTakeAreShown) {
   std::filesystem::create_directory(dir / "log.txt");
   Screen screen(false);
   Console console(screen.descriptor());
-  console.log_to(dir / "log.txt");
+  console.log_to(ckpt::HeldFolder(dir.path()), "log.txt");
   console.info("saved");
   EXPECT_THAT(screen.close_and_read(), AllOf(HasSubstr("cannot write"), EndsWith("\nsaved\n")));
 }

@@ -60,7 +60,8 @@ class MetricLogTest : public ::testing::Test {
   static constexpr std::size_t kAfterWallTime = 9;
 
   MetricLog open(std::int64_t step) {
-    return {run_.path(), step, [this](const std::string& text) { warnings_.push_back(text); }};
+    return {ckpt::HeldFolder(run_.path()), step,
+            [this](const std::string& text) { warnings_.push_back(text); }};
   }
 
   void train(std::int64_t from, std::initializer_list<int> steps) {
@@ -162,6 +163,19 @@ TEST_F(MetricLogTest, WhatOtherProgramsWroteIsKept) {
   EXPECT_EQ(testing::read_file(events), "theirs");
   EXPECT_THAT(testing::read_file(metrics_),
               StartsWith("{\"step\":9}\n{\"note\": 1}\n{\"step\":1,"));
+}
+
+TEST_F(MetricLogTest, NothingIsWrittenOnceTheFolderIsMoved) {
+  const testing::TempDir parent;
+  fs::create_directory(parent / "run");
+  MetricLog log(ckpt::HeldFolder(parent / "run"), 0, {});
+  log.record("train", 1, {{"loss", 1}});
+  const std::string before = testing::read_file(parent / "run/metrics.jsonl");
+  fs::rename(parent / "run", parent / "moved");
+  for (const char* split : {"train", "valid"}) log.record(split, 2, {{"loss", 1}});
+
+  EXPECT_EQ(testing::read_file(parent / "moved/metrics.jsonl"), before);
+  EXPECT_FALSE(fs::exists(parent / "run"));
 }
 
 TEST_F(MetricLogTest, AFullDiskWarnsOnceAFileAndLeavesNoHalfRecord) {

@@ -4,6 +4,7 @@
 
 #include <cmath>
 #include <set>
+#include <sstream>
 
 #include "mpi/training.h"
 
@@ -71,11 +72,22 @@ TEST_P(ReplicaRestore, ARunContinuedOnOneTwoThreeThenOneMatchesAnUnbrokenOne) {
 }
 
 TEST_P(ReplicaRestore, ResumingOnTheSameCountGivesTheSameBits) {
-  const Words flags = {"--update_cycle", "2", "--ema_decay", "0.9", "--weight_dropout", "0.1"};
+  const Words flags = {"--update_cycle",   "2",   "--ema_decay",     "0.9",
+                       "--weight_dropout", "0.1", "--progress_freq", "4"};
   train("unbroken", 3, 17, flags);
   train("run", 3, 7, flags);
   train("run", 3, 17, flags);
   EXPECT_THAT(differing_tensors(checkpoint("run", 17), checkpoint("unbroken", 17)), IsEmpty());
+  const auto losses_of = [&](const char* name) {
+    std::vector<double> losses;
+    std::istringstream lines(read_file(folder / name / "metrics.jsonl"));
+    for (std::string line; std::getline(lines, line);) {
+      losses.push_back(std::stod(line.substr(line.find(':', line.find("\"loss\"")) + 1)));
+    }
+    return losses;
+  };
+  EXPECT_GE(losses_of("run").size(), 4);
+  EXPECT_EQ(losses_of("run"), losses_of("unbroken"));
 }
 
 TEST_P(ReplicaRestore, AGrownBatchWarnsOfNewReplicasKeepsOldStreamsAndReadsTheRestOnce) {
@@ -143,6 +155,19 @@ const auto kReplicaDevices = ::testing::Values("cpu");
 const auto kByDevice = [](const auto& parameter) { return parameter.param; };
 INSTANTIATE_TEST_SUITE_P(On, ReplicaRestore, kReplicaDevices, kByDevice);
 INSTANTIATE_TEST_SUITE_P(On, LostReplicaFile, kReplicaDevices, kByDevice);
+
+TEST_F(ReplicaTraining, AllReplicasEndWithOneMessageWhenTheFolderIsMoved) {
+  write_corpus(8'000'000);
+  Process job(command("run", {"--replicas", "2", "--batch_size", "2", "--num_unrollings", "1"}),
+              options());
+  ASSERT_TRUE(
+      job.wait_until([&] { return std::filesystem::exists(folder / "run/metrics.jsonl"); }));
+  std::filesystem::rename(folder / "run", folder / "moved");
+  const Outcome outcome = job.wait();
+  EXPECT_EQ(outcome.exit_code, 1) << outcome;
+  EXPECT_EQ(count_of(outcome.err, "run was deleted, moved or replaced"), 1) << outcome;
+  EXPECT_FALSE(std::filesystem::exists(folder / "run"));
+}
 
 TEST_F(ReplicaTraining, StrictRefusesAGrownBatch) {
   train("run", 1, 2);

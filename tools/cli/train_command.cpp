@@ -1,7 +1,9 @@
 #include <fmt/core.h>
 
+#include <cstdio>
 #include <filesystem>
 #include <nlohmann/json.hpp>
+#include <system_error>
 
 #include "cli/command.h"
 #include "cli/output.h"
@@ -120,11 +122,14 @@ void show_debug(const TrainSettings& settings, const text::Corpus& corpus, text:
 }
 
 std::string how_to_resume(const TrainSettings& settings, std::int64_t step) {
-  std::string command =
-      settings.overwrite ? "the same command without --overwrite" : "the same command";
+  std::string command = "the same command";
+  const bool with_omission = settings.overwrite || settings.reset_decay;
+  if (with_omission) command += " without";
+  if (settings.overwrite) command += settings.reset_decay ? " --overwrite and" : " --overwrite";
+  if (settings.reset_decay) command += " --reset_decay";
   if (settings.max_steps && step >= *settings.max_steps) {
-    command += settings.overwrite ? ", and with a higher --max_steps or none,"
-                                  : " with a higher --max_steps, or none,";
+    command += with_omission ? ", and with a higher --max_steps or none,"
+                             : " with a higher --max_steps, or none,";
   }
   return fmt::format("saved at step {}; {} resumes the run", step, command);
 }
@@ -200,7 +205,13 @@ int train_replica(const TrainSettings& asked, Runtime& runtime,
   if (replicas.is_root()) {
     const lm::RunResult& result = run.conclude(outcome);
     if (!result.finished) console.info(how_to_resume(settings, outcome.step));
-    print_result(settings, result);
+    try {
+      print_result(settings, result);
+    } catch (const std::system_error&) {
+      // A hang-up has taken the terminal or the pipe along. The exit code still tells of the stop.
+      if (outcome.signal == 0) throw;
+      std::clearerr(stdout);
+    }
   }
   return outcome.exit_code();
 }
@@ -222,8 +233,8 @@ Command train_command() {
       .name = "train",
       .summary = "train or continue a character language model",
       .details =
-          "Running the same command again resumes the run. SIGINT and SIGTERM save a checkpoint "
-          "and stop; SIGUSR1 saves one and goes on.",
+          "Running the same command again resumes the run. SIGINT, SIGTERM, SIGHUP and SIGXCPU "
+          "save a checkpoint and stop; SIGUSR1 and SIGUSR2 save one and go on.",
       .flags = train_flags(),
       .examples =
           {"cairnn train --data_file input.txt --num_epochs 10",

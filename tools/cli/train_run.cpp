@@ -40,7 +40,7 @@ TrainRun::TrainRun(TrainStart& start, const text::Corpus& corpus, Device& device
 train::Extras TrainRun::prepare(train::TrainingLoop& loop, const lm::CharModel& model) {
   train::Progress& progress = loop.progress();
   if (start_.settings.log_to_file && start_.kind == TrainStart::Kind::resumed) {
-    console_.log_to(folder_ / lm::kLogFileName);
+    console_.log_to(held(), lm::kLogFileName);
   }
   if (start_.checkpoint) loop.restore(*start_.checkpoint);
   if (start_.weights) {
@@ -65,6 +65,7 @@ train::Extras TrainRun::prepare(train::TrainingLoop& loop, const lm::CharModel& 
                           .record = start_.record.to_json()},
           .score_to_beat = start_.record.score_to_beat,
           .verbose = start_.settings.verbose > 0,
+          .reset_decay_name = "--reset_decay",
           .on_validated = show_sample,
           .on_durable = [this] { write_result_now_and_then(); }};
 }
@@ -78,19 +79,19 @@ void TrainRun::claim_folder() {
     throw InputError(fmt::format(
         "another run has just saved into {}; run this again to continue it", folder_.string()));
   }
-  if (!ours && !resumed) lm::keep_originals(folder_);
+  if (!ours && !resumed) lm::keep_originals(held());
   if (!resumed) {
     if (start_.overwrite) {
       // First, so that a kill in between cannot leave a result that names lost checkpoints.
-      if (ours) lm::replace_file(folder_ / "result.json", result_.to_json());
-      if (ours) std::filesystem::remove(folder_ / lm::kLogFileName);
+      if (ours) lm::replace_file(folder_ / "result.json", result_.to_json(), held().files());
+      if (ours) lm::remove_file(folder_ / lm::kLogFileName, held().files());
       start_.store->manager().discard_all();
     }
-    std::filesystem::remove(folder_ / "metrics.jsonl");
-    const logs::MetricLog cleared(folder_, 0,
+    lm::remove_file(folder_ / "metrics.jsonl", held().files());
+    const logs::MetricLog cleared(held(), 0,
                                   [this](const std::string& text) { console_.warn(text); });
   }
-  if (start_.settings.log_to_file && !resumed) console_.log_to(folder_ / lm::kLogFileName);
+  if (start_.settings.log_to_file && !resumed) console_.log_to(held(), lm::kLogFileName);
   // A foreign run is read through its own files until it has a checkpoint of ours. A run that goes
   // on stays as it was recorded until it has a new one.
   if (!resumed && start_.kind != TrainStart::Kind::taken_over) write_result();
@@ -127,9 +128,9 @@ void TrainRun::enter_best(train::Progress& progress) {
 void TrainRun::write_result() {
   result_.best_valid_ppl = start_.record.score_to_beat;
   result_.look_up_checkpoints(folder_);
-  lm::replace_file(folder_ / "result.json", result_.to_json());
+  lm::replace_file(folder_ / "result.json", result_.to_json(), held().files());
   if (std::exchange(vocabulary_written_, true)) return;
-  lm::replace_file(folder_ / "vocab.json", corpus_.vocabulary().to_json());
+  lm::replace_file(folder_ / "vocab.json", corpus_.vocabulary().to_json(), held().files());
 }
 
 void TrainRun::write_result_now_and_then() {
@@ -143,7 +144,7 @@ void TrainRun::refresh_result() {
   try {
     write_result();
   } catch (const std::runtime_error& error) {
-    console_.warn(error.what());
+    if (!held().lost()) console_.warn(error.what());
   }
 }
 
@@ -155,7 +156,7 @@ bool TrainRun::test_best_model() {
   const lm::SavedModel best = lm::read_native_model(checkpoint.value(), {});
   const std::optional<train::Score> score =
       lm::score_saved(device_, best, corpus_, splits_.test, 1,
-                      [] { return train::SignalScope::stop_signal() != 0; });
+                      [this] { return train::SignalScope::stop_signal() != 0 || held().lost(); });
   if (score) result_.test_ppl = score->perplexity();
   return score.has_value();
 }
@@ -169,6 +170,7 @@ const lm::RunResult& TrainRun::conclude(TrainResult& outcome) {
   }
   // A finished run that was to go on, but stopped before its first step, is still finished.
   const std::optional<lm::RunResult> recorded = lm::read_result(folder_);
+  held().check();
   if (!result_.finished && recorded && recorded->finished && recorded->step == outcome.step) {
     return result_ = *recorded;
   }

@@ -23,6 +23,8 @@ class TrainRun {
   void refresh_result();
 
  private:
+  /// Once the store is open. Every change to the folder goes through it.
+  const ckpt::HeldFolder& held() const { return start_.store->folder(); }
   void claim_folder();
   void enter_best(train::Progress& progress);
   void write_result();

@@ -348,6 +348,10 @@ TrainStart find_start(const TrainSettings& asked, logs::Console& console) {
     start_anew(start, asked, folder, warnings_to(console));
     if (continues && !in_place) start.record.init_dir = asked.init_dir;
   }
+  if (asked.reset_decay && is_requeued_job()) {
+    start.settings.reset_decay = false;
+    console.info("this job was requeued: ignoring --reset_decay");
+  }
   start.settings.output_dir = folder;
   note_best_so_far(start, asked, warnings_to(console));
   if (start.overwrite) refuse_overwriting_sources(start);

@@ -1,9 +1,12 @@
 #include "lm/run_folder.h"
 
 #include <algorithm>
+#include <cerrno>
 #include <fstream>
 #include <nlohmann/json.hpp>
 #include <sstream>
+#include <string_view>
+#include <vector>
 
 #include "cairnn/ckpt/reader.h"
 
@@ -33,7 +36,15 @@ bool any_checkpoint_entry(const fs::path& folder, const Predicate& matches) {
   return false;
 }
 
-void keep_original(const fs::path& file) {
+/// "model-<step>": a user's copy under another name is no part of the run.
+bool is_managed_name(const fs::path& path) {
+  const std::string name = path.filename();
+  constexpr std::string_view kStart = "model-";
+  return name.starts_with(kStart) &&
+         name.find_first_not_of("0123456789", kStart.size()) == std::string::npos;
+}
+
+void keep_original(const fs::path& file, ckpt::FileSystem& files) {
   if (!fs::is_regular_file(file)) return;
   const std::string contents = contents_of(file);
   fs::path copy = file.string() + ".orig";
@@ -41,7 +52,17 @@ void keep_original(const fs::path& file) {
     if (contents_of(copy) == contents) return;
     copy = file.string() + ".orig" + std::to_string(number);
   }
-  replace_file(copy, contents);
+  replace_file(copy, contents, files);
+}
+
+/// Ours in `folder`, which need not exist.
+std::vector<ckpt::CheckpointInfo> undamaged_checkpoints(const fs::path& folder) {
+  std::vector<ckpt::CheckpointInfo> found;
+  if (fs::is_directory(folder)) found = ckpt::list_checkpoints(folder);
+  std::erase_if(found, [](const ckpt::CheckpointInfo& info) {
+    return !info.damage.empty() || !fs::is_directory(info.path) || !is_managed_name(info.path);
+  });
+  return found;
 }
 
 }  // namespace
@@ -67,15 +88,17 @@ std::string RunResult::to_json() const {
 void RunResult::look_up_checkpoints(const fs::path& folder) {
   latest_model.clear();
   best_model.clear();
-  for (const ckpt::CheckpointInfo& info :
-       ckpt::list_checkpoints(folder, ckpt::Listing::every_copy)) {
-    if (!info.damage.empty() || !fs::is_directory(info.path)) continue;
-    const fs::path part = info.path.parent_path().filename();
-    if (part == "save_model") {
-      latest_model = part / info.path.filename();
-      step = info.step.value_or(0);
-    } else if (info.metric && (best_model.empty() || info.metric < best_valid_ppl)) {
-      best_model = part / info.path.filename();
+  // A run may keep thousands, so they are all read only if the newest name is of no use.
+  const std::optional<fs::path> newest = ckpt::latest_checkpoint(folder / "save_model");
+  std::vector<ckpt::CheckpointInfo> recent = undamaged_checkpoints(newest.value_or(""));
+  if (recent.empty()) recent = undamaged_checkpoints(folder / "save_model");
+  if (!recent.empty()) {
+    latest_model = "save_model" / recent.back().path.filename();
+    step = recent.back().step.value_or(0);
+  }
+  for (const ckpt::CheckpointInfo& info : undamaged_checkpoints(folder / "best_model")) {
+    if (info.metric && (best_model.empty() || info.metric < best_valid_ppl)) {
+      best_model = "best_model" / info.path.filename();
       best_valid_ppl = info.metric;
     }
   }
@@ -136,16 +159,15 @@ bool is_checkpoint_of(const fs::path& run, const fs::path& checkpoint) {
   });
 }
 
-void keep_originals(const fs::path& folder) {
+void keep_originals(const ckpt::HeldFolder& folder) {
   for (const char* name : {"result.json", "vocab.json", "metrics.jsonl"}) {
-    keep_original(folder / name);
+    keep_original(folder.path() / name, folder.files());
   }
 }
 
-void replace_file(const fs::path& path, const std::string& contents) {
-  ckpt::FileSystem& files = ckpt::system_files();
+void replace_file(const fs::path& path, const std::string& contents, ckpt::FileSystem& files) {
   const fs::path temporary = path.parent_path() / ("." + path.filename().string() + ".cairnn-tmp");
-  fs::remove(temporary);
+  remove_file(temporary, files);
   {
     const std::unique_ptr<ckpt::WriteFile> file = files.create(temporary, false);
     file->append(std::as_bytes(std::span(contents)));
@@ -154,6 +176,14 @@ void replace_file(const fs::path& path, const std::string& contents) {
   }
   files.rename(temporary, path);
   files.sync_dir(path.parent_path());
+}
+
+void remove_file(const fs::path& path, ckpt::FileSystem& files) {
+  try {
+    files.remove(path);
+  } catch (const ckpt::IoError& error) {
+    if (error.code() != ENOENT) throw;
+  }
 }
 
 }  // namespace cairnn::lm

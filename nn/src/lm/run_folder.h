@@ -5,6 +5,8 @@
 #include <optional>
 #include <string>
 
+#include "cairnn/ckpt/held_folder.h"
+
 // The files of a run folder that are not checkpoints or curves: result.json and vocab.json.
 namespace cairnn::lm {
 
@@ -40,9 +42,12 @@ bool is_checkpoint_folder(const std::filesystem::path& folder);
 bool is_checkpoint_of(const std::filesystem::path& run, const std::filesystem::path& checkpoint);
 
 /// Keeps, as NAME.orig, each file in the folder that a run is about to replace.
-void keep_originals(const std::filesystem::path& folder);
+void keep_originals(const ckpt::HeldFolder& folder);
 
 /// Replaces a file atomically and durably.
-void replace_file(const std::filesystem::path& path, const std::string& contents);
+void replace_file(const std::filesystem::path& path, const std::string& contents,
+                  ckpt::FileSystem& files = ckpt::system_files());
+/// Removes a file, if it is there.
+void remove_file(const std::filesystem::path& path, ckpt::FileSystem& files);
 
 }  // namespace cairnn::lm

@@ -10,4 +10,4 @@ add_library(cairnn_logs STATIC
 )
 target_include_directories(cairnn_logs PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/nn/src>)
 target_include_directories(cairnn_logs SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})
-target_link_libraries(cairnn_logs PRIVATE cairnn_text fmt::fmt ${ISAL_LIBRARY})
+target_link_libraries(cairnn_logs PUBLIC cairnn::ckpt PRIVATE cairnn_text fmt::fmt ${ISAL_LIBRARY})

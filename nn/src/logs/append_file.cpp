@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -10,18 +11,23 @@
 
 namespace cairnn::logs {
 
-AppendFile::AppendFile(std::filesystem::path path, Warn warn, std::string header)
-    : path_(std::move(path)), warn_(std::move(warn)), header_(std::move(header)) {}
+AppendFile::AppendFile(ckpt::HeldFolder folder, std::filesystem::path name, Warn warn,
+                       std::string header)
+    : folder_(std::move(folder)),
+      name_(std::move(name)),
+      warn_(std::move(warn)),
+      header_(std::move(header)) {}
 
 AppendFile::~AppendFile() {
   if (descriptor_ >= 0) close(descriptor_);
 }
 
 bool AppendFile::append(std::string_view record) {
+  if (folder_.lost()) return false;
   const int failure = try_append(record);
   if (failure != 0 && !failing_) {
     warn_(fmt::format("cannot write {}: {}; training goes on, and this log will have a gap",
-                      path_.string(), std::generic_category().message(failure)));
+                      (folder_.path() / name_).string(), std::generic_category().message(failure)));
   }
   failing_ = failure != 0;
   return !failing_;
@@ -29,10 +35,12 @@ bool AppendFile::append(std::string_view record) {
 
 int AppendFile::try_append(std::string_view record) {
   if (descriptor_ < 0) {
-    std::error_code error;
-    if (path_.has_parent_path()) std::filesystem::create_directories(path_.parent_path(), error);
-    if (error) return error.value();
-    descriptor_ = open(path_.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
+    const int folder = folder_.descriptor();
+    std::filesystem::path subfolder;
+    for (const std::filesystem::path& part : name_.parent_path()) {
+      if (mkdirat(folder, (subfolder /= part).c_str(), 0777) != 0 && errno != EEXIST) return errno;
+    }
+    descriptor_ = openat(folder, name_.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
     if (descriptor_ < 0) return errno;
   }
   const off_t whole_size = lseek(descriptor_, 0, SEEK_END);
@@ -54,13 +62,18 @@ int AppendFile::try_append(std::string_view record) {
   return 0;
 }
 
-void cut_log(const std::filesystem::path& path, std::uintmax_t size, const Warn& warn) {
-  std::error_code error;
-  if (std::filesystem::file_size(path, error) == size) return;
-  std::filesystem::resize_file(path, size, error);
-  if (error) {
+void cut_log(const ckpt::HeldFolder& folder, const std::filesystem::path& name, std::uintmax_t size,
+             const Warn& warn) {
+  const std::filesystem::path path = folder.path() / name;
+  // The size came from reading the path, so the check also proves that it was this file's.
+  if (std::error_code unknown; std::filesystem::file_size(path, unknown) == size || folder.lost())
+    return;
+  const int file = openat(folder.descriptor(), name.c_str(), O_WRONLY | O_CLOEXEC);
+  const int failure = file >= 0 && ftruncate(file, static_cast<off_t>(size)) == 0 ? 0 : errno;
+  if (file >= 0) close(file);
+  if (failure != 0) {
     warn(fmt::format("cannot shorten {}: {}; it may show some steps twice", path.string(),
-                     error.message()));
+                     std::generic_category().message(failure)));
   }
 }
 

@@ -6,16 +6,21 @@
 #include <string>
 #include <string_view>
 
+#include "cairnn/ckpt/held_folder.h"
+
 namespace cairnn::logs {
 
 using Warn = std::function<void(const std::string&)>;
 
 /// A log that gains whole records or nothing. A log is not worth a run, so no failure throws: the
 /// record is dropped, the first failure in a row gives a warning, and the next record tries again.
+/// Once its folder is lost, it writes nothing, and leaves it to the run to say why.
 class AppendFile {
  public:
-  /// The file and its folders are made with the first record. An empty file first gets `header`.
-  AppendFile(std::filesystem::path path, Warn warn, std::string header = {});
+  /// The file `name` and its subfolders are made in `folder` with the first record. An empty file
+  /// first gets `header`.
+  AppendFile(ckpt::HeldFolder folder, std::filesystem::path name, Warn warn,
+             std::string header = {});
   ~AppendFile();
   AppendFile(const AppendFile&) = delete;
   AppendFile& operator=(const AppendFile&) = delete;
@@ -27,14 +32,16 @@ class AppendFile {
   /// Returns 0 or an errno.
   int try_append(std::string_view record);
 
-  std::filesystem::path path_;
+  ckpt::HeldFolder folder_;
+  std::filesystem::path name_;
   Warn warn_;
   std::string header_;
   int descriptor_ = -1;
   bool failing_ = false;
 };
 
-/// Shortens a log to `size` bytes, or warns.
-void cut_log(const std::filesystem::path& path, std::uintmax_t size, const Warn& warn);
+/// Shortens the log `name` of `folder` to `size` bytes, or warns.
+void cut_log(const ckpt::HeldFolder& folder, const std::filesystem::path& name, std::uintmax_t size,
+             const Warn& warn);
 
 }  // namespace cairnn::logs

@@ -42,11 +42,12 @@ Console::Console(int descriptor) : descriptor_(descriptor), terminal_(can_redraw
 
 Console::~Console() { end_progress(); }
 
-void Console::log_to(const std::filesystem::path& path) {
+void Console::log_to(const ckpt::HeldFolder& folder, const std::filesystem::path& name) {
   const std::lock_guard lock(mutex_);
   if (descriptor_ < 0) return;
   // The file warns from inside write_line, which holds the lock.
-  file_.emplace(path, [this](const std::string& why) { show("warning: " + text::printable(why)); });
+  file_.emplace(folder, name,
+                [this](const std::string& why) { show("warning: " + text::printable(why)); });
 }
 
 void Console::info(std::string_view text) {

@@ -26,8 +26,9 @@ class Console {
   Console(const Console&) = delete;
   Console& operator=(const Console&) = delete;
 
-  /// From now on lines are appended to `path`, with the time. Warnings and the bar are still shown.
-  void log_to(const std::filesystem::path& path);
+  /// From now on lines are appended to the file, with the time. Warnings and the bar are still
+  /// shown.
+  void log_to(const ckpt::HeldFolder& folder, const std::filesystem::path& name);
 
   void info(std::string_view text);
   void warn(std::string_view text);

@@ -65,9 +65,9 @@ std::optional<std::string> read_event(std::istream& file) {
 }
 
 /// Returns the last step that is left, or -1.
-std::int64_t cut_events_after(const std::filesystem::path& path, std::int64_t step,
-                              const Warn& warn) {
-  std::ifstream file(path, std::ios::binary);
+std::int64_t cut_events_after(const ckpt::HeldFolder& run, const std::filesystem::path& name,
+                              std::int64_t step, const Warn& warn) {
+  std::ifstream file(run.path() / name, std::ios::binary);
   std::int64_t last_step = -1;
   std::streamoff kept = 0;
   while (const std::optional<std::string> event = read_event(file)) {
@@ -79,19 +79,20 @@ std::int64_t cut_events_after(const std::filesystem::path& path, std::int64_t st
     }
     kept = file.tellg();
   }
-  if (file.is_open() && !file.bad()) cut_log(path, kept, warn);
+  if (file.is_open() && !file.bad()) cut_log(run, name, kept, warn);
   return last_step;
 }
 
 }  // namespace
 
-EventLog::EventLog(const std::filesystem::path& folder, std::int64_t step, const Warn& warn) {
+EventLog::EventLog(const ckpt::HeldFolder& run, const std::filesystem::path& subfolder,
+                   std::int64_t step, const Warn& warn) {
   auto stamp = static_cast<std::int64_t>(wall_time());
   std::error_code no_folder;
-  for (const auto& entry : std::filesystem::directory_iterator(folder, no_folder)) {
+  for (const auto& entry : std::filesystem::directory_iterator(run.path() / subfolder, no_folder)) {
     const std::string name = entry.path().filename().string();
     if (!name.starts_with(kEventFilePrefix) || !name.ends_with(kEventFileSuffix)) continue;
-    last_step_ = std::max(last_step_, cut_events_after(entry.path(), step, warn));
+    last_step_ = std::max(last_step_, cut_events_after(run, subfolder / name, step, warn));
     // TensorBoard reads files in the order of their names, whatever this host's clock says.
     std::uint32_t earlier = 0;
     std::from_chars(name.data() + kEventFilePrefix.size(), name.data() + name.size(), earlier);
@@ -102,8 +103,9 @@ EventLog::EventLog(const std::filesystem::path& folder, std::int64_t step, const
   protozero::pbf_writer event(version);
   event.add_double(kEventWallTime, wall_time());
   event.add_string(kEventFileVersion, "brain.Event:2");
-  file_.emplace(folder / fmt::format("{}{:010}{}", kEventFilePrefix, stamp, kEventFileSuffix), warn,
-                framed(version));
+  file_.emplace(run,
+                subfolder / fmt::format("{}{:010}{}", kEventFilePrefix, stamp, kEventFileSuffix),
+                warn, framed(version));
 }
 
 void EventLog::record(std::int64_t step, std::span<const Metric> metrics) {

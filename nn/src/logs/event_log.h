@@ -15,7 +15,8 @@ class EventLog {
  public:
   /// The run goes on from `step`, so later and torn records are dropped from the files that cairnn
   /// wrote. New records go to a new file, since a live TensorBoard keeps its place in the old ones.
-  EventLog(const std::filesystem::path& folder, std::int64_t step, const Warn& warn);
+  EventLog(const ckpt::HeldFolder& run, const std::filesystem::path& subfolder, std::int64_t step,
+           const Warn& warn);
 
   /// Ignores a step that the folder already has.
   void record(std::int64_t step, std::span<const Metric> metrics);

@@ -5,6 +5,7 @@
 #include <charconv>
 #include <cmath>
 #include <ctime>
+#include <filesystem>
 #include <fstream>
 #include <optional>
 
@@ -34,15 +35,15 @@ std::optional<LineHead> parse_line_head(std::string_view line) {
 
 }  // namespace
 
-MetricLog::MetricLog(const std::filesystem::path& run_folder, std::int64_t step, const Warn& warn)
-    : lines_(run_folder / kMetricsFile, warn),
-      train_events_(run_folder / "tensorboard_log/train", step, warn),
-      valid_events_(run_folder / "tensorboard_log/valid", step, warn) {
-  cut_lines_after(run_folder / kMetricsFile, step, warn);
+MetricLog::MetricLog(const ckpt::HeldFolder& run, std::int64_t step, const Warn& warn)
+    : lines_(run, kMetricsFile, warn),
+      train_events_(run, "tensorboard_log/train", step, warn),
+      valid_events_(run, "tensorboard_log/valid", step, warn) {
+  cut_lines_after(run, step, warn);
 }
 
-void MetricLog::cut_lines_after(const std::filesystem::path& path, std::int64_t step,
-                                const Warn& warn) {
+void MetricLog::cut_lines_after(const ckpt::HeldFolder& run, std::int64_t step, const Warn& warn) {
+  const std::filesystem::path path = run.path() / kMetricsFile;
   std::error_code absent;
   if (!std::filesystem::is_regular_file(path, absent)) return;
   std::ifstream file(path, std::ios::binary);
@@ -61,7 +62,7 @@ void MetricLog::cut_lines_after(const std::filesystem::path& path, std::int64_t 
     kept = size;
     ends_open = open;
   }
-  if (file.is_open() && !file.bad()) cut_log(path, kept, warn);
+  if (file.is_open() && !file.bad()) cut_log(run, kMetricsFile, kept, warn);
   if (ends_open) lines_.append("\n");
 }
 

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <filesystem>
 #include <map>
 #include <string>
 #include <string_view>
@@ -18,7 +17,7 @@ namespace cairnn::logs {
 class MetricLog {
  public:
   /// The run goes on from `step`, which is 0 for a new one. Later and torn records are dropped.
-  MetricLog(const std::filesystem::path& run_folder, std::int64_t step, const Warn& warn);
+  MetricLog(const ckpt::HeldFolder& run, std::int64_t step, const Warn& warn);
 
   /// Writes {"step":40,"split":"train","time":...,"loss":...}; NaN and infinity become null. The
   /// splits "train" and "valid" go to TensorBoard too. A split has one record a step: a step that
@@ -26,7 +25,7 @@ class MetricLog {
   void record(std::string_view split, std::int64_t step, const std::vector<Metric>& metrics);
 
  private:
-  void cut_lines_after(const std::filesystem::path& path, std::int64_t step, const Warn& warn);
+  void cut_lines_after(const ckpt::HeldFolder& run, std::int64_t step, const Warn& warn);
 
   AppendFile lines_;
   std::map<std::string, std::int64_t> last_steps_;

@@ -12,6 +12,7 @@ namespace cairnn::train {
 
 struct StepReport {
   std::int64_t step = 0;
+  double epochs_done = 0;  ///< after that step
   StepState state;
 };
 
@@ -22,7 +23,7 @@ class LateReader {
   explicit LateReader(Device& device);
 
   /// Queues a download of the device's `state`. Take what is due before the next call.
-  void request(std::int64_t step, const StepState* state);
+  void request(std::int64_t step, double epochs_done, const StepState* state);
   std::int64_t lag() const { return lag_; }
   /// The oldest report, if it is due or `catch_up` is set.
   std::optional<StepReport> take(bool catch_up);
@@ -39,6 +40,7 @@ class LateReader {
   Memory host_;
   std::array<std::unique_ptr<Event>, kCapacity> arrived_;
   std::array<std::int64_t, kCapacity> steps_{};
+  std::array<double, kCapacity> epochs_done_{};
   std::int64_t requested_ = 0;
   std::int64_t taken_ = 0;
 };

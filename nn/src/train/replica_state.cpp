@@ -40,7 +40,13 @@ void warn_of_missing_replicas(const ckpt::Reader& checkpoint, const ckpt::Restor
   }
   const std::int64_t streams = learner.source().streams();
   const std::int64_t saved = saved_streams(checkpoint, streams);
-  for (int rank = 0; rank < learner.replicas().size(); ++rank) {
+  // Replica 0 is in every checkpoint, so it is not missing.
+  if (const std::int64_t own = learner.replicas().share(streams, 0).count; own > saved) {
+    warn(fmt::format(
+        "the batch has grown from {} streams to {}; the new streams {} to {} start from zero state",
+        saved, streams, saved, own - 1));
+  }
+  for (int rank = 1; rank < learner.replicas().size(); ++rank) {
     const StreamRange share = learner.replicas().share(streams, rank);
     if (share.first + share.count <= saved) continue;
     missing(std::to_string(rank), fmt::format("has state for only {} streams", saved),
@@ -74,8 +80,8 @@ std::vector<float> restore_on_root(const ckpt::Reader& checkpoint, ckpt::Restore
   const std::int64_t saved = saved_streams(checkpoint, streams);
   if (mode == ckpt::RestoreMode::strict && saved < streams) {
     throw InputError(fmt::format(
-        "{} has state for {} streams, but the batch has {}, and a strict restore rebuilds no "
-        "missing replica; keep the batch size, or use --restore backup",
+        "{} has state for {} streams, but the batch has {}, and a strict restore starts no "
+        "stream from zero state; keep the batch size, or use --restore backup",
         checkpoint.path().string(), saved, streams));
   }
   std::vector<float> carried(streams * learner.layout().carried_per_stream());

@@ -4,11 +4,11 @@
 
 namespace cairnn::train {
 
-Reporter::Reporter(logs::Console& console, const std::filesystem::path& folder, std::int64_t step,
-                   bool verbose)
-    : console_(console), verbose_(verbose) {
-  if (folder.empty()) return;
-  curves_.emplace(folder, step, [&console](const std::string& text) { console.warn(text); });
+Reporter::Reporter(logs::Console& console, const ckpt::HeldFolder* folder, std::int64_t step,
+                   const Score& open_point, bool verbose)
+    : console_(console), verbose_(verbose), trained_(open_point) {
+  if (folder == nullptr) return;
+  curves_.emplace(*folder, step, [&console](const std::string& text) { console.warn(text); });
 }
 
 void Reporter::step_done(const StepReport& report, logs::Progress position) {
@@ -26,14 +26,14 @@ void Reporter::step_done(const StepReport& report, logs::Progress position) {
   console_.progress(position, now);
 }
 
-void Reporter::write_point(double epochs_done) {
+void Reporter::write_point() {
   if (predictions_ == 0) return;
   const Clock::time_point now = Clock::now();
   shown_loss_ = trained_.loss();
   shown_speed_ = predictions_ / std::chrono::duration<double>(now - since_).count();
   if (curves_) {
     curves_->record("train", last_.step,
-                    {{"epoch", epochs_done},
+                    {{"epoch", last_.epochs_done},
                      {"loss", trained_.loss()},
                      {"perplexity", trained_.perplexity()},
                      {"learning_rate", last_.state.learning_rate},

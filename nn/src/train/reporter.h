@@ -2,7 +2,6 @@
 
 #include <chrono>
 #include <cstdint>
-#include <filesystem>
 #include <optional>
 
 #include "logs/console.h"
@@ -15,16 +14,19 @@ namespace cairnn::train {
 /// Turns a run's steps and validations into curves and lines for people.
 class Reporter {
  public:
-  /// The run goes on from `step`. An empty `folder` writes no curves. With `verbose`, each point of
-  /// the training curve is a line too.
-  Reporter(logs::Console& console, const std::filesystem::path& folder, std::int64_t step,
-           bool verbose);
+  /// The run goes on from `step`, with the `open_point` that it had then. A null `folder` gets no
+  /// curves. With `verbose`, each point of the training curve is a line too.
+  Reporter(logs::Console& console, const ckpt::HeldFolder* folder, std::int64_t step,
+           const Score& open_point, bool verbose);
 
   /// Counts a step into the next point of the training curve, and moves the progress bar.
   void step_done(const StepReport& report, logs::Progress position);
   void stalled(double milliseconds) { stall_ms_ += milliseconds; }
   /// Ends the point, with the last step that was done.
-  void write_point(double epochs_done);
+  void write_point();
+  /// What the steps since the last point add up to. A checkpoint records it, so that the next point
+  /// is the same whether or not the run stops there.
+  const Score& open_point() const { return trained_; }
   void validated(std::int64_t step, double epochs_done, const Score& score, bool best);
 
  private:

@@ -19,6 +19,7 @@ class RunStore {
   RunStore& operator=(const RunStore&) = delete;
 
   ckpt::Manager& manager() { return manager_; }
+  const ckpt::HeldFolder& folder() const { return folder_; }
   /// Comes before any save. The device must outlive the store.
   void attach(Device& device);
   /// Holds the compute stream back until the last snapshot is copied. Call it before anything that
@@ -35,6 +36,7 @@ class RunStore {
   std::size_t snapshots_ = 0;
   Event* unawaited_ = nullptr;
   ckpt::Manager manager_;
+  ckpt::HeldFolder folder_ = manager_.folder();
 };
 
 }  // namespace cairnn::train

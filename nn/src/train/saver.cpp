@@ -7,6 +7,22 @@
 #include "train/tuning.h"
 
 namespace cairnn::train {
+namespace {
+
+constexpr std::chrono::milliseconds kFolderLookInterval{100};
+constexpr const char* kOpenLossKey = "unlogged_loss_sum";
+constexpr const char* kOpenPredictionsKey = "unlogged_predictions";
+
+}  // namespace
+
+Score saved_open_point(const ckpt::Reader& checkpoint) {
+  try {
+    const auto record = nlohmann::json::parse(checkpoint.side_file("record.json").value_or(""));
+    return {record.at(kOpenLossKey).get<double>(), record.at(kOpenPredictionsKey).get<double>()};
+  } catch (const nlohmann::json::exception&) {
+    return {};
+  }
+}
 
 Saver::Saver(Learner& learner, Progress& progress, RunStore* store, Annotations annotations,
              std::vector<std::string> tunings)
@@ -32,7 +48,7 @@ Saver::Saver(Learner& learner, Progress& progress, RunStore* store, Annotations 
   store->manager().reserve(*plan_);
 }
 
-double Saver::save(ckpt::SaveOptions options) {
+double Saver::save(ckpt::SaveOptions options, const Score& open_point) {
   before_update();
   const Tensor& carried = learner_.carried();
   if (Collective* collective = learner_.collective()) {
@@ -45,7 +61,7 @@ double Saver::save(ckpt::SaveOptions options) {
   if (store_ == nullptr) return 0;
   options.step = progress_.step;
   options.side_files = annotations_.side_files;
-  options.side_files["record.json"] = record();
+  options.side_files["record.json"] = record(open_point);
   return store_->manager().save(*plan_, std::move(options)).stall_ms();
 }
 
@@ -71,13 +87,27 @@ bool Saver::poll() {
                              [](const ckpt::SaveResult& result) { return result.error.empty(); });
 }
 
+bool Saver::has_lost_folder() {
+  const auto now = std::chrono::steady_clock::now();
+  if (store_ == nullptr || now < next_look_) return false;
+  if (store_->folder().lost()) return true;
+  next_look_ = now + kFolderLookInterval;
+  return false;
+}
+
+void Saver::check_folder() const {
+  if (store_ != nullptr) store_->folder().check();
+}
+
 void Saver::wait() {
   if (store_ != nullptr) store_->manager().wait();
 }
 
-std::string Saver::record() const {
+std::string Saver::record(const Score& open_point) const {
   auto record = nlohmann::ordered_json::parse(annotations_.record);
   Progress::for_each_field(progress_, [&](const char* name, auto value) { record[name] = value; });
+  record[kOpenLossKey] = open_point.loss_sum;
+  record[kOpenPredictionsKey] = open_point.predictions;
   record["replicas"] = learner_.replicas().size();
   record_tunings(tunings_, record);
   return record.dump(2) + "\n";

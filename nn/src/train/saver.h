@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -17,6 +18,9 @@ struct Annotations {
   std::string record = "{}";  ///< a JSON object, merged into record.json
 };
 
+/// The Reporter::open_point() that a checkpoint records; empty for an older one.
+Score saved_open_point(const ckpt::Reader& checkpoint);
+
 /// Saves a run. All replicas call it alike; only rank 0, which has the store, writes.
 class Saver {
  public:
@@ -25,7 +29,7 @@ class Saver {
         std::vector<std::string> tunings);
 
   /// `options` needs no step or side files. Returns the milliseconds that training stood still.
-  double save(ckpt::SaveOptions options);
+  double save(ckpt::SaveOptions options, const Score& open_point);
   void before_update();
   /// The state after `step` has given a finite loss, so its checkpoint may replace older ones.
   void confirm(std::int64_t step);
@@ -33,11 +37,16 @@ class Saver {
   void drop_unconfirmed();
   /// Whether a save has become durable since the last call.
   bool poll();
+  /// Whether the run folder is known to be lost. It looks a few times a second, so it may be called
+  /// at every step.
+  bool has_lost_folder();
+  /// Throws if it is lost.
+  void check_folder() const;
   /// Waits for the writer. Throws if the last save failed.
   void wait();
 
  private:
-  std::string record() const;
+  std::string record(const Score& open_point) const;
 
   Learner& learner_;
   Progress& progress_;
@@ -51,6 +60,7 @@ class Saver {
   std::optional<ckpt::Plan> plan_;
   std::int64_t confirmed_step_;
   std::int64_t saved_step_;
+  std::chrono::steady_clock::time_point next_look_;
 };
 
 }  // namespace cairnn::train

@@ -3,20 +3,22 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <vector>
 
 namespace cairnn::train {
 namespace {
-
-constexpr std::array<int, 3> kHandledSignals = {SIGINT, SIGTERM, SIGUSR1};
 
 std::atomic<int> requested_stop{0};
 std::atomic<bool> requested_save{false};
 std::atomic<bool> interrupted_once{false};
 std::atomic<bool> exits_on_stop{false};
 int open_scopes = 0;
+/// The outermost scope decides, since libraries that are loaded later set handlers of their own.
+std::vector<int> taken_signals;
 
 void note_signal(int signal) {
-  if (signal == SIGUSR1) {
+  if (signal == SIGPIPE) return;
+  if (signal == SIGUSR1 || signal == SIGUSR2) {
     requested_save = true;
     return;
   }
@@ -25,22 +27,38 @@ void note_signal(int signal) {
   requested_stop.compare_exchange_strong(none, signal);
 }
 
+auto handler_of(int signal) {
+  struct sigaction present = {};
+  sigaction(signal, nullptr, &present);
+  return present.sa_handler;
+}
+
+std::vector<int> signals_to_take() {
+  std::vector<int> signals = {SIGINT, SIGTERM, SIGUSR1};
+  for (const int signal : {SIGHUP, SIGXCPU, SIGUSR2, SIGPIPE}) {
+    const auto handler = handler_of(signal);
+    if (handler == SIG_DFL || (handler == SIG_IGN && signal == SIGUSR2)) signals.push_back(signal);
+  }
+  return signals;
+}
+
 }  // namespace
 
 SignalScope::SignalScope() {
+  if (open_scopes == 0) taken_signals = signals_to_take();
   struct sigaction action = {};
   action.sa_handler = note_signal;
   action.sa_flags = SA_RESTART;
-  for (std::size_t i = 0; i < kHandledSignals.size(); ++i) {
-    sigaction(kHandledSignals[i], &action, &previous_[i]);
+  for (const int signal : taken_signals) {
+    // A replica learns only after its start that its launcher ignores these.
+    if ((signal == SIGHUP || signal == SIGXCPU) && handler_of(signal) == SIG_IGN) continue;
+    sigaction(signal, &action, &previous_[signal]);
   }
   ++open_scopes;
 }
 
 SignalScope::~SignalScope() {
-  for (std::size_t i = 0; i < kHandledSignals.size(); ++i) {
-    sigaction(kHandledSignals[i], &previous_[i], nullptr);
-  }
+  for (const auto& [signal, action] : previous_) sigaction(signal, &action, nullptr);
   if (--open_scopes > 0) return;
   requested_stop = 0;
   requested_save = false;

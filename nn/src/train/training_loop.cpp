@@ -15,7 +15,9 @@
 namespace cairnn::train {
 namespace {
 
-enum Vote { kInterrupt, kTerminate, kOutOfTime, kSave };
+/// The votes before these are for kStopSignals.
+enum Vote { kStop = kStopSignals.size(), kSave };
+static_assert(kSave < Votes().size());
 
 constexpr std::int64_t kMostUnsoundSteps = 25;
 
@@ -35,8 +37,13 @@ TrainingLoop::TrainingLoop(Device& device, const ReplicaGroup& replicas, const M
 void TrainingLoop::restore(const ckpt::Reader& checkpoint) {
   restored_carried_ = restore_on_root(checkpoint, options_.checkpoints.restore, learner_, progress_,
                                       [this](const std::string& text) { console_.warn(text); });
+  restored_point_ = saved_open_point(checkpoint);
   console_.info(
       fmt::format("resuming from {} at step {}", checkpoint.path().string(), progress_.step));
+  if (options_.optimizer.reset_decay && std::exchange(learner_.adam().rate_scale(), 1) != 1) {
+    console_.info(fmt::format("the plateau decay is dropped: the learning rate is {:.4g} again",
+                              learner_.adam().rate()));
+  }
 }
 
 void TrainingLoop::begin(RunStore* store, Extras extras) {
@@ -56,10 +63,11 @@ void TrainingLoop::begin(RunStore* store, Extras extras) {
     if (!checkpoints.folder.empty()) {
       saver_.emplace(learner_, progress_, store, extras_.annotations, tunings);
     }
-    reporter_.emplace(console_, store != nullptr ? checkpoints.folder : "", progress_.step,
-                      extras_.verbose);
+    reporter_.emplace(console_, store != nullptr ? &store->folder() : nullptr, progress_.step,
+                      restored_point_, extras_.verbose);
   });
   saved_step_ = std::stoll(replicas.from_root([&] { return std::to_string(saved_step_); }));
+  if (!complete()) say_decayed_rate();
 }
 
 TrainResult TrainingLoop::run() {
@@ -78,8 +86,8 @@ TrainResult TrainingLoop::run() {
     if (progress_.validation_due != 0) {
       validate();
       pass_on_device_warnings();
-    } else if (save_wanted_ && unsound_steps_ == 0) {
-      save({.provisional = true});
+    } else if (save_wanted_) {
+      save_between_validations();
     }
     if (saver_ && saver_->poll() && extras_.on_durable) extras_.on_durable();
   }
@@ -116,10 +124,11 @@ Votes TrainingLoop::cast_votes() {
   const auto has_passed = [&](double seconds, Clock::time_point since) {
     return seconds > 0 && std::chrono::duration<double>(now - since).count() >= seconds;
   };
-  if (const int signal = SignalScope::stop_signal()) {
-    votes[signal == SIGINT ? kInterrupt : kTerminate] = 1;
+  for (std::size_t i = 0; i < kStopSignals.size(); ++i) {
+    if (SignalScope::stop_signal() == kStopSignals[i]) votes[i] = 1;
   }
-  if (has_passed(options_.max_time, started_)) votes[kOutOfTime] = 1;
+  // A lost folder is reported when the run closes.
+  if (has_passed(options_.max_time, started_) || has_lost_folder()) votes[kStop] = 1;
   if (SignalScope::take_save_request() ||
       (learner_.replicas().is_root() &&
        has_passed(options_.checkpoints.save_interval, last_save_vote_))) {
@@ -130,9 +139,10 @@ Votes TrainingLoop::cast_votes() {
 }
 
 void TrainingLoop::count_votes(const StepTally& tally) {
-  if (tally.votes[kInterrupt] > 0) stop_signal_ = SIGINT;
-  if (tally.votes[kTerminate] > 0) stop_signal_ = SIGTERM;
-  if (tally.votes[kOutOfTime] > 0) stop_wanted_ = true;
+  for (std::size_t i = 0; i < kStopSignals.size(); ++i) {
+    if (tally.votes[i] > 0) stop_signal_ = kStopSignals[i];
+  }
+  if (tally.votes[kStop] > 0) stop_wanted_ = true;
   if (tally.votes[kSave] > 0) save_wanted_ = true;
 }
 
@@ -145,16 +155,14 @@ void TrainingLoop::take_step() {
   if (left == 0) return end_epoch();
   epoch_batches_ = before + left;
   const std::int64_t batches = std::min(options_.optimizer.update_cycle, left);
-  const double factor = schedule_factor(options_.optimizer, progress_.step - progress_.first_step,
-                                        epochs_done(), options_.epochs);
+  const double factor = next_schedule_factor();
 
   learner_.accumulate(progress_.batches, batches, cast_votes());
   if (saver_) saver_->before_update();
   learner_.adam().update(factor);
-  reports_.request(++progress_.step, learner_.adam().state());
-  if (!std::exchange(has_stepped_, true)) say_what_runs();
 
   proven_sound_ = false;
+  ++progress_.step;
   progress_.batches += batches;
   progress_.batch_in_epoch += batches;
   const std::int64_t parts = options_.validations_per_epoch;
@@ -163,6 +171,29 @@ void TrainingLoop::take_step() {
   } else if (progress_.batch_in_epoch * parts / epoch_batches_ > before * parts / epoch_batches_) {
     progress_.validation_due = 1;
   }
+  reports_.request(progress_.step, epochs_done(), learner_.adam().state());
+  if (!std::exchange(has_stepped_, true)) say_what_runs();
+}
+
+double TrainingLoop::next_schedule_factor() const {
+  return schedule_factor(options_.optimizer, progress_.step - progress_.first_step, epochs_done(),
+                         options_.epochs);
+}
+
+/// A resumed run may be far from the rate that its options name.
+void TrainingLoop::say_decayed_rate() {
+  const double plateau = learner_.adam().rate_scale();
+  const double schedule = next_schedule_factor();
+  if (plateau == 1 && (schedule == 1 || progress_.step == progress_.first_step)) return;
+  std::string line =
+      fmt::format("the learning rate is now {:.4g}: {}", learner_.adam().rate() * schedule,
+                  options_.optimizer.learning_rate);
+  if (schedule != 1) line += fmt::format(" times {:.4g} from its schedule", schedule);
+  if (plateau != 1) {
+    line += fmt::format(" times {:.4g} from plateau decay, which {} drops", plateau,
+                        extras_.reset_decay_name);
+  }
+  console_.info(line);
 }
 
 void TrainingLoop::say_what_runs() {
@@ -186,7 +217,7 @@ void TrainingLoop::read_reports(bool catch_up) {
   while (const std::optional<StepReport> report = reports_.take(catch_up)) {
     count_votes(report->state.last);
     reporter_->step_done(*report, position());
-    if (report->step % options_.progress_freq == 0) reporter_->write_point(epochs_done());
+    if (report->step % options_.progress_freq == 0) reporter_->write_point();
     if (extras_.on_step) extras_.on_step(*report);
     if (is_sound(*report)) {
       unsound_steps_ = 0;
@@ -204,13 +235,17 @@ void TrainingLoop::read_reports(bool catch_up) {
 }
 
 void TrainingLoop::validate() {
-  reporter_->write_point(epochs_done());
+  reporter_->write_point();
   require_equal_weights(learner_, progress_.step);
   std::optional<double> perplexity;
   if (validator_) {
-    const std::optional<Score> score = validator_->run(stop_signal_);
-    // The validation stays due, so the run that resumes does it and decides the same.
-    if (!score) return;
+    const std::optional<Score> score =
+        validator_->run(stop_signal_, [this] { return has_lost_folder(); });
+    if (!score) {
+      // The validation stays due, so the run that resumes does it and decides the same.
+      stop_wanted_ = true;
+      return;
+    }
     perplexity = score->perplexity();
     const bool best = *perplexity < progress_.best_valid_ppl;
     reporter_->validated(progress_.step, epochs_done(), *score, best);
@@ -243,18 +278,25 @@ bool TrainingLoop::probe_weights() {
   return !learner_.replicas().from_root(probe).empty();
 }
 
+void TrainingLoop::save_between_validations() {
+  // A run that resumes from here logs only later steps, so the curves must have all up to here.
+  read_reports(true);
+  if (unsound_steps_ == 0) save({.provisional = true});
+}
+
 void TrainingLoop::save(ckpt::SaveOptions how) {
   save_wanted_ = false;
   last_save_vote_ = Clock::now();
   saved_step_ = progress_.step;
   if (!saver_) return;
-  reporter_->stalled(saver_->save(std::move(how)));
+  reporter_->stalled(saver_->save(std::move(how), reporter_->open_point()));
   if (extras_.blocking_saves) saver_->wait();
 }
 
 void TrainingLoop::close() {
   read_reports(true);
   console_.end_progress();
+  if (saver_) learner_.replicas().together([&] { saver_->check_folder(); });
   if (!proven_sound_ && !probe_weights()) give_up();
   if (saved_step_ != progress_.step) save({.provisional = unsound_steps_ > 0});
   if (!saver_) return;

@@ -4,6 +4,7 @@
 #include <functional>
 #include <optional>
 #include <set>
+#include <string>
 
 #include "cairnn/core/adam_update.h"
 #include "cairnn/nn/trainer.h"
@@ -18,6 +19,7 @@ struct Extras {
   Annotations annotations;
   std::optional<double> score_to_beat;
   bool verbose = false;
+  std::string reset_decay_name = "OptimizerOptions::reset_decay";
   std::function<void()> on_validated;  ///< on rank 0 alone
   std::function<void()> on_durable;    ///< likewise
   std::function<void(const StepReport&)> on_step;
@@ -53,8 +55,11 @@ class TrainingLoop {
   bool complete() const { return progress_.reached(options_.epochs, options_.patience); }
   double epochs_done() const;
   logs::Progress position() const;
+  bool has_lost_folder() { return saver_ && saver_->has_lost_folder(); }
   Votes cast_votes();
   void take_step();
+  double next_schedule_factor() const;
+  void say_decayed_rate();
   void say_what_runs();
   void pass_on_device_warnings();
   void end_epoch();
@@ -62,6 +67,7 @@ class TrainingLoop {
   void count_votes(const StepTally& tally);
   void validate();
   bool probe_weights();
+  void save_between_validations();
   void save(ckpt::SaveOptions how);
   void close();
   [[noreturn]] void give_up();
@@ -74,6 +80,7 @@ class TrainingLoop {
   LateReader reports_;
   Progress progress_;
   std::vector<float> restored_carried_;
+  Score restored_point_;
   Extras extras_;
   std::optional<Saver> saver_;
   std::optional<Reporter> reporter_;

@@ -1,5 +1,6 @@
 #include "train/validator.h"
 
+#include <algorithm>
 #include <cstring>
 
 #include "train/signals.h"
@@ -31,11 +32,12 @@ Validator::Validator(Learner& learner, const Model& model, BatchSource& source)
                      mine);
 }
 
-std::optional<Score> Validator::run(int& stop_signal) {
+std::optional<Score> Validator::run(int& stop_signal, const std::function<bool()>& is_pointless) {
   struct Status {
     Score score;
     std::int64_t batches_left = 0;
     std::int64_t signal = 0;
+    std::int64_t pointless = 0;
   };
   if (evaluator_) evaluator_->start();
   for (;;) {
@@ -45,16 +47,18 @@ std::optional<Score> Validator::run(int& stop_signal) {
       mine.score = evaluator_->score();
     }
     mine.signal = SignalScope::stop_signal();
+    mine.pointless = is_pointless() ? 1 : 0;
     Status all;
     for (const Status& each : gather_values(replicas_, mine)) {
       all.score.loss_sum += each.score.loss_sum;
       all.score.predictions += each.score.predictions;
       all.batches_left += each.batches_left;
       all.signal = std::max(all.signal, each.signal);
+      all.pointless += each.pointless;
     }
     if (all.signal != 0) stop_signal = static_cast<int>(all.signal);
     if (all.batches_left == 0) return all.score;
-    if (all.signal != 0) return std::nullopt;
+    if (all.signal != 0 || all.pointless != 0) return std::nullopt;
   }
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 
 #include "train/learner.h"
@@ -12,8 +13,8 @@ class Validator {
   Validator(Learner& learner, const Model& model, BatchSource& source);
 
   /// All replicas call it, and get the same. Returns nothing if a signal asked any of them to stop,
-  /// and then `stop_signal` is that signal.
-  std::optional<Score> run(int& stop_signal);
+  /// and then `stop_signal` is that signal, or if `is_pointless` came to hold on any.
+  std::optional<Score> run(int& stop_signal, const std::function<bool()>& is_pointless);
 
  private:
   const ReplicaGroup& replicas_;

@@ -4,6 +4,7 @@
 #include <optional>
 #include <vector>
 
+#include "cairnn/ckpt/held_folder.h"
 #include "cairnn/ckpt/reader.h"
 #include "cairnn/ckpt/restore.h"
 #include "cairnn/ckpt/writer.h"
@@ -21,6 +22,9 @@ struct Retention {
 
 /// The one writer of a run folder's save_model/ and best_model/. Nothing is pruned until its
 /// successor is durable, and foreign checkpoints there are left alone. One thread drives it.
+///
+/// It holds the three folders themselves, not their paths. If one is deleted, moved or replaced,
+/// it changes nothing more, and saves and the calls that look at the run give FolderLostError.
 class Manager {
  public:
   /// Makes the folders, takes the lock (or throws LockedError), clears what an interrupted save
@@ -30,11 +34,15 @@ class Manager {
   /// Finishes the pending saves.
   ~Manager();
 
+  /// The run folder, for the program's own files there. It is lost when the manager's hold is.
+  HeldFolder folder() const;
+
   /// As Writer's.
   void reserve(const Plan& plan);
   /// As Writer's, into save_model/model-<step>. A second save of a step safely replaces the first,
   /// inheriting `keep_forever` and, if it has none, the metric. A NaN is never best, and of equal
-  /// scores the earlier is the better.
+  /// scores the earlier is the better. The save fails with InputError if newer checkpoints would
+  /// rotate it away at once and the best list would not keep it: call `rewind` first.
   Ticket save(const Plan& plan, SaveOptions options);
   /// Declares the checkpoints up to `step` good, so that they may rotate older ones away. It does
   /// not block. A save that is not provisional confirms its own step.

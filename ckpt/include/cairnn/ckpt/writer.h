@@ -33,7 +33,8 @@ struct WriterOptions {
   /// possibly empty, that the writer's thread calls to wait for them. There is one copy for each
   /// slice, since neighbouring addresses may belong to different allocations.
   std::function<std::function<void()>(std::span<const Copy>)> download;
-  /// Hears at once of each failed save, too. It may be called from the writer's thread.
+  /// Hears at once of each failed save, too. It may be called from the writer's thread, and if it
+  /// throws there, the warning is printed instead.
   Warn warn;
   FileSystem* files = nullptr;  ///< null for the system's
 };

@@ -29,6 +29,8 @@ struct OptimizerOptions {
   double decay_rate = 0.95;
   std::int64_t warmup_steps = 0;
   std::int64_t update_cycle = 1;  ///< batches in a step
+  /// A resumed run drops the decay that the plateau schedule has applied so far.
+  bool reset_decay = false;
 };
 
 /// Each validation and each stop is saved, in the background.
@@ -57,7 +59,7 @@ struct TrainerOptions {
 
 struct TrainResult {
   bool finished = false;  ///< false after a stop, from which the run can go on
-  int signal = 0;         ///< SIGINT or SIGTERM, if one stopped it
+  int signal = 0;         ///< the one that stopped it, if any
   std::int64_t step = 0;
   std::optional<double> best_valid_ppl;
 
@@ -74,8 +76,10 @@ class Trainer {
           const TrainerOptions& options);
   ~Trainer();
 
-  /// Returns once the last checkpoint is durable. Meanwhile SIGINT and SIGTERM save and stop, and
-  /// SIGUSR1 saves. Throws Error if the loss stays non-finite or the last save fails.
+  /// Returns once the last checkpoint is durable. Meanwhile SIGINT, SIGTERM, SIGHUP and SIGXCPU
+  /// save and stop, and SIGUSR1 and SIGUSR2 save. SIGHUP, SIGXCPU and SIGUSR2 are left to a handler
+  /// of the program's own, and the first two stay ignored if they are. Throws if the loss stays
+  /// non-finite, the last save fails, or the run folder is deleted, moved or replaced.
   TrainResult run();
 
  private:
