@@ -4,12 +4,14 @@ cairnn_module(backends
   src/join_replicas.cpp
   src/launch_replicas.cpp
   src/launcher.cpp
+  src/mpirun.cpp
   src/open_device.cpp
   src/plugin_loader.cpp
   src/self_check.cpp)
 target_link_libraries(cairnn_backends
   PUBLIC cairnn::core
-  PRIVATE $<BUILD_INTERFACE:cairnn_plugin_api> cairnn::cpu fmt::fmt ${CMAKE_DL_LIBS})
+  PRIVATE $<BUILD_INTERFACE:cairnn_plugin_api> cairnn::cpu fmt::fmt Threads::Threads
+    ${CMAKE_DL_LIBS})
 target_compile_definitions(cairnn_backends PRIVATE
   CAIRNN_HAS_CUDA=$<TARGET_EXISTS:cairnn_cuda>
   CAIRNN_HAS_MPI=$<TARGET_EXISTS:cairnn_mpi>)

@@ -19,6 +19,7 @@ add_library(cairnn_cli STATIC
   cli/init_model_notes.cpp
   cli/output.cpp
   cli/program.cpp
+  cli/replica_checks.cpp
   cli/replica_main.cpp
   cli/sample_command.cpp
   cli/setting_rules.cpp

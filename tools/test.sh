@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Builds everything into build/ and runs the tests.
+# Builds everything into build/ and runs the tests; without options, also under Open MPI 5.
 #
 # usage: tools/test.sh [CTEST_OPTION...]     such as: -R Resume
 set -euo pipefail
@@ -10,3 +10,4 @@ source "$(dirname "$0")/common.sh"
 configure "$root/build" -DCAIRNN_BUILD_TESTS=ON ${CAIRNN_WERROR:+"-DCAIRNN_WERROR=$CAIRNN_WERROR"}
 build "$root/build"
 run_tests "$root/build" "$@"
+if (($# == 0)); then "$root/tests/mpi/open_mpi_5.sh"; fi

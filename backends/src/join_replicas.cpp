@@ -62,7 +62,7 @@ std::unique_ptr<Control> join_replicas(double deadline_seconds) {
   if (launched != 0 && control->size() != launched) {
     throw InputError(fmt::format(
         "the launcher started {} processes, but MPI joined {}. Use the mpirun of the MPI that "
-        "cairnn was built with, or srun --mpi=pmix",
+        "cairnn was built with (Open MPI 5's cannot start a build for 4), or srun --mpi=pmix",
         launched, control->size()));
   }
   return control;

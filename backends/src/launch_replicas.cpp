@@ -1,5 +1,6 @@
-// mpirun answers SIGINT and SIGTERM by killing its ranks two seconds later and exiting 1, which is
-// no clean stop. So it runs as a child with those signals blocked, and this process delivers them.
+// mpirun answers SIGINT, SIGTERM and SIGHUP by killing its ranks within two seconds and exiting 1,
+// which is no clean stop. So it runs as a child with the signals blocked, and this process delivers
+// them. A signal to the whole process group then acts once, since each rank has a group of its own.
 
 #include "cairnn/backends/launch.h"
 
@@ -19,6 +20,7 @@
 
 #include "cairnn/core/error.h"
 #include "launcher.h"
+#include "mpirun.h"
 #include "plugin_loader.h"
 
 namespace cairnn {
@@ -26,48 +28,33 @@ namespace {
 
 constexpr int kSignalExit = 128;
 
-std::string find_mpirun() {
-  const char* path = std::getenv("PATH");
-  std::istringstream folders(path != nullptr ? path : "/usr/bin");
-  for (std::string folder; std::getline(folders, folder, ':');) {
-    const auto program = std::filesystem::path(folder) / "mpirun";
-    if (access(program.c_str(), X_OK) == 0) return program;
-  }
-  throw InputError("--replicas needs mpirun on the PATH. Install Open MPI (Debian: openmpi-bin)");
+bool asks_for_save(int signal) { return signal == SIGUSR1 || signal == SIGUSR2; }
+
+bool asks_for_stop(int signal) {
+  return signal == SIGINT || signal == SIGTERM || signal == SIGHUP || signal == SIGXCPU;
 }
 
-/// mpirun takes a lone ":" as the start of another program, and some of its own options wherever
-/// they stand. Joining every value to its flag keeps users' text away from it.
-std::vector<std::string> join_values_to_flags(std::span<const char* const> arguments) {
-  std::vector<std::string> joined;
-  for (const std::string_view argument : arguments) {
-    const bool special =
-        argument == ":" || (argument.starts_with("-") && !argument.starts_with("--"));
-    if (special && !joined.empty() && joined.back().starts_with("--") &&
-        joined.back().find('=') == std::string::npos) {
-      joined.back() += fmt::format("={}", argument);
-    } else {
-      joined.emplace_back(argument);
-    }
-  }
-  return joined;
+/// As under nohup. SIGINT does not count, since a shell ignores it in every background job.
+bool is_ignored(int signal) {
+  struct sigaction action = {};
+  sigaction(signal, nullptr, &action);
+  return (signal == SIGHUP || signal == SIGXCPU) && action.sa_handler == SIG_IGN;
 }
 
-std::vector<std::string> mpirun_command(int count, std::span<const char* const> argv) {
-  std::vector<std::string> command = {find_mpirun(), "--quiet", "--allow-run-as-root"};
-  const auto add = [&](std::initializer_list<std::string> words) {
-    command.insert(command.end(), words);
-  };
-  add({"-n", std::to_string(count), "--host", fmt::format("localhost:{}", count),
-       "--oversubscribe"});
-  // Unbound replicas share out all the cores; bound ones would get one core each.
-  add({"--bind-to", "none"});
-  // A job on one host has no reason to be reached from the network.
-  add({"--mca", "oob_tcp_if_include", "lo", "--mca", "btl", "self,vader"});
-  add({"-x", fmt::format("{}=1", kSelfLaunched), std::filesystem::read_symlink("/proc/self/exe")});
-  for (auto& argument : join_values_to_flags(argv.subspan(1)))
-    command.push_back(std::move(argument));
-  return command;
+/// mpirun gives its ranks the default actions, so they are told these numbers.
+std::string ignored_signals() {
+  std::string numbers;
+  for (int signal = 1; signal < NSIG; ++signal) {
+    if (is_ignored(signal)) numbers += fmt::format("{} ", signal);
+  }
+  return numbers;
+}
+
+void follow_launcher(const char* ignored) {
+  // A replica that outlived a killed launcher would keep the run folder locked.
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  std::istringstream numbers(ignored);
+  for (int signal = 0; numbers >> signal;) std::signal(signal, SIG_IGN);
 }
 
 std::vector<pid_t> children_of(pid_t parent) {
@@ -92,7 +79,12 @@ class BlockedSignals {
  public:
   BlockedSignals() {
     sigemptyset(&blocked_);
-    for (const int signal : {SIGINT, SIGTERM, SIGUSR1, SIGCHLD}) sigaddset(&blocked_, signal);
+    for (int signal = 1; signal < NSIG; ++signal) {
+      if (asks_for_stop(signal) || asks_for_save(signal)) sigaddset(&blocked_, signal);
+    }
+    sigaddset(&blocked_, SIGCHLD);
+    // The replicas must finish their save though nobody reads the output any more.
+    sigaddset(&blocked_, SIGPIPE);
     pthread_sigmask(SIG_BLOCK, &blocked_, &previous_);
   }
   ~BlockedSignals() { pthread_sigmask(SIG_SETMASK, &previous_, nullptr); }
@@ -110,39 +102,15 @@ class BlockedSignals {
   sigset_t previous_{};
 };
 
-pid_t start_mpirun(std::vector<std::string> command) {
-  std::vector<char*> argv;
-  argv.reserve(command.size() + 1);
-  for (auto& word : command) argv.push_back(word.data());
-  argv.push_back(nullptr);
-
-  std::signal(SIGCHLD, SIG_DFL);  // If it is ignored, no exit code is kept.
-  const pid_t self = getpid();
-  const pid_t child = fork();
-  if (child < 0) throw Error(fmt::format("cannot start mpirun: {}", std::strerror(errno)));
-  if (child > 0) return child;
-
-  // A hang-up is for this process to obey or, under nohup, to ignore. Its death takes the job
-  // along.
-  sigset_t hang_up;
-  sigemptyset(&hang_up);
-  sigaddset(&hang_up, SIGHUP);
-  sigprocmask(SIG_BLOCK, &hang_up, nullptr);
-  prctl(PR_SET_PDEATHSIG, SIGKILL);
-  if (getppid() == self) execv(argv[0], argv.data());
-  std::perror(argv[0]);
-  _exit(1);
-}
-
 int supervise(pid_t mpirun, int count, const BlockedSignals& signals) {
   int status = 0;
   while (waitpid(mpirun, &status, WNOHANG) == 0) {
     const int signal = signals.next();
-    if (signal == SIGCHLD) continue;
+    if (signal == SIGCHLD || signal == SIGPIPE || is_ignored(signal)) continue;
     const auto replicas = children_of(mpirun);
     if (std::ssize(replicas) >= count) {
       for (const pid_t replica : replicas) kill(replica, signal);
-    } else if (signal != SIGUSR1) {
+    } else if (asks_for_stop(signal)) {
       // They have not all started, or have begun to exit: there is nothing to save.
       for (const pid_t replica : replicas) kill(replica, SIGKILL);
       kill(mpirun, SIGKILL);
@@ -151,7 +119,7 @@ int supervise(pid_t mpirun, int count, const BlockedSignals& signals) {
     }
   }
   const int code = WIFEXITED(status) ? WEXITSTATUS(status) : kSignalExit + WTERMSIG(status);
-  if (code <= 2 || code == kSignalExit + SIGINT || code == kSignalExit + SIGTERM) return code;
+  if (code <= 2 || asks_for_stop(code - kSignalExit)) return code;
   const bool by_signal = code > kSignalExit && code < kSignalExit + NSIG;
   throw ReplicaError(fmt::format(
       "a replica or mpirun died ({}). The same command goes on from the last checkpoint",
@@ -168,8 +136,7 @@ std::optional<int> launch_replicas(int count, std::span<const char* const> argv)
           "--replicas is {}, but the launcher started {} processes. Under a launcher, leave it out",
           count, *launched));
     }
-    // A replica that outlived a killed launcher would keep the run folder locked.
-    if (std::getenv(kSelfLaunched) != nullptr) prctl(PR_SET_PDEATHSIG, SIGKILL);
+    if (const char* ignored = std::getenv(kSelfLaunched)) follow_launcher(ignored);
     return std::nullopt;
   }
   if (count == 1) return std::nullopt;
@@ -181,7 +148,8 @@ std::optional<int> launch_replicas(int count, std::span<const char* const> argv)
 
   const BlockedSignals signals;
   mpi_plugin();  // What is missing is said once, not by every replica.
-  return supervise(start_mpirun(mpirun_command(count, argv)), count, signals);
+  const Mpirun mpirun(count, argv, ignored_signals());
+  return supervise(mpirun.id(), count, signals);
 }
 
 }  // namespace cairnn

@@ -9,7 +9,7 @@ namespace cairnn {
 /// if no launcher started it: a plain command in an sbatch script or an salloc shell is on its own.
 std::optional<int> launched_process_count();
 
-/// Set in the replicas that launch_replicas starts.
+/// Set in the replicas that launch_replicas starts, to the signals that they are to ignore.
 inline constexpr const char* kSelfLaunched = "CAIRNN_SELF_LAUNCHED";
 
 /// True in one process of a job, the one that says what all would say before they have joined: the

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <chrono>
+#include <cstdio>
 #include <exception>
 #include <thread>
 
@@ -18,6 +19,8 @@ namespace {
 constexpr std::size_t kPartBytes = std::size_t{4} << 20;
 /// Starting MPI on many hosts is slow, however short the deadline for a step is.
 constexpr double kLeastStartSeconds = 60;
+/// An error should be reported soon, and all that share it arrive within moments.
+constexpr double kSecondsWithError = 5;
 
 int part_size(std::size_t bytes, std::size_t offset) {
   return static_cast<int>(std::min(kPartBytes, bytes - offset));
@@ -81,7 +84,13 @@ World::World(double deadline_seconds) : deadline_seconds_(deadline_seconds) {
 
 World::~World() {
   // MPI_Finalize waits for every rank. Without it the launcher ends the others when this one exits.
-  if (!failure_.empty() || !all_leave_together()) return;
+  if (!failure_.empty()) return;
+  if (!all_leave_together()) {
+    // The others may be killed before they can say so, and they wait for this second farewell.
+    std::fprintf(stderr, "replica %d has left the run without the others\n", rank_);
+    say_farewell(kFailed);
+    return;
+  }
   const Watchdog watchdog(std::max(deadline_seconds_, kLeastStartSeconds),
                           "the run has ended, but a replica fell silent while MPI shut down");
   MPI_Finalize();
@@ -224,14 +233,16 @@ void World::fail_if_any_left() {
     if (farewells_[peer] == kPresent || farewells_[peer] >= operations_) continue;
     // The launcher ends the job at the first exit, so the one that knows the cause goes first.
     say_farewell(kFailed);
+    for (Patience patience; farewells_[peer] != kFailed && patience.waited() < kSecondsWithError;
+         patience.pause()) {
+      collect_farewells();
+    }
     std::this_thread::sleep_for(std::chrono::seconds(1));
     fail(fmt::format("replica {} stops because replica {} has left the run", rank_, peer));
   }
 }
 
 bool World::all_leave_together() {
-  // An error should be reported soon, and all that share it arrive within moments.
-  constexpr double kSecondsWithError = 5;
   const bool with_error = std::uncaught_exceptions() > 0;
   const double limit =
       with_error ? std::min(deadline_seconds_, kSecondsWithError) : deadline_seconds_;

@@ -60,6 +60,24 @@ TEST_F(TrainText, AWindowsApostropheIsRefusedUntilTheEncodingIsGiven) {
   succeed({"eval", "--init_dir=run", "--data_file=corpus.txt"});
 }
 
+TEST_F(TrainText, ARunThatMisreadGb18030IsToldHowToGoOn) {
+  std::string text;
+  for (int i = 0; i < 200; ++i) text += "1917 \xC4\xEA\n";
+  // This is the run that the right file once gave.
+  write("corpus.txt", replace_each(text, '1', "7"));
+  train({"--encoding=gb18030", "--max_steps=2"});
+  write("corpus.txt", text);
+
+  const std::string advice = "--init_model run --data_file corpus.txt --encoding gb18030";
+  for (const Words& words : {train_words({}), Words{"train", "--init_dir=run"}}) {
+    EXPECT_THAT(refusal(words), AllOf(HasSubstr("each 1 for a 7"), HasSubstr(advice)));
+  }
+  EXPECT_THAT(refusal({"eval", "--init_dir=run"}), HasSubstr("each 1 for a 7"));
+  succeed({"train", "--init_model=run", "--data_file=corpus.txt", "--encoding=gb18030",
+           "--output_dir=mended", "--num_epochs=1", "--device=cpu"});
+  EXPECT_EQ(read_json("mended/vocab.json")["1"], read_json("run/vocab.json").size());
+}
+
 TEST_F(TrainText, GreekChineseAndEmojiWithNoSpaceAreLearnedInTheCLocale) {
   const ProcessOptions plain{.environment = {"LC_ALL=C"}};
   std::string cycle;

@@ -1,6 +1,8 @@
 #include <gmock/gmock.h>
 
 #include <csignal>
+#include <cstdlib>
+#include <filesystem>
 
 #include "mpi/mpirun.h"
 
@@ -80,6 +82,18 @@ TEST(LaunchReplicas, ArgumentsArriveAsTextAndKillingTheLauncherEndsTheReplicas) 
     ASSERT_NE(rank, 0);
     wait_for_end(rank);
   }
+}
+
+TEST(LaunchReplicas, TheMpirunOfAnotherMpiIsPassedOver) {
+  const TempDir other;
+  write_file(other / "mpirun", "#!/bin/sh\nexit 9\n");
+  std::filesystem::permissions(other / "mpirun", std::filesystem::perms::owner_all);
+  ProcessOptions options = under_mpi();
+  const char* path = std::getenv("PATH");
+  options.environment.push_back("PATH=" + other.path().string() + ":" +
+                                (path != nullptr ? path : ""));
+  Process launcher({CAIRNN_REPLICA_WORKER, "stop_slowly"}, options);
+  EXPECT_TRUE(both_ready(launcher)) << launcher.err();
 }
 
 TEST(LaunchReplicas, AMissingMpirunIsNamed) {

@@ -1,7 +1,9 @@
 // How a job of replicas stops, fails and is refused.
 
 #include <gmock/gmock.h>
+#include <sys/shm.h>
 
+#include <array>
 #include <chrono>
 #include <csignal>
 #include <thread>
@@ -49,12 +51,18 @@ class EndlessRun : public ReplicaTraining {
                 IsEmpty());
   }
 
-  void expect_clean_stop(const std::function<void(Process&)>& send) const {
-    Process job(command("run", endless + Words{"--replicas", "2"}), options());
+  /// It leads a process group, as a shell's job does.
+  Words job_command(const Words& wrapper = {}) const {
+    return Words{"setsid"} + wrapper + command("run", endless + Words{"--replicas", "2"});
+  }
+
+  void expect_clean_stop(const std::function<void(Process&)>& send, int signal = SIGTERM,
+                         const Words& wrapper = {}) const {
+    Process job(job_command(wrapper), options());
     ASSERT_TRUE(wait_for_steps(job)) << job.err();
     send(job);
     const Outcome outcome = job.wait();
-    EXPECT_EQ(outcome.exit_code, 128 + SIGTERM) << outcome;
+    EXPECT_EQ(outcome.exit_code, 128 + signal) << outcome;
     expect_one_checkpoint_of_one_step();
   }
 };
@@ -76,6 +84,51 @@ TEST_F(EndlessRun, SigtermToEveryProcessGivesOneCheckpoint) {
 
 TEST_F(EndlessRun, SigtermToTheCommandGivesOneCheckpoint) {
   expect_clean_stop([](Process& job) { job.send(SIGTERM); });
+}
+
+TEST_F(EndlessRun, AHangUpOfTheProcessGroupGivesOneCheckpointThoughNobodyReads) {
+  // The reader of the output ends at the hang-up, as a terminal does.
+  const Words piped = {"bash", "-c", R"(exec "$@" > >(cat >&2) 2>&1)", "bash"};
+  expect_clean_stop([](Process& job) { kill(-job.id(), SIGHUP); }, SIGHUP, piped);
+}
+
+TEST_F(EndlessRun, SigxcpuToTheProcessGroupGivesOneCheckpoint) {
+  expect_clean_stop([](Process& job) { kill(-job.id(), SIGXCPU); }, SIGXCPU);
+}
+
+TEST_F(EndlessRun, UnderNohupAHangUpIsIgnoredAndSigusr2Saves) {
+  Process job(job_command({"nohup"}), options());
+  ASSERT_TRUE(wait_for_steps(job)) << job.err();
+  kill(-job.id(), SIGHUP);
+  signal_rank(job, 1, SIGHUP);
+  kill(-job.id(), SIGUSR2);
+  ASSERT_TRUE(job.wait_until([&] { return !checkpoints().empty(); })) << job.err();
+  job.send(SIGTERM);
+  EXPECT_EQ(job.wait().exit_code, 128 + SIGTERM);
+  EXPECT_EQ(checkpoints().size(), 2);
+}
+
+TEST_F(EndlessRun, KillingEveryProcessLeavesNoSharedMemory) {
+  Process job(job_command(), options());
+  ASSERT_TRUE(wait_for_steps(job)) << job.err();
+  const pid_t first = find_rank(job.id(), 0);
+  const std::array processes = {job.id(), parent_of(first), first, find_rank(job.id(), 1)};
+  ASSERT_THAT(processes, ::testing::Each(::testing::Gt(1)));
+  Words memory;
+  for (const pid_t process : processes) memory = memory + shared_memory_of(process);
+  ASSERT_FALSE(memory.empty());
+
+  for (const pid_t process : processes) kill(process, SIGSTOP);  // so that none can clean up
+  for (const pid_t process : processes) kill(process, SIGKILL);
+  for (const pid_t process : processes) wait_for_end(process);
+  for (const std::string& file : memory) {
+    EXPECT_FALSE(std::filesystem::exists(file)) << file;
+    // A segment that is marked for removal goes as the kernel takes its last user apart.
+    shmid_ds segment{};
+    if (file.starts_with("/SYSV") && shmctl(std::stoi(file.substr(5)), IPC_STAT, &segment) == 0) {
+      EXPECT_NE(segment.shm_perm.mode & SHM_DEST, 0) << file;
+    }
+  }
 }
 
 TEST_F(EndlessRun, SigtermToMpirunGivesOneCheckpoint) {
@@ -163,11 +216,42 @@ class RefusedReplicas : public ReplicaTraining {
     EXPECT_THAT(outcome.err, HasSubstr(cause));
     EXPECT_FALSE(std::filesystem::exists(folder / "run"));
   }
+
+  Outcome run_without_mpirun(const Words& argv) const {
+    return run_process(
+        argv, {.folder = folder.path(), .environment = {"PATH=" + folder.path().string()}});
+  }
 };
 
 TEST_F(RefusedReplicas, MoreThanStreams) {
   expect_refusal(run(mpirun({"-n", "3"}) + command("run", {"--batch_size", "2"})),
                  "3 replicas but only 2 streams");
+}
+
+TEST_F(RefusedReplicas, BeforeAnyProcessStarts) {
+  write_file(folder / "corpus.gz", "\x1F\x8B\x08");
+  const std::pair<Words, const char*> mistakes[] = {
+      {{"train", "--replicas=1000", "--data_file=corpus.txt"}, "more than the 20 streams"},
+      {{"bench", "train", "--replicas=1000"}, "more than the 20 streams"},
+      {{"train", "--replicas=2", "--data_file=absent"}, "absent does not exist"},
+      {{"train", "--replicas=2", "--data_file=corpus.gz"}, "gzip"},
+      {{"train", "--replicas=2", "--data_file=-"}, "is a pipe"},
+      {{"train", "--replicas=2", "--init_dir=absent"}, "absent is not a run folder"},
+      {{"train", "--replicas=2", "--data_file=corpus.txt", "--valid_frac=0.5"}, "more than 1"}};
+  for (const auto& mistake : mistakes) {
+    expect_refusal(run_without_mpirun(program_argv(mistake.first)), mistake.second);
+  }
+}
+
+TEST_F(RefusedReplicas, ByTheBatchOfTheRunThatTheyContinue) {
+  train("saved", 1, 1, {"--batch_size", "30"});
+  for (const char* folder_flag : {"--output_dir=saved", "--init_dir=saved"}) {
+    expect_refusal(run_without_mpirun(program_argv({"train", folder_flag, "--replicas=31"})),
+                   "more than the 30 streams");
+    expect_refusal(
+        run_without_mpirun(program_argv({"train", folder_flag, "--replicas=30", "--device=cpu"})),
+        "needs mpirun");
+  }
 }
 
 TEST_F(RefusedReplicas, WithDifferentCorpora) {
@@ -188,7 +272,8 @@ TEST_F(RefusedReplicas, TwoOnOneGpu) {
   device = "cuda";
   ProcessOptions one_gpu = options();
   one_gpu.environment.emplace_back("CAIRNN_SIM_GPUS=1");
-  expect_refusal(run_process(command("run", {"--replicas", "2"}), one_gpu), "GPU");
+  expect_refusal(run_process(command("run", {"--replicas", "2"}), one_gpu), "--replicas 2 with");
+  expect_refusal(run_process(mpirun({"-n", "2"}) + command("run", {}), one_gpu), "same GPU");
 }
 
 TEST_F(ReplicaTraining, AutoMeansTheCpuUnlessEveryReplicaHasAGpu) {
@@ -200,6 +285,16 @@ TEST_F(ReplicaTraining, AutoMeansTheCpuUnlessEveryReplicaHasAGpu) {
   EXPECT_THAT(outcome.err, HasSubstr("cpu"));
 }
 #endif
+
+TEST_F(ReplicaTraining, ARepeatedFlagIsWarnedOfOnce) {
+  const Words flags = {"--seed=1", "--seed=2", "--max_steps=1"};
+  for (const Words& argv : {command("own", flags + Words{"--replicas=2"}),
+                            mpirun({"-n", "2"}) + command("launched", flags)}) {
+    const Outcome outcome = run(argv);
+    EXPECT_EQ(outcome.exit_code, 0) << outcome;
+    EXPECT_EQ(count_of(outcome.err, "--seed is given more than once"), 1) << outcome;
+  }
+}
 
 TEST_F(ReplicaTraining, DriftedWeightsStopTheRunUnsaved) {
   const Outcome outcome =

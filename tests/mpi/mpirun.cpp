@@ -43,9 +43,12 @@ Words mpirun(const Words& options) {
 }
 
 ProcessOptions under_mpi(const std::filesystem::path& folder) {
+  // Jobs that share a temporary folder race to make and remove mpirun's folder in it.
+  static const TempDir temporary;
   return {
       .folder = folder,
-      .environment = {"OMPI_MCA_oob_tcp_if_include=lo", "OMPI_MCA_btl_tcp_if_include=lo",
+      .environment = {"TMPDIR=" + temporary.path().string(), "OMPI_MCA_oob_tcp_if_include=lo",
+                      "OMPI_MCA_btl_tcp_if_include=lo",
                       // Open MPI frees little of what it allocates, in libraries since unloaded.
                       "LSAN_OPTIONS=detect_leaks=0"}};
 }
@@ -76,6 +79,20 @@ void wait_for_end(pid_t process) {
   while (std::string_view("XZ").find(status_of(process).state) == std::string_view::npos) {
     std::this_thread::sleep_for(std::chrono::milliseconds(5));
   }
+}
+
+std::vector<std::string> shared_memory_of(pid_t process) {
+  std::vector<std::string> files;
+  std::ifstream maps("/proc/" + std::to_string(process) + "/maps");
+  for (std::string line; std::getline(maps, line);) {
+    std::string skipped;
+    std::string access;
+    std::string id;
+    std::string file;
+    std::istringstream(line) >> skipped >> access >> skipped >> skipped >> id >> file;
+    if (access == "rw-s") files.push_back(file.starts_with("/SYSV") ? "/SYSV" + id : file);
+  }
+  return files;
 }
 
 int count_of(const std::string& text, const std::string& part) {

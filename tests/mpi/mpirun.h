@@ -13,10 +13,10 @@ using Words = std::vector<std::string>;
 
 Words operator+(Words left, const Words& right);
 
-/// mpirun with the options that every test needs. It listens on loopback alone.
+/// mpirun, of Open MPI 4 or 5, with the options that every test needs.
 Words mpirun(const Words& options = {});
 
-/// The environment for mpirun, and for a program that starts it.
+/// The environment for mpirun, and for a program that starts it. They talk over loopback alone.
 ProcessOptions under_mpi(const std::filesystem::path& folder = {});
 
 /// The process of one rank among the descendants of `ancestor`, or 0.
@@ -29,6 +29,10 @@ pid_t parent_of(pid_t process);
 
 /// For a process that is not the test's child. One that lives on fails the test at its time limit.
 void wait_for_end(pid_t process);
+
+/// The files that a process has mapped as shared memory. System V's segments are "/SYSV" and their
+/// id.
+std::vector<std::string> shared_memory_of(pid_t process);
 
 int count_of(const std::string& text, const std::string& part);
 

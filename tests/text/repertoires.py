@@ -26,7 +26,6 @@ DIFFERENT = {
     "euc_jisx0213": "8ffdbb",
     "euc_jp": "8fa2b7",  # a full-width tilde, not "~"
     "euc_kr": "a4d4.{12}",  # a syllable that is spelled out stays as its letters
-    "gb18030": "fe5[123]|fe6c|fe76|fe91",  # characters, where Python has private-use ones
     "iso2022_jp_2": "1b242841.*",  # ESC $ ( A, Python's own way to choose GB 2312
     "iso2022_jp_2004": "1b242851225[67].*",  # full-width white parentheses
     "iso2022_jp_3": "1b24284f225[67].*",

@@ -3,12 +3,20 @@
 #include "cairnn/backends/backends.h"
 #include "cairnn/backends/launch.h"
 #include "cli/command.h"
+#include "cli/output.h"
+#include "cli/replica_checks.h"
+#include "launcher.h"
+#include "train/signals.h"
 
 namespace cairnn::cli {
 
 int run_as_replicas(const std::vector<std::string>& command, const Arguments& arguments,
                     const TrainSettings& settings,
                     const std::function<int(Runtime&, const train::ReplicaGroup&)>& job) {
+  if (settings.replicas > 1 && launched_process_count().value_or(1) == 1) {
+    check_before_launch(settings, arguments.declares("data_file"));
+    if (const int signal = train::SignalScope::stop_signal()) return kExitSignalBase + signal;
+  }
   std::vector<const char*> argv{"cairnn"};
   for (const std::string& word : command) argv.push_back(word.c_str());
   for (const std::string& word : arguments.words()) argv.push_back(word.c_str());
@@ -16,14 +24,17 @@ int run_as_replicas(const std::vector<std::string>& command, const Arguments& ar
 
   Runtime runtime{.control = join_replicas(settings.replica_timeout)};
   const train::ReplicaGroup replicas(runtime.control.get());
+  // It is said while the others still wait for rank 0, since their exit ends the job.
+  const auto report = [&](const std::exception& error, int code) {
+    if (replicas.is_root()) note(std::string("error: ") + error.what());
+    return code;
+  };
   try {
     return job(runtime, replicas);
-  } catch (const train::SharedInputError&) {
-    if (replicas.is_root()) throw;
-    return kExitBadInput;
-  } catch (const train::SharedError&) {
-    if (replicas.is_root()) throw;
-    return kExitFailed;
+  } catch (const train::SharedInputError& error) {
+    return report(error, kExitBadInput);
+  } catch (const train::SharedError& error) {
+    return report(error, kExitFailed);
   }
 }
 

@@ -32,12 +32,7 @@ void refuse_conflicts(const TrainSettings& settings) {
     throw InputError(fmt::format("--{} says how to read --init_model, which is not given",
                                  settings.weights_only ? "weights_only" : "init_map"));
   }
-  if (settings.replicas > settings.batch_size && settings.given("batch_size")) {
-    throw InputError(
-        fmt::format("--replicas {} is more than the {} streams of --batch_size, and each replica "
-                    "needs one; use fewer replicas or a larger batch",
-                    settings.replicas, settings.batch_size));
-  }
+  if (settings.given("batch_size")) require_a_stream_each(settings);
 }
 
 void apply_implications(TrainSettings& settings, bool newlines_are_saved) {
@@ -72,6 +67,14 @@ TrainSettings resolve_settings(const TrainSettings& asked, const TrainSettings* 
   apply_implications(settings, saved != nullptr && saved->given("newlines"));
   check_host_memory(settings, 1, false);
   return settings;
+}
+
+void require_a_stream_each(const TrainSettings& settings) {
+  if (settings.replicas <= settings.batch_size) return;
+  throw InputError(
+      fmt::format("--replicas {} is more than the {} streams of --batch_size, and each replica "
+                  "needs one; use fewer replicas or a larger batch",
+                  settings.replicas, settings.batch_size));
 }
 
 void check_fractions(const TrainSettings& settings) {

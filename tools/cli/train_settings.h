@@ -123,6 +123,8 @@ TrainSettings resolve_settings(const TrainSettings& asked, const TrainSettings* 
 
 /// Throws InputError if the two fractions add up to more than 1.
 void check_fractions(const TrainSettings& settings);
+/// Throws InputError if --replicas is more than --batch_size.
+void require_a_stream_each(const TrainSettings& settings);
 
 /// Throws InputError if training cannot possibly fit this host's memory. The estimate errs low.
 void check_host_memory(const TrainSettings& settings, std::int64_t vocab_size, bool trains_on_host);

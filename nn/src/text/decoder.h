@@ -21,8 +21,10 @@ class Decoder {
 
  private:
   Encoding::Kind kind_;
+  bool is_gb18030_;
   std::optional<Converter> converter_;
   std::unordered_map<char32_t, char32_t> corrections_;
+  std::unordered_map<char32_t, char32_t> long_corrections_;  ///< of GB18030's four-byte codes
   std::u32string character_of_byte_;
 };
 

@@ -153,8 +153,9 @@
 {"euc_kr", "euc_kr euckr korean ks_c_5601 ks_c_5601_1987 ks_x_1001 ksc5601 ksx1001 x_mac_korean", multi_byte, "EUC-KR"},
 {"gb18030", "gb18030 gb18030_2000", multi_byte, "GB18030",
  U"\x1E3F\xE7C7\x9FB4\xE81E\x9FB5\xE826\x9FB6\xE82B\x9FB7\xE82C\x9FB8\xE832\x9FB9\xE843"
- U"\x9FBA\xE854\x9FBB\xE864\xE7C7\x1E3F\xFE10\xE78D\xFE11\xE78F\xFE12\xE78E\xFE13\xE790"
- U"\xFE14\xE791\xFE15\xE792\xFE16\xE793\xFE17\xE794\xFE18\xE795\xFE19\xE796"sv},
+ U"\x9FBA\xE854\x9FBB\xE864\xFE10\xE78D\xFE11\xE78F\xFE12\xE78E\xFE13\xE790\xFE14\xE791"
+ U"\xFE15\xE792\xFE16\xE793\xFE17\xE794\xFE18\xE795\xFE19\xE796\x20087\xE816\x20089\xE817"
+ U"\x200CC\xE818\x215D7\xE831\x2298F\xE83B\x241FE\xE855"sv},
 {"gb2312", "gb2312 chinese csiso58gb231280 euc_cn euccn eucgb2312_cn gb2312_1980 gb2312_80 "
  "iso_ir_58 x_mac_simp_chinese", multi_byte, "GB2312"},
 {"gbk", "gbk 936 cp936 ms936", multi_byte, "GBK"},

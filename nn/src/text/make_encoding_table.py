@@ -110,12 +110,8 @@ def byte_corrections(module: str, iconv_name: str) -> str:
 def character_corrections(module: str, iconv_name: str) -> str:
     """iconv's characters that always stand for one other in Python, each followed by that one."""
     singles = [bytes([value]) for value in range(256)]
-    codes = singles + [lead + trail for lead in singles[128:] for trail in singles]
-    if module == "gb18030":
-        # iconv gives some characters for a two-byte code as well as for their own four-byte one.
-        codes += [chr(value).encode(module, "ignore") for value in range(0x30000)]
     meanings: dict[str, set[str]] = {}
-    for data in codes:
+    for data in singles + [lead + trail for lead in singles[128:] for trail in singles]:
         right = data.decode(module, "replace")
         if len(right) == 1 and right != UNDEFINED:
             meanings.setdefault(iconv_decode(iconv_name, data), set()).add(right)

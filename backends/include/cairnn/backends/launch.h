@@ -6,7 +6,8 @@
 namespace cairnn {
 
 /// Runs this program, with the same `argv`, as `count` replicas under mpirun on this host, and
-/// returns their exit code. Meanwhile SIGINT, SIGTERM and SIGUSR1 go straight to each replica.
+/// returns their exit code. Meanwhile SIGINT, SIGTERM, SIGUSR1 and SIGUSR2 go straight to each
+/// replica, and so do SIGHUP and SIGXCPU unless they are ignored.
 ///
 /// It returns nothing, and the caller goes on, if `count` is 1 or a launcher started this process.
 /// Call it before any thread starts.

@@ -1,0 +1,149 @@
+// Open MPI 4 and 5 refuse each other's options but pass over each other's variables. So the command
+// line has only what both know, the rest is in the environment, and no version is ever asked for.
+
+#include "mpirun.h"
+
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <csignal>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <filesystem>
+#include <sstream>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "cairnn/core/error.h"
+#include "launcher.h"
+
+namespace cairnn {
+namespace {
+
+constexpr std::pair<const char*, const char*> kMpirunSettings[] = {
+    // Replicas on one host talk through shared memory, and need no network.
+    {"OMPI_MCA_pml", "ob1"},
+    {"OMPI_MCA_btl", "self,vader"},
+    {"OMPI_MCA_oob_tcp_if_include", "lo"},
+    // The kernel frees System V memory with its last user, however that dies, whereas a file in
+    // /dev/shm or /tmp stays. The other three do without such files.
+    {"OMPI_MCA_shmem_sysv_priority", "100"},
+    {"PMIX_MCA_gds", "hash"},
+    {"OMPI_MCA_rtc_hwloc_vmhole", "none"},
+    {"PMIX_MCA_pmix_hwloc_hole_kind", "none"},
+    // The replicas say why they stop. Version 5 has no such setting: see relay_messages.
+    {"OMPI_MCA_orte_execute_quiet", "1"},
+};
+
+/// Whether `program` was installed together with the MPI library that this process has loaded.
+bool belongs_to_library(const std::filesystem::path& program) {
+  Dl_info library{};
+  if (dladdr(dlsym(RTLD_DEFAULT, "MPI_Init"), &library) == 0) return false;
+  std::error_code error;
+  const auto prefix = std::filesystem::canonical(program, error).parent_path().parent_path();
+  return std::filesystem::canonical(library.dli_fname, error)
+      .string()
+      .starts_with((prefix / "lib").string());
+}
+
+/// Version 5's mpirun cannot join replicas that use version 4's library, and a conda environment
+/// may put one first on the PATH. So the library's own is preferred.
+std::string find_mpirun() {
+  const char* path = std::getenv("PATH");
+  std::istringstream folders(path != nullptr ? path : "/usr/bin");
+  std::string first;
+  for (std::string folder; std::getline(folders, folder, ':');) {
+    const auto program = std::filesystem::path(folder) / "mpirun";
+    if (access(program.c_str(), X_OK) != 0) continue;
+    if (belongs_to_library(program)) return program;
+    if (first.empty()) first = program;
+  }
+  if (!first.empty()) return first;
+  throw InputError("--replicas needs mpirun on the PATH. Install Open MPI (Debian: openmpi-bin)");
+}
+
+/// mpirun takes a lone ":" as the start of another program, and some of its own options wherever
+/// they stand. Joining every value to its flag keeps users' text away from it.
+std::vector<std::string> join_values_to_flags(std::span<const char* const> arguments) {
+  std::vector<std::string> joined;
+  for (const std::string_view argument : arguments) {
+    const bool special =
+        argument == ":" || (argument.starts_with("-") && !argument.starts_with("--"));
+    if (special && !joined.empty() && joined.back().starts_with("--") &&
+        joined.back().find('=') == std::string::npos) {
+      joined.back() += fmt::format("={}", argument);
+    } else {
+      joined.emplace_back(argument);
+    }
+  }
+  return joined;
+}
+
+std::vector<std::string> mpirun_command(int count, std::span<const char* const> argv) {
+  std::vector<std::string> command = {find_mpirun(), "--allow-run-as-root", "--oversubscribe"};
+  const auto add = [&](std::initializer_list<std::string> words) {
+    command.insert(command.end(), words);
+  };
+  add({"-n", std::to_string(count), "--host", fmt::format("localhost:{}", count)});
+  // Unbound replicas share out all the cores; bound ones would get one core each.
+  add({"--bind-to", "none", std::filesystem::read_symlink("/proc/self/exe")});
+  for (auto& argument : join_values_to_flags(argv.subspan(1)))
+    command.push_back(std::move(argument));
+  return command;
+}
+
+/// Copies a pipe to stderr until it closes, less the banner in which version 5 calls every exit
+/// code but 0 a failure, a clean stop's too. That is one short write, so one read holds all of it.
+void relay_messages(int pipe) {
+  const std::string rule = std::string(74, '-') + '\n';
+  std::vector<char> buffer(fcntl(pipe, F_GETPIPE_SZ));
+  for (ssize_t size = 0; (size = read(pipe, buffer.data(), buffer.size())) != 0;) {
+    if (size < 0) continue;  // a signal's handler has run
+    std::string text(buffer.data(), size);
+    const std::size_t begin =
+        text.find(rule + "prterun detected that one or more processes exited");
+    if (const std::size_t end = text.find(rule, begin + 1);
+        begin != std::string::npos && end != std::string::npos) {
+      text.erase(begin, end + rule.size() - begin);
+    }
+    std::fwrite(text.data(), 1, text.size(), stderr);
+  }
+  close(pipe);
+}
+
+}  // namespace
+
+Mpirun::Mpirun(int count, std::span<const char* const> argv, const std::string& self_launched) {
+  std::vector<std::string> command = mpirun_command(count, argv);
+  std::vector<char*> words;
+  words.reserve(command.size() + 1);
+  for (auto& word : command) words.push_back(word.data());
+  words.push_back(nullptr);
+
+  std::signal(SIGCHLD, SIG_DFL);  // If it is ignored, no exit code is kept.
+  const pid_t self = getpid();
+  int messages[2] = {};
+  id_ = pipe2(messages, O_CLOEXEC) == 0 ? fork() : -1;
+  if (id_ < 0) throw Error(fmt::format("cannot start mpirun: {}", std::strerror(errno)));
+  if (id_ > 0) {
+    close(messages[1]);
+    relay_ = std::jthread(relay_messages, messages[0]);
+    return;
+  }
+
+  dup2(messages[1], STDERR_FILENO);
+  for (const auto& [name, value] : kMpirunSettings) setenv(name, value, 1);
+  setenv(kSelfLaunched, self_launched.c_str(), 1);
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  if (getppid() == self) execv(words[0], words.data());
+  std::perror("cannot start mpirun");
+  _exit(1);
+}
+
+}  // namespace cairnn

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <span>
+#include <string>
+#include <thread>
+
+namespace cairnn {
+
+/// Open MPI's mpirun, of version 4 or 5, running this program on this host. It inherits the
+/// caller's signal mask, and dies with the calling thread. The caller must wait for it.
+class Mpirun {
+ public:
+  /// The MPI plug-in must be loaded. The replicas get `self_launched` as kSelfLaunched's value.
+  Mpirun(int count, std::span<const char* const> argv, const std::string& self_launched);
+
+  pid_t id() const { return id_; }
+
+ private:
+  pid_t id_ = 0;
+  std::jthread relay_;
+};
+
+}  // namespace cairnn

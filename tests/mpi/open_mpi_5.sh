@@ -1,0 +1,42 @@
+#!/usr/bin/env bash
+# Runs the replica tests of build/ again under Open MPI 5, since Debian 12 has 4. It installs that
+# from conda-forge into build-mpi5/ with micromamba, and builds the MPI plug-in against it there.
+# If it cannot be installed, this says so, and fails only where CAIRNN_REQUIRE_MPI5 is set.
+#
+# usage: tests/mpi/open_mpi_5.sh     (tools/test.sh runs it)
+set -euo pipefail
+# shellcheck source=tools/common.sh
+source "$(dirname "$0")/../../tools/common.sh"
+
+work=$root/build-mpi5
+mpi=$work/open-mpi
+
+skip() {
+  echo "The tests under Open MPI 5 did NOT run: $1" >&2
+  [[ ! -v CAIRNN_REQUIRE_MPI5 ]] || exit 1
+  exit 0
+}
+
+[[ -f $root/build/lib/libcairnn_mpi.so ]] || skip "build/ has no support for replicas"
+if [[ ! -x $mpi/bin/mpirun ]]; then
+  command -v micromamba >/dev/null || skip "installing it needs micromamba on the PATH"
+  micromamba create --yes --quiet --prefix "$mpi" --override-channels --channel conda-forge \
+    openmpi=5 >/dev/null ||
+    skip "micromamba could not install it"
+fi
+
+configure "$work/plugin" -DCMAKE_BUILD_TYPE=None -DCAIRNN_{BUILD_TESTS,WITH_CUDA}=OFF \
+  -DMPI_CXX_COMPILER="$mpi/bin/mpicxx"
+build "$work/plugin" cairnn_mpi
+export PATH=$mpi/bin:$PATH
+mpirun --version | grep -F 'Open MPI) 5.'
+
+echo "A build for the system's MPI, with this mpirun first on the PATH"
+run_tests "$root/build" --tests-regex '^LaunchReplicas\.Arguments'
+
+echo "A build for Open MPI 5"
+export CAIRNN_PLUGIN_DIR=$work/plugin/lib
+ldd "$CAIRNN_PLUGIN_DIR/libcairnn_mpi.so" | grep -F "$mpi/lib/libmpi.so"
+# Version 5's mpirun has no setting for how long it waits before it kills.
+run_tests "$root/build" --label-regex '^replicas_test' --exclude-regex SigtermToMpirun \
+  --tests-regex '^(Mpi|LaunchReplicas|RefusedReplicas)\.|EndlessRun|KilledInAStep|SameBits/cpu'
