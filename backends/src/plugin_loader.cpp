@@ -68,7 +68,11 @@ const MpiPlugin& mpi_plugin() {
         "replicas need MPI, and this cairnn was built without it. Install Open MPI (Debian: "
         "libopenmpi-dev) and build again");
   }
-  static const auto& plugin = load_plugin<MpiPlugin>("mpi");
+  static const MpiPlugin& plugin = *[] {
+    // UCX, which MPI may load, would take SIGHUP for its debugging, even where it is ignored.
+    setenv("UCX_DEBUG_SIGNO", "0", /*replace=*/0);
+    return &load_plugin<MpiPlugin>("mpi");
+  }();
   return plugin;
 }
 
