@@ -7,7 +7,11 @@ set -euo pipefail
 source "$(dirname "$0")/common.sh"
 
 case ${1-} in
-  address) sanitizers=address,undefined target=all selection=() ;;
+  address)
+    # These only run the same code again: in the simulator's other orders, or with a planted fault.
+    repeats='/copy_first$|/compute_first_reversed$|^PlantedFault\.|^Crash\.FindsTheLoss'
+    sanitizers=address,undefined target=all selection=(--exclude-regex "$repeats")
+    ;;
   thread) sanitizers=thread target=cairnn_thread_tests selection=(--label-regex ',threads') ;;
   *)
     echo "usage: $0 address|thread [CTEST_OPTION...]" >&2
