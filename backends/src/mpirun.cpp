@@ -9,6 +9,7 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
+#include <array>
 #include <cerrno>
 #include <csignal>
 #include <cstdio>
@@ -99,21 +100,26 @@ std::vector<std::string> mpirun_command(int count, std::span<const char* const> 
 }
 
 /// Copies a pipe to stderr until it closes, less the banner in which version 5 calls every exit
-/// code but 0 a failure, a clean stop's too. That is one short write, so one read holds all of it.
+/// code but 0 a failure, a clean stop's too. That may come in pieces, so what may begin it waits.
 void relay_messages(int pipe) {
   const std::string rule = std::string(74, '-') + '\n';
-  std::vector<char> buffer(fcntl(pipe, F_GETPIPE_SZ));
+  const std::string opening = rule + "prterun detected that one or more processes exited";
+  std::array<char, 4096> buffer{};
+  std::string waiting;
   for (ssize_t size = 0; (size = read(pipe, buffer.data(), buffer.size())) != 0;) {
     if (size < 0) continue;  // a signal's handler has run
-    std::string text(buffer.data(), size);
-    const std::size_t begin =
-        text.find(rule + "prterun detected that one or more processes exited");
-    if (const std::size_t end = text.find(rule, begin + 1);
-        begin != std::string::npos && end != std::string::npos) {
-      text.erase(begin, end + rule.size() - begin);
+    std::string passed;
+    for (const char byte : std::span(buffer.data(), size)) {
+      waiting += byte;
+      if (waiting.starts_with(opening)) {
+        if (waiting.ends_with(rule)) waiting.clear();
+        continue;
+      }
+      for (; !opening.starts_with(waiting); waiting.erase(0, 1)) passed += waiting.front();
     }
-    std::fwrite(text.data(), 1, text.size(), stderr);
+    std::fwrite(passed.data(), 1, passed.size(), stderr);
   }
+  std::fwrite(waiting.data(), 1, waiting.size(), stderr);
   close(pipe);
 }
 

@@ -67,7 +67,8 @@ TEST(LaunchReplicas, ASignalLeavesTheReplicasAllTheTimeThatTheyNeed) {
   const Outcome outcome = launcher.wait();
   EXPECT_EQ(outcome.exit_code, 128 + SIGINT) << outcome;
   EXPECT_EQ(count_of(outcome.out, "stopped"), 2) << outcome;
-  EXPECT_EQ(outcome.err, "");
+  // Nothing is said, but that version 5's PMIx at times logs a race in its own shutdown.
+  EXPECT_THAT(outcome.err, ::testing::MatchesRegex("([^\n]*PMIX_ERR_UNREACH[^\n]*\n)*"));
 }
 
 TEST(LaunchReplicas, ArgumentsArriveAsTextAndKillingTheLauncherEndsTheReplicas) {
@@ -82,6 +83,23 @@ TEST(LaunchReplicas, ArgumentsArriveAsTextAndKillingTheLauncherEndsTheReplicas) 
     ASSERT_NE(rank, 0);
     wait_for_end(rank);
   }
+}
+
+TEST(LaunchReplicas, MpirunsBannerOfAFailureIsDroppedThoughItComesInPieces) {
+  const TempDir only;
+  const std::string rule = std::string(74, '-') + '\n';
+  std::string script = "#!/bin/sh\n";
+  for (const std::string& piece :
+       {"a -\n" + rule, std::string("prterun detected that one or more"),
+        std::string(" processes exited\n"), rule + rule + "b\n" + rule}) {
+    script += "printf %s '" + piece + "' >&2; /bin/sleep 0.05\n";
+  }
+  write_file(only / "mpirun", script);
+  std::filesystem::permissions(only / "mpirun", std::filesystem::perms::owner_all);
+  ProcessOptions options = under_mpi();
+  options.environment.push_back("PATH=" + only.path().string());
+  Process launcher({CAIRNN_REPLICA_WORKER, "stop_slowly"}, options);
+  EXPECT_EQ(launcher.wait().err, "a -\n" + rule + "b\n" + rule);
 }
 
 TEST(LaunchReplicas, TheMpirunOfAnotherMpiIsPassedOver) {
