@@ -88,10 +88,10 @@ TEST(LaunchReplicas, ArgumentsArriveAsTextAndKillingTheLauncherEndsTheReplicas) 
 TEST(LaunchReplicas, MpirunsBannerOfAFailureIsDroppedThoughItComesInPieces) {
   const TempDir only;
   const std::string rule = std::string(74, '-') + '\n';
+  const std::array<std::string, 4> pieces = {"a -\n" + rule, "prterun detected that one or more",
+                                             " processes exited\n", rule + rule + "b\n" + rule};
   std::string script = "#!/bin/sh\n";
-  for (const std::string& piece :
-       {"a -\n" + rule, std::string("prterun detected that one or more"),
-        std::string(" processes exited\n"), rule + rule + "b\n" + rule}) {
+  for (const std::string& piece : pieces) {
     script += "printf %s '" + piece + "' >&2; /bin/sleep 0.05\n";
   }
   write_file(only / "mpirun", script);
