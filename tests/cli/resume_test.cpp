@@ -179,6 +179,20 @@ TEST_F(Resume, AMovedOrCopiedRunGoesOnAndPrunesOnlyItself) {
   EXPECT_TRUE(snapshot("run") == before);
 }
 
+TEST_F(Resume, CopiesUnderOtherNamesAreNoPartOfTheResult) {
+  train({"--output_dir=longer"});
+  train({"--max_steps=5"});
+  for (const char* copy : {"best_model/model-018", "best_model/model-18-kept", "best_model/model-",
+                           "save_model/model-018"}) {
+    std::filesystem::create_directories(folder_ / "run" / copy);
+    std::filesystem::copy(folder_ / "longer/best_model/model-18", folder_ / "run" / copy);
+  }
+  train({"--max_steps=6"});
+
+  EXPECT_EQ(read_json("run/result.json").at("latest_model"), "save_model/model-6");
+  EXPECT_EQ(read_json("run/result.json").at("best_model"), nullptr);
+}
+
 TEST_F(Resume, TheBestAndEveryNthEpochOutliveRotation) {
   train({"--learning_rate=0", "--num_epochs=5", "--n_save=9", "--save_every=3", "--max_to_keep=1",
          "--keep_every=2", "--max_steps=45"});

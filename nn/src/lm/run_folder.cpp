@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <cstdlib>
 #include <fstream>
 #include <nlohmann/json.hpp>
 #include <sstream>
@@ -36,12 +37,11 @@ bool any_checkpoint_entry(const fs::path& folder, const Predicate& matches) {
   return false;
 }
 
-/// "model-<step>": a user's copy under another name is no part of the run.
+/// "model-<step>", spelt as we spell it: a user's copy under another name is no part of the run.
 bool is_managed_name(const fs::path& path) {
   const std::string name = path.filename();
-  constexpr std::string_view kStart = "model-";
-  return name.starts_with(kStart) &&
-         name.find_first_not_of("0123456789", kStart.size()) == std::string::npos;
+  const std::string digits = name.substr(name.find('-') + 1);
+  return name == "model-" + std::to_string(std::strtoull(digits.c_str(), nullptr, 10));
 }
 
 void keep_original(const fs::path& file, ckpt::FileSystem& files) {
