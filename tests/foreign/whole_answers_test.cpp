@@ -67,6 +67,18 @@ TEST_F(WholeAnswers, EveryCommandNamesAnUnsupportedArrayInTextAndInJson) {
   }
 }
 
+TEST_F(WholeAnswers, ALongListIsCountedInTextAndWholeInJson) {
+  std::map<std::string, std::string> metadata;
+  for (char name = 'a'; name <= 't'; ++name) metadata[{name}] = "1";
+  write_floats("m.safetensors", {{"w", 1}}, metadata);
+  const std::vector<std::string> words{"average", "m.safetensors", "--output", "mean"};
+
+  EXPECT_THAT(run(words).err,
+              HasSubstr(R"(left out "a", "b", "c", "d", "e", "f", "g", and 13 more: scalars)"));
+  std::filesystem::remove_all(dir_ / "mean");
+  EXPECT_EQ(json_of(words).at("left_out").size(), 20);
+}
+
 TEST_F(WholeAnswers, DiffDoesNotExitZeroOverWhatItCouldNotCompare) {
   copy_of("arrays/unsupported.pt", "m.pt");
   const Outcome outcome = run({"diff", "m.pt", "m.pt"}, 1);

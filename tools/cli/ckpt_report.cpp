@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "cli/output.h"
+#include "text/some_names.h"
 #include "text/unicode.h"
 
 namespace cairnn::cli {
@@ -22,20 +23,16 @@ nlohmann::ordered_json left_out_json(const std::vector<ckpt::LeftOut>& left_out)
 }
 
 std::vector<std::string> left_out_lines(const std::vector<ckpt::LeftOut>& left_out) {
-  constexpr std::size_t kNamesShown = 8;
   // Tensors come first.
   std::map<std::pair<bool, std::string>, std::vector<std::string>> names_by_reason;
   for (const ckpt::LeftOut& one : left_out) {
     names_by_reason[{!one.may_hold_tensors, one.reason}].push_back('"' + one.name + '"');
   }
   std::vector<std::string> lines;
-  for (auto& [reason, names] : names_by_reason) {
-    if (names.size() > kNamesShown + 1) {
-      names[kNamesShown] = fmt::format("and {} more", names.size() - kNamesShown);
-      names.resize(kNamesShown + 1);
-    }
+  lines.reserve(names_by_reason.size());
+  for (const auto& [reason, names] : names_by_reason) {
     lines.push_back(
-        text::printable(fmt::format("left out {}: {}", fmt::join(names, ", "), reason.second)));
+        text::printable(fmt::format("left out {}: {}", text::some_names(names), reason.second)));
   }
   return lines;
 }

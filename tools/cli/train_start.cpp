@@ -15,6 +15,7 @@
 #include "lm/run_folder.h"
 #include "text/encoding.h"
 #include "text/shell_word.h"
+#include "text/some_names.h"
 #include "train/state_graph.h"
 
 namespace cairnn::cli {
@@ -256,7 +257,7 @@ void start_from_weights(TrainStart& start, const TrainSettings& asked, const ckp
   for (const std::string& path : dropped) model.parameters.erase(path);
   if (!dropped.empty()) {
     warn(fmt::format("--num_layers {} leaves out {} of {}", start.settings.num_layers,
-                     lm::some_names(dropped), asked.init_model));
+                     text::some_names(dropped), asked.init_model));
   }
   if (const auto absent = lm::absent_parameters(model, layout); !absent.empty()) {
     const std::string lack =

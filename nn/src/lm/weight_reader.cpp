@@ -8,6 +8,8 @@
 #include <optional>
 #include <utility>
 
+#include "text/some_names.h"
+
 namespace cairnn::lm {
 namespace {
 
@@ -27,7 +29,7 @@ std::string list_faults(const std::map<std::string, std::string>& faults) {
   std::vector<std::string> entries;
   entries.reserve(faults.size());
   for (const auto& [key, fault] : faults) entries.push_back(fmt::format("{} ({})", key, fault));
-  return some_names(std::move(entries));
+  return text::some_names(std::move(entries));
 }
 
 }  // namespace
@@ -70,15 +72,6 @@ void WeightReader::require_finite(const std::string& way_out) const {
         "{} has non-finite state of Adam's: {}; give it as --init_model with --weights_only, or {}",
         origin, list_faults(bad_moments_), way_out));
   }
-}
-
-std::string some_names(std::vector<std::string> names) {
-  constexpr std::size_t kShown = 8;
-  if (names.size() > kShown) {
-    names[kShown - 1] = fmt::format("and {} more", names.size() - kShown + 1);
-    names.resize(kShown);
-  }
-  return fmt::format("{}", fmt::join(names, ", "));
 }
 
 }  // namespace cairnn::lm

@@ -45,7 +45,4 @@ class WeightReader {
   Faults bad_weights_, bad_moments_;
 };
 
-/// Such as "a, b, c, and 7 more".
-std::string some_names(std::vector<std::string> names);
-
 }  // namespace cairnn::lm

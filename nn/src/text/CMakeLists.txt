@@ -8,6 +8,7 @@ add_library(cairnn_text STATIC
   json_text.cpp
   packed_codes.cpp
   sniff.cpp
+  some_names.cpp
   text_reader.cpp
   unicode.cpp
   vocabulary.cpp

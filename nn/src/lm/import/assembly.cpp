@@ -7,6 +7,7 @@
 
 #include "graph/layout.h"
 #include "lm/import/foreign_model.h"
+#include "text/some_names.h"
 
 namespace cairnn::lm {
 namespace {
@@ -63,11 +64,11 @@ class ModelAssembly {
     warn_of_tied_weights(model);
     if (const auto others = unused(offer_.bystanders, model); !others.empty()) {
       warn_of(request_, fmt::format("{} also holds {}; taking that to be no part of the model",
-                                    origin_, some_names(others)));
+                                    origin_, text::some_names(others)));
     }
     std::vector<std::string> differences;
     if (const auto unknown = unused(offer_.members, model); !unknown.empty()) {
-      differences.push_back("a character model has no place for " + some_names(unknown));
+      differences.push_back("a character model has no place for " + text::some_names(unknown));
     }
     return {std::move(model), std::move(differences)};
   }

@@ -9,6 +9,7 @@
 
 #include "graph/layout.h"
 #include "text/shell_word.h"
+#include "text/some_names.h"
 #include "text/unicode.h"
 
 namespace cairnn::lm {
@@ -104,7 +105,7 @@ std::string what_it_has(const Offer& offer) {
       "It has {} ('cairnn ckpt show' lists all); a character model has embedding.weight (or "
       "one-hot input), rnn.weight_ih_l0 and the rest of torch.nn.LSTM's, output.weight and "
       "output.bias, and --init_map SRC=DST gives them those names",
-      names.empty() ? "no tensors" : some_names(names));
+      names.empty() ? "no tensors" : text::some_names(names));
 }
 
 /// What is lacking may be among that.
@@ -113,7 +114,7 @@ std::string what_was_left_out(const ckpt::Reader& checkpoint) {
   for (const ckpt::LeftOut& part : checkpoint.left_out()) {
     if (part.may_hold_tensors) parts.push_back(fmt::format("{} ({})", part.name, part.reason));
   }
-  return parts.empty() ? "" : fmt::format("Not read: {}. ", some_names(parts));
+  return parts.empty() ? "" : fmt::format("Not read: {}. ", text::some_names(parts));
 }
 
 /// The sentence to follow `problem`.
