@@ -172,11 +172,10 @@ std::string suggest_mapping(const ObjectGraph& graph, const Reader& checkpoint) 
 void check_fit(const Reader& checkpoint, const TensorInfo& source, const Node& target) {
   const bool same_shape = shape_fits(source, target);
   if (same_shape && source.dtype == target.dtype) return;
-  throw MismatchError(fmt::format("{} mismatch: {} is {} {} in {}, but {} is {} {}",
+  throw MismatchError(fmt::format("{} mismatch: {} is {} in {}, but {} is {}",
                                   same_shape ? "type" : "shape", json_quoted(source.key),
-                                  dtype_name(source.dtype), shape_text(source.shape),
-                                  checkpoint.path().string(), json_quoted(target.path),
-                                  dtype_name(target.dtype), shape_text(target.shape)));
+                                  type_and_shape(source), checkpoint.path().string(),
+                                  json_quoted(target.path), type_and_shape(target)));
 }
 
 std::string some_keys(const std::vector<std::string>& keys) {

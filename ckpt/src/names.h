@@ -5,6 +5,8 @@
 #include <string>
 #include <string_view>
 
+#include "cairnn/ckpt/types.h"
+
 namespace cairnn::ckpt {
 
 inline constexpr std::string_view kManifestName = "manifest.json";
@@ -14,6 +16,12 @@ inline constexpr std::string_view kAverageSuffix = "/.average";
 bool is_utf8(std::string_view text);
 /// A JSON string. Bytes that are not UTF-8 are taken as Latin-1.
 std::string json_quoted(std::string_view text);
+
+/// Such as "F32 [2, 3]".
+template <class Tensor>
+std::string type_and_shape(const Tensor& tensor) {
+  return std::string(dtype_name(tensor.dtype)) + ' ' + shape_text(tensor.shape);
+}
 
 /// `parent` and `name` joined with '/'; the root's path is empty.
 std::string child_path(std::string_view parent, std::string_view name);

@@ -122,9 +122,8 @@ void Reader::stream(std::string_view key, const Sink& sink) const {
 std::vector<SliceInfo> Reader::read_overlap(std::string_view key, const TensorRef& out) const {
   const TensorInfo& info = tensor(key);
   if (info.dtype != out.dtype || info.shape.size() != out.shape.size()) {
-    throw MismatchError(fmt::format(
-        "{} is {} {} in {}, which cannot overlap {} {}", json_quoted(key), dtype_name(info.dtype),
-        shape_text(info.shape), path().string(), dtype_name(out.dtype), shape_text(out.shape)));
+    throw MismatchError(fmt::format("{} is {} in {}, which cannot overlap {}", json_quoted(key),
+                                    type_and_shape(info), path().string(), type_and_shape(out)));
   }
   Transfer transfer(*this, {});
   transfer.add(info.key, info, as_slices(out));

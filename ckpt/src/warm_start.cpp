@@ -78,8 +78,8 @@ class WarmStart {
         }
       }
     }
-    throw MismatchError(fmt::format("the mapped variable, {} {}, is not part of the model",
-                                    dtype_name(variable.dtype), shape_text(variable.shape)));
+    throw MismatchError(
+        fmt::format("the mapped variable, {}, is not part of the model", type_and_shape(variable)));
   }
 
   void plan_partitions(const TensorInfo& source, const std::vector<Slice>& partitions) {

@@ -1,7 +1,5 @@
 #include "transform/accounts.h"
 
-#include <fmt/core.h>
-
 #include <set>
 #include <string_view>
 
@@ -26,10 +24,6 @@ std::vector<LeftOut> not_numbers(const Reader& checkpoint) {
                                                                : "unsupported: its type"});
   }
   return found;
-}
-
-std::string type_and_shape(const TensorInfo& tensor) {
-  return fmt::format("{} {}", dtype_name(tensor.dtype), shape_text(tensor.shape));
 }
 
 }  // namespace cairnn::ckpt

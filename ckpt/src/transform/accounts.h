@@ -15,7 +15,4 @@ std::vector<std::string> tied_names(const Reader& checkpoint);
 /// The reader's own list, and each entry that is not numbers: text, or of an unsupported type.
 std::vector<LeftOut> not_numbers(const Reader& checkpoint);
 
-/// Such as "F32 [2, 3]".
-std::string type_and_shape(const TensorInfo& tensor);
-
 }  // namespace cairnn::ckpt

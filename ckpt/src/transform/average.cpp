@@ -72,7 +72,7 @@ class AverageOmissions {
     for (const TensorInfo& tensor : input.tensors()) {
       if (tensor.role == Role::slot || tensor.role == Role::state) add({tensor.key, kNotAWeight});
       if (tensor.role != Role::weight || dtype_bits(tensor.dtype) == 0 ||
-          can_round_into(tensor.dtype) ||
+          can_round_into(tensor.dtype) || input.path() == last.path() ||
           input.load(tensor.key).bytes == last.load(tensor.key).bytes) {
         continue;
       }

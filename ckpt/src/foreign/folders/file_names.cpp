@@ -70,9 +70,10 @@ std::optional<ShardName> parse_shard_name(std::string_view name) {
   const std::size_t first =
       name[of - 1] == 'N' ? of - 1 : name.find_last_not_of(kDigits, of - 1) + 1;
   const std::string_view total = name.substr(of + 4, name.find('.', of) - of - 4);
-  const ShardName shard{std::string(name.substr(0, first)),
-                        std::string(name.substr(first, of - first)), std::string(name.substr(of)),
-                        whole_number(total).value_or(0)};
+  const std::string_view digits = name.substr(first, of - first);
+  const ShardName shard{std::string(name.substr(0, first)), std::string(digits),
+                        std::string(name.substr(of)), whole_number(total).value_or(0),
+                        whole_number(digits)};
   const std::string word = last_word(shard.before);
   if (shard.digits.empty() || shard.count < 1 || names_progress(word) || word == "fold" ||
       word == "rank" || extension_kind(name) == Extension::other) {

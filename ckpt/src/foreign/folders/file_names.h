@@ -18,6 +18,7 @@ struct ShardName {
   std::string digits;  ///< "00001"
   std::string after;   ///< "-of-00002.safetensors"
   std::int64_t count = 0;
+  std::optional<std::int64_t> number;  ///< what the digits spell, unless it is too large
 
   /// The name that we give to the whole set, which no file has: "model-N-of-00002.safetensors".
   std::string of_set() const { return before + "N" + after; }

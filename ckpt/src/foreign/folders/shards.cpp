@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <charconv>
 #include <map>
 #include <nlohmann/json.hpp>
 #include <set>
@@ -61,9 +60,8 @@ std::map<std::int64_t, ShardName> shards_present(FileSystem& files, const Path& 
   for (const std::string& name : names_in(files, folder)) {
     const std::optional<ShardName> shard = parse_shard_name(name);
     if (!shard || shard->of_set() != set) continue;
-    std::int64_t number = -1;
-    std::from_chars(shard->digits.data(), shard->digits.data() + shard->digits.size(), number);
-    if (number < 0 || number > shard->count || !present.emplace(number, *shard).second) {
+    if (!shard->number || shard->number > shard->count ||
+        !present.emplace(*shard->number, *shard).second) {
       throw_damaged(folder / name, "its number has no place among the other shards'");
     }
   }
