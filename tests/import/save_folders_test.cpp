@@ -99,6 +99,11 @@ TEST(PickledVocabulary, EachUsualFormNumbersTheCharactersAsTheJsonDoes) {
   }
 }
 
+TEST(PickledVocabulary, TorchSaveMayHaveWrittenIt) {
+  EXPECT_NEAR(perplexity_of(with_pickled_vocabulary("named.pt") + fixture_corpus()),
+              pytorchs_lstm_score(), 1e-4);
+}
+
 TEST(PickledVocabulary, Python2sUndecodedCharactersMakeAModelOfBytes) {
   const TempDir dir;
   std::string latin1 = read_file(foreign_fixture("pytorch_runs/corpus.txt"));
@@ -124,6 +129,8 @@ TEST(PickledVocabulary, AnUnusableOneIsRefusedWithTheCause) {
   for (const auto& [file, cause] : {std::pair{"bad/words.pkl", "\"<pad>\" is not one character"},
                                     {"bad/two.pkl", "in several ways"},
                                     {"bad/from_one.pkl", "is not from 0 to 21"},
+                                    {"bad/set2.pkl", "holds a set"},
+                                    {"bad/set4.pkl", "holds a set"},
                                     {"bad/numbers.pkl", "no vocabulary in it"},
                                     {"bad/surrogate.pkl", "not a whole character"}}) {
     expect_bad_input(Words{"sample"} + with_pickled_vocabulary(file), cause);

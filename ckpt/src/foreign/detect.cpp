@@ -4,6 +4,7 @@
 #include <string>
 #include <string_view>
 
+#include "foreign/arrays/zip_archive.h"
 #include "foreign/foreign.h"
 #include "foreign/formats.h"
 #include "foreign/leveldb_table.h"
@@ -26,14 +27,6 @@ std::optional<Path> bundle_prefix(FileSystem& files, const Path& path) {
   return {};
 }
 
-/// By the name of a zip archive's first entry, which its first header has.
-bool starts_with_an_array(std::string_view zip) {
-  constexpr std::size_t kNameLengthAt = 26, kNameAt = 30;
-  if (zip.size() < kNameAt) return false;
-  const std::uint64_t length = Cursor(Bytes(std::string(zip.substr(kNameLengthAt, 2)))).little(2);
-  return zip.substr(kNameAt, length).ends_with(".npy");
-}
-
 }  // namespace
 
 FileFormat detect_format(const Bytes& file, const Path& name) {
@@ -41,7 +34,7 @@ FileFormat detect_format(const Bytes& file, const Path& name) {
   if (name.extension() == ".index") return FileFormat::tensorflow_index;
   const std::string start = file.text(0, std::min<std::uint64_t>(file.size(), kPageBytes));
   if (start.starts_with("PK\3\4")) {
-    return starts_with_an_array(start) ? FileFormat::npz : FileFormat::torch_zip;
+    return first_name_in_zip(file).ends_with(".npy") ? FileFormat::npz : FileFormat::torch_zip;
   }
   if (start.starts_with("\x93NUMPY")) return FileFormat::npy;
   // The legacy form starts with its magic number, pickled as digits before protocol 2.

@@ -19,7 +19,8 @@ struct PlainValue {
     real,
     text,    ///< `text` is a str, or Python 2's unicode, as UTF-8 that nobody has checked
     bytes,   ///< `text` is bytes, or Python 2's str
-    list,    ///< `items`, of a list, tuple or set, or of a subclass of list
+    list,    ///< `items`, of a list or tuple, or of a subclass of list
+    set,     ///< `items`, in no order that means anything
     dict,    ///< `keys` and `items` in the file's order; also an OrderedDict, Counter or subclass
     object,  ///< `text` is its class, and `keys` and `items` are its attributes
     other    ///< `text` says what: a function, an array, a huge integer, a reference to a parent
@@ -37,9 +38,10 @@ struct PlainValue {
   std::vector<PlainValue> items;
 };
 
-/// Reads a file that pickle.dump wrote, with any protocol of Python 2 or 3. No name is looked up
-/// and no call is made. Returns nothing for a file of another kind. Throws DamagedError for a
-/// broken pickle and InputError for one over a limit; both name the file.
+/// Reads a file that pickle.dump wrote, with any protocol of Python 2 or 3, or the pickle in one of
+/// torch.save's zip files. No name is looked up and no call is made. Returns nothing for a file of
+/// another kind. Throws DamagedError for a broken pickle and InputError for one over a limit; both
+/// name the file.
 std::optional<PlainValue> read_plain_pickle(const Path& file, FileSystem& files = system_files());
 
 }  // namespace cairnn::ckpt

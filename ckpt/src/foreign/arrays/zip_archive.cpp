@@ -174,4 +174,11 @@ ZipContents read_zip(const Bytes& file) {
   return contents;
 }
 
+std::string first_name_in_zip(const Bytes& file) {
+  constexpr std::uint64_t kNameLengthAt = 26, kNameAt = 30;
+  if (file.size() < kNameAt || file.text(0, 4) != "PK\3\4") return "";
+  const std::uint64_t length = Cursor(file.part(kNameLengthAt, 2)).little(2);
+  return file.text(kNameAt, std::min(length, file.size() - kNameAt));
+}
+
 }  // namespace cairnn::ckpt

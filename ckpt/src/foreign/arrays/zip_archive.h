@@ -1,5 +1,6 @@
 #pragma once
 
+#include <string>
 #include <vector>
 
 #include "foreign/arrays/stored_array.h"
@@ -19,5 +20,8 @@ struct ZipContents {
 
 /// Reads a zip file's directory through libzip. Throws Malformed or Unsupported.
 ZipContents read_zip(const Bytes& file);
+
+/// From the first header, so a cut file has it too. Empty for a file of another kind.
+std::string first_name_in_zip(const Bytes& file);
 
 }  // namespace cairnn::ckpt

@@ -104,11 +104,13 @@ class Machine {
 
   bool build_container(Op op) {
     switch (op) {
-      case Op::empty_list: case Op::empty_tuple: case Op::empty_set: push(sequence({})); break;
+      case Op::empty_list: case Op::empty_tuple: push(sequence({})); break;
+      case Op::empty_set: push(set({})); break;
       case Op::tuple1: push(sequence(pop_many(1))); break;
       case Op::tuple2: push(sequence(pop_many(2))); break;
       case Op::tuple3: push(sequence(pop_many(3))); break;
-      case Op::tuple: case Op::list: case Op::frozenset: push(sequence(pop_to_mark())); break;
+      case Op::tuple: case Op::list: push(sequence(pop_to_mark())); break;
+      case Op::frozenset: push(set(pop_to_mark())); break;
       case Op::append: { const auto items = pop_many(1); append(top(), items); break; }
       case Op::appends: case Op::additems: {
         const auto items = pop_to_mark(); append(top(), items); break;
@@ -337,6 +339,12 @@ class Machine {
 
   Value sequence(std::span<const Value> items) { return append(make(Kind::sequence), items); }
 
+  Value set(std::span<const Value> items) {
+    const Value made = sequence(items);
+    made.object->is_set = true;
+    return made;
+  }
+
   Value append(Value target, std::span<const Value> items) {
     require(target.kind == Kind::sequence || target.kind == Kind::call,
             "its pickle appends to what is no list");
@@ -359,7 +367,7 @@ class Machine {
     const Value first = arguments.item(0);
     const bool is_string = first.kind == Kind::text || first.kind == Kind::blob;
     if (is_builtin(callee, "set") || is_builtin(callee, "frozenset")) {
-      if (first.kind == Kind::sequence) return first;
+      if (first.kind == Kind::sequence) return set(first.items());
     } else if (is_builtin(callee, "bytes") || is_builtin(callee, "bytearray")) {
       if (arguments.items().empty()) return bytes(make(Kind::text));
       if (is_string) return first.object->is_bytes ? first : latin1_bytes(first);

@@ -70,6 +70,7 @@ struct Object {
   std::vector<Value> entries;
   Value callee, arguments, state;
   std::uint64_t offset = 0, size = 0;
+  bool is_set = false;
   bool is_bytes = false;  ///< also Python 2's str
   /// Before protocol 3, Python 3 stores bytes as text with a character for each. Only a blob stays
   /// so.

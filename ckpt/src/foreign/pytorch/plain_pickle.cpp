@@ -5,6 +5,7 @@
 #include <utility>
 #include <variant>
 
+#include "foreign/arrays/zip_archive.h"
 #include "foreign/pytorch/pickle.h"
 #include "foreign/pytorch/torch_tensor.h"
 
@@ -73,7 +74,9 @@ class PlainCopier {
     const bool is_dict = value.kind == Pickled::dict || !value.entries().empty();
     const std::span<const pickle::Value> members = is_dict ? value.entries() : value.items();
     charge(members.size() * sizeof(PlainValue));
-    PlainValue result{.kind = is_dict ? Plain::dict : Plain::list};
+    PlainValue result{.kind = is_dict                ? Plain::dict
+                              : value.object->is_set ? Plain::set
+                                                     : Plain::list};
     result.keys.reserve(is_dict ? members.size() / 2 : 0);
     result.items.reserve(members.size() - result.keys.capacity());
     for (std::size_t i = 0; i < members.size(); ++i) {
@@ -119,6 +122,19 @@ class PlainCopier {
   std::uint64_t bytes_ = 0;
 };
 
+/// The file itself, unless it is a zip file whose first entry is the pickle, as torch.save's is.
+Bytes unwrapped(const Bytes& file) {
+  constexpr std::string_view kPickleName = "/data.pkl";
+  if (!first_name_in_zip(file).ends_with(kPickleName)) return file;
+  ZipContents archive = read_zip(file);
+  for (StoredRecord& member : archive.members) {
+    if (!member.name.ends_with(kPickleName)) continue;
+    member.check();
+    return member.open();
+  }
+  return file;
+}
+
 }  // namespace
 
 const PlainValue* PlainValue::find(std::string_view key) const {
@@ -130,7 +146,8 @@ const PlainValue* PlainValue::find(std::string_view key) const {
 }
 
 std::optional<PlainValue> read_plain_pickle(const Path& file, FileSystem& files) {
-  const Bytes bytes(std::make_shared<InputFile>(files, file));
+  const Bytes whole(std::make_shared<InputFile>(files, file));
+  const Bytes bytes = naming_file(file, [&] { return unwrapped(whole); });
   if (!pickle::looks_like_pickle(bytes)) return std::nullopt;
   return naming_file(file, [&] {
     Cursor cursor(bytes);

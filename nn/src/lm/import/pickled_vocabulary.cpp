@@ -83,6 +83,10 @@ class PickledVocabularies {
     if (value.kind == Kind::list && from_ids) {
       for (const Value& item : value.items) json.push_back(character_of(item));
       consider(value, json, lists_);
+    } else if (value.kind == Kind::set && from_ids) {
+      first_fault_ = origin_ +
+                     " holds a set, whose order changes from one process to the next; "
+                     "save the list that numbered the characters, such as sorted(chars)";
     } else if (value.kind == Kind::dict && (to_ids || from_ids)) {
       for (std::size_t i = 0; i < value.items.size(); ++i) {
         if (to_ids) json[character_of(value.keys[i])] = value.items[i].integer;
