@@ -67,9 +67,13 @@ TEST_F(StoredWeights, ThoseThatCannotBeComputedOrPlacedAreNamed) {
        {std::pair{"spectral_norm.pt", "output.weight is computed from output.weight_orig"},
         {"orthogonal.pt", "remove_parametrizations"},
         {"complex_bias.pt", "output.bias cannot be read"},
+        {"quantized_output.pt", "is of a quantized module"},
+        {"max_norm.pt", "its embedding has a max_norm"},
+        {"layers-1-of-2.safetensors", "only one shard of layers-N-of-2.safetensors"},
         {"dictionaries.pt", "no place for norm/bias, norm/weight"}}) {
     expect_bad_input(eval(file), cause);
   }
+  run_well(eval("layers-N-of-2.safetensors"));
   EXPECT_THAT(run_well(eval("lone_number.pt")).err, HasSubstr("also holds temperature"));
 }
 

@@ -66,7 +66,7 @@ class ModelAssembly {
       warn_of(request_, fmt::format("{} also holds {}; taking that to be no part of the model",
                                     origin_, text::some_names(others)));
     }
-    std::vector<std::string> differences;
+    std::vector<std::string> differences = offer_.differences;
     if (const auto unknown = unused(offer_.members, model); !unknown.empty()) {
       differences.push_back("a character model has no place for " + text::some_names(unknown));
     }

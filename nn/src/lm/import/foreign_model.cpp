@@ -89,17 +89,14 @@ bool can_be_pasted(const NameMap::value_type& line) {
          text::printable(source) == source;
 }
 
+bool is_of_quantized_module(std::string_view key) {
+  return key.find("_packed_params") != key.npos || key.find("_all_weight_values") != key.npos;
+}
+
 std::string what_it_has(const Offer& offer) {
   std::vector<std::string> names;
   for (const auto& [key, tensor] : offer.tensors) {
-    if (!key.starts_with(offer.container)) continue;
-    if (key.find("_packed_params") != std::string::npos ||
-        key.find("_all_weight_values") != std::string::npos) {
-      return key +
-             " is of a quantized module, which cairnn cannot run; save the model before it is "
-             "quantized";
-    }
-    names.push_back(key);
+    if (key.starts_with(offer.container)) names.push_back(key);
   }
   return fmt::format(
       "It has {} ('cairnn ckpt show' lists all); a character model has embedding.weight (or "
@@ -125,6 +122,12 @@ std::string mapping_advice(const ckpt::Reader& checkpoint, const ModelRequest& r
   trial.use = Use::weights_only;
   WeightReader reader(checkpoint);
   const Offer offer = make_offer(reader, trial);
+  for (const auto& [key, tensor] : offer.tensors) {
+    if (!key.starts_with(offer.container) || !is_of_quantized_module(key)) continue;
+    return key +
+           " is of a quantized module, which cairnn cannot run; save the model before it is "
+           "quantized";
+  }
   GuessedMap guess = guess_map(offer, request);
   if (guess.lines.empty() || !std::ranges::all_of(guess.lines, can_be_pasted)) {
     return what_it_has(offer);

@@ -37,7 +37,8 @@ struct Offer {
   std::vector<std::string> members;
   /// What is probably no part of the model, though nothing proves it.
   std::vector<std::string> bystanders;
-  std::optional<Cell> cell;  ///< where the shapes alone would not tell
+  std::vector<std::string> differences;  ///< as in Assembled, whichever tensors are taken
+  std::optional<Cell> cell;              ///< where the shapes alone would not tell
   std::int64_t step = 0;
   std::int64_t adam_updates = 0;
   std::optional<double> learning_rate;

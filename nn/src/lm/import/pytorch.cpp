@@ -197,6 +197,20 @@ bool is_named_as_parameter(std::string_view key) {
   return key.ends_with("weight") || key.ends_with("bias");
 }
 
+bool names_a_set_of_shards(std::string_view name) {
+  return name.find("N-of-") != name.npos || name.find("N_of_") != name.npos;
+}
+
+/// Only a whole module records it, in the line that sums up an inner module's settings.
+bool has_max_norm(const ckpt::Reader& checkpoint, const std::string& container) {
+  return std::ranges::any_of(checkpoint.scalars(), [&](const auto& scalar) {
+    const auto* line = std::get_if<std::string>(&scalar.second);
+    return line != nullptr && scalar.first.starts_with(container) &&
+           line->starts_with("<torch.nn.modules.sparse.Embedding,") &&
+           line->find("max_norm=") != line->npos && line->find("max_norm=<None>") == line->npos;
+  });
+}
+
 /// What cannot be read is refused if the model needs it, and else reported.
 void offer_unreadable(const std::string& key, const std::string& reason, Offer& offer) {
   if (offer.tensors.contains(key)) return;
@@ -247,12 +261,19 @@ Offer pytorch_offer(WeightReader& reader, const ModelRequest& request) {
     if (!offer.tensors.contains(key) && key.find('.') != std::string::npos) offer_tensor(key);
   }
   for (const ckpt::LeftOut& part : checkpoint.left_out()) {
-    if (part.may_hold_tensors) offer_unreadable(part.name, part.reason, offer);
+    if (names_a_set_of_shards(part.name)) {
+      offer.differences.push_back("it is only one shard of " + part.name);
+    } else if (part.may_hold_tensors) {
+      offer_unreadable(part.name, part.reason, offer);
+    }
   }
   for (const ckpt::TensorInfo& tensor : checkpoint.tensors()) {
     if (tensor.dtype == ckpt::DType::opaque && tensor.role == ckpt::Role::weight) {
       offer_unreadable(tensor.key, "of an unsupported kind", offer);
     }
+  }
+  if (has_max_norm(checkpoint, offer.container)) {
+    offer.differences.emplace_back("its embedding has a max_norm, which cairnn does not apply");
   }
   const bool reparametrized = offer_reparametrized(reader, request, offer);
   if (request.use != Use::training) return offer;
