@@ -17,21 +17,13 @@ bool was_set_aside(std::string_view name) {
   return name.substr(dot).starts_with(".damaged") || name.substr(dot).starts_with(".abandoned");
 }
 
-/// For a folder that has just shown no marks of ours. If a writer was replacing it, it is still
-/// away, or is back with them.
-void require_foreign(FileSystem& files, const Path& path) {
-  if (kind_of(files, path) == FileSystem::Kind::absent || is_native_if_readable(files, path) ||
-      kind_of(files, path) == FileSystem::Kind::absent) {
-    throw CheckpointNotFound(path.string() + " has just been moved");
-  }
-}
-
 /// Nothing if it is not ours. Throws CheckpointNotFound if a writer has just moved it.
 std::optional<Stored> describe_stored(FileSystem& files, const Path& path,
                                       std::optional<std::int64_t> named_step,
                                       Unreadable unreadable) {
   const auto foreign = [&] {
-    require_foreign(files, path);
+    if (is_moving_or_native(files, path))
+      throw CheckpointNotFound(path.string() + " has just been moved");
     return std::nullopt;
   };
   if (!named_step && !is_native_if_readable(files, path)) return foreign();
@@ -100,6 +92,11 @@ bool is_native_if_readable(FileSystem& files, const Path& folder) {
     if (error.code() != EACCES) throw;
     return false;
   }
+}
+
+bool is_moving_or_native(FileSystem& files, const Path& folder) {
+  const auto is_away = [&] { return kind_of(files, folder) == FileSystem::Kind::absent; };
+  return is_away() || is_native_if_readable(files, folder) || is_away();
 }
 
 bool may_be_native(FileSystem& files, const Path& folder) {

@@ -42,6 +42,10 @@ std::optional<std::string> owner_of_sibling(std::string_view name, std::string_v
 /// For a folder of any name: one that is closed to us, such as lost+found, is someone else's.
 bool is_native_if_readable(FileSystem& files, const Path& folder);
 
+/// For a folder that has just shown no marks of ours. If a writer was replacing it, it is still
+/// away, or is back with them.
+bool is_moving_or_native(FileSystem& files, const Path& folder);
+
 /// Whether "model-<step>" is to be taken for a checkpoint: also when too little of it is left to
 /// tell, since a damaged run must not pass for a new one.
 bool may_be_native(FileSystem& files, const Path& folder);

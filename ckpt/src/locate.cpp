@@ -132,7 +132,10 @@ Candidates candidates_in(FileSystem& files, const Path& folder, bool prefer_best
       if (is_folder(files, place)) add_foreign(place);
     }
   }
-  if (found.empty()) add(best_first(best));
+  if (found.empty()) {
+    candidates.foreign.clear();
+    add(best_first(best));
+  }
   return candidates;
 }
 
@@ -149,7 +152,10 @@ std::optional<Reader> first_whole(FileSystem& files, const Path& folder,
     };
     std::unique_ptr<Source> source;
     try {
-      source = open_one(files, candidate.path);
+      // One of ours that is being moved must not be read as another program's.
+      const bool is_ours = candidates.foreign.empty();
+      source = is_ours ? open_ours(files, candidate.path) : open_one(files, candidate.path);
+      if (!source && !is_ours && !candidate.damage.empty()) throw DamagedError(candidate.damage);
       if (!source) return std::nullopt;
       if (options.verify) source->verify(options.replica_loss);
     } catch (const DamagedError& error) {
@@ -201,13 +207,17 @@ std::optional<Path> latest_in(FileSystem& files, const Path& folder) {
 std::vector<CheckpointInfo> list_folder(FileSystem& files, const Path& folder, Names names,
                                         Listing listing) {
   if (!is_folder(files, folder)) return {};
-  std::vector<CheckpointInfo> listed = ForeignListing(files, folder).all();
+  const ForeignListing foreign(files, folder);
+  std::vector<CheckpointInfo> listed = foreign.all();
   const auto unreadable = listing == Listing::everything ? Unreadable::listed : Unreadable::thrown;
   for (const Stored& stored : scan_folder(files, folder, names, unreadable)) {
     listed.push_back(stored.info());
   }
   if (is_best_folder(files, folder)) {
     for (CheckpointInfo& info : listed) info.best = true;
+  }
+  if (listing == Listing::everything && !listed.empty()) {
+    for (CheckpointInfo& info : foreign.unread()) listed.push_back(std::move(info));
   }
   return listed;
 }

@@ -60,9 +60,8 @@ class BesideAWriter : public InMemory {
   }
 
   /// Calls `read` from each state on, with a writer that is slow, fast or jerky.
-  void read_throughout(const std::function<void(FileSystem&)>& read) {
-    constexpr unsigned kSchedules = 1500;
-    for (unsigned seed = 0; seed < kSchedules && !HasFailure(); ++seed) {
+  void read_throughout(const std::function<void(FileSystem&)>& read, unsigned schedules = 1500) {
+    for (unsigned seed = 0; seed < schedules && !HasFailure(); ++seed) {
       SCOPED_TRACE("schedule " + std::to_string(seed));
       std::mt19937 random(seed);
       const unsigned rarity = 1U << random() % 5;
@@ -110,11 +109,13 @@ TEST_F(BesideAWriter, AListingIsNeverEmptyAndShowsNoDamage) {
   record_a_run();
   for (const Path& folder : {run, recent}) {
     read_throughout([&](FileSystem& view) {
-      const auto listed = list_checkpoints(folder, Listing::distinct, view);
-      EXPECT_FALSE(listed.empty());
-      for (const CheckpointInfo& info : listed) {
-        EXPECT_EQ(info.damage, "");
-        EXPECT_TRUE(info.step);
+      for (const Listing listing : {Listing::everything, Listing::distinct}) {
+        const auto listed = list_checkpoints(folder, listing, view);
+        EXPECT_FALSE(listed.empty());
+        for (const CheckpointInfo& info : listed) {
+          EXPECT_EQ(info.damage, "");
+          EXPECT_TRUE(info.step);
+        }
       }
     });
   }
@@ -126,7 +127,7 @@ TEST_F(BesideAWriter, TheLatestIsNotPassedOverWhileItIsReplaced) {
   record([&] {
     for (int again = 0; again < 2; ++again) save_step(manager, {.step = 2});
   });
-  read_throughout([&](FileSystem& view) { EXPECT_EQ(open_whole(view, run).step(), 2); });
+  read_throughout([&](FileSystem& view) { EXPECT_EQ(open_whole(view, run).step(), 2); }, 5000);
   read_throughout([&](FileSystem& view) { open_whole(view, recent / "model-2"); });
 }
 

@@ -40,6 +40,9 @@ TEST_F(FolderOrder, CountersInNamesGiveItWhateverScoresAreBesideThem) {
       {"loss2.5_iter_900.pt", "loss1.5_iter_1000.pt"},
       {"weights.09-0.85.pt", "weights.10-0.42.pt"},
       {"9.pt", "10.pt"},
+      {"model_900.pt", "model_1k.pt"},
+      {"epoch_9/net.pt", "epoch_10/net.pt"},
+      {"step_100/pytorch_model.bin", "step_200/model.pt"},
       {"epoch-9-of-10.pt", "epoch-10-of-10.pt"},
       {"epoch_9/model.safetensors", "epoch_10/model.safetensors"}};
   for (const auto& names : series) {
@@ -69,6 +72,9 @@ TEST_F(FolderOrder, WithoutEvidenceItIsCalledAGuessAndTheOthersAreLeftOut) {
       {"best.pt", "model-5.pt"},
       {"decoder.pt", "encoder.pt"},
       {"decoder-5.pt", "encoder-5.pt"},
+      {"net_125M.pt", "net_350M.pt"},
+      {"ckpt_01_01_2026.pt", "ckpt_31_12_2025.pt"},
+      {"epoch_1.pt", "step_50.pt"},
       {"resnet18.pt", "resnet50.pt"}};
   for (const auto& names : unordered) {
     SCOPED_TRACE(names[0]);
@@ -85,6 +91,32 @@ TEST_F(FolderOrder, RecordsThatDisagreeAreNoEvidence) {
   write_floats("f/b.pt", {{"w", 2}}, {{"epoch", "1"}, {"step", "90"}});
   open("f");
   EXPECT_THAT(warnings_, HasSubstr("is a guess"));
+}
+
+TEST_F(FolderOrder, BareNumbersOfFilesThatRecordOneStepAreNoOrder) {
+  for (const char* name : {"model_0.pt", "model_1.pt"}) {
+    write_floats(std::string("parts/") + name, {{"w", 1}}, {{"iteration", "5"}});
+    // Accelerate's count within an update is the same in all its saves.
+    write_floats(std::string("saves/") + name, {{"w", 1}}, {{"random_states_0/step", "1"}});
+  }
+  EXPECT_THAT(unread_of(open("saves")), IsEmpty());
+  EXPECT_THAT(unread_of(open("parts")), ElementsAre("model_0.pt"));
+}
+
+TEST_F(FolderOrder, AnotherModelsNewestSaveIsLeftOutThoughItIsOlder) {
+  const std::string folder = folder_of({"critic-1.pt", "critic-2.pt", "actor-2.pt", "actor-3.pt"});
+  EXPECT_THAT(unread_of(open(folder)), ElementsAre("critic-2.pt"));
+  EXPECT_EQ(warnings_, "");
+}
+
+TEST_F(FolderOrder, WhatIsNoCheckpointIsLeftOutUnlessItIsOlderOrHoldsNoTensors) {
+  const std::string folder = folder_of({"step_1/net.pt", "step_2/net.pt", "ema/net.pt"});
+  for (const char* name : {"head.raw", "step_1.raw", "step_1/head.raw", "step_2/head.raw"}) {
+    write_file(dir_ / folder / name, std::string("\0\1\2", 3));
+  }
+  write_file(dir_ / folder / "logs/notes.txt", "hello");
+  std::filesystem::copy(fixture("import/vocabularies/named.pkl"), dir_ / folder);
+  EXPECT_THAT(unread_of(open(folder)), ElementsAre("ema", "head.raw", "step_2/head.raw"));
 }
 
 TEST_F(FolderOrder, AnOptimizersFileOfTheSameStepIsLeftOutAndNeverTaken) {

@@ -146,6 +146,18 @@ TEST_F(FolderParts, ASaveThatLostItsModelGivesWayToTheOneBeforeAndNeverToItsOpti
   EXPECT_THAT(warnings_, HasSubstr("checkpoint-10"));
 }
 
+TEST_F(FolderParts, AcceleratesSecondModelNeverStandsInForItsFirst) {
+  std::filesystem::rename(copy_of("folders/accelerate", "checkpoint_7") / "model.safetensors",
+                          dir_ / "checkpoint_7/model_1.safetensors");
+  EXPECT_THAT([&] { open("checkpoint_7"); }, fails_saying<DamagedError>("model.safetensors"));
+}
+
+TEST_F(FolderParts, AWholeModelCountsBeforeTheIndexOfAnEarlierSave) {
+  write_floats("s/model.safetensors", {{"w", 1}});
+  copy_of("folders/shards/model.safetensors.index.json", "s");
+  EXPECT_THAT(keys_of(open("s")), ElementsAre("w"));
+}
+
 TEST_F(FolderParts, AnOptimizersFileNeverStandsInForADamagedModelOfAnyName) {
   write_floats("s/generator.safetensors", {{"w", 1}});
   cut_short("s/generator.safetensors");
@@ -191,8 +203,9 @@ TEST_F(FolderParts, TheFilesOfRanksOrOfArraysAreOneCheckpoint) {
   write_floats("ranks/model_rank_1.safetensors", {{"w", 2}});
   EXPECT_THAT(keys_of(open("ranks")), ElementsAre("model_rank_0/w", "model_rank_1/w"));
   std::filesystem::create_directory(dir_ / "arrays");
-  for (const char* name : {"arrays/w.npy", "arrays/b.npy"}) copy_of("arrays/plain.npy", name);
-  EXPECT_EQ(open("arrays").tensors().size(), 2U);
+  for (const char* name : {"arrays/w.npy", "arrays/weights_0.npy", "arrays/2.bias.npy"})
+    copy_of("arrays/plain.npy", name);
+  EXPECT_EQ(open("arrays").tensors().size(), 3U);
 }
 
 TEST_F(FolderParts, ASecondCopyOfTheModelIsLeftOutByName) {

@@ -79,6 +79,30 @@ TEST_F(WholeAnswers, ALongListIsCountedInTextAndWholeInJson) {
   EXPECT_EQ(json_of(words).at("left_out").size(), 20);
 }
 
+TEST_F(WholeAnswers, VerifyNamesWhatItDidNotCheckInAFolder) {
+  for (const char* name : {"f/net.pt", "f/ema/net.pt"}) write_floats(name, {{"w", 1}});
+  EXPECT_THAT(statuses("f", 0), ElementsAre(Pair("f/ema", "unsupported"), Pair("f/net.pt", "ok")));
+}
+
+TEST_F(WholeAnswers, AnEmptySaveAmongOthersIsDamagedWhateverItsName) {
+  write_floats("f/net_1.weights", {{"w", 1}});
+  write_file(dir_ / "f/net_2.weights", "");
+  EXPECT_THAT(statuses("f", 1),
+              ElementsAre(Pair("f/net_1.weights", "ok"), Pair("f/net_2.weights", "damaged")));
+
+  std::filesystem::create_directory(copy_of("folders/trainer_run", "run") / "checkpoint-15");
+  EXPECT_EQ(statuses("run", 1).at("run/checkpoint-15"), "damaged");
+  EXPECT_EQ(open("run").step(), 10);
+  EXPECT_THAT(warnings_, HasSubstr("checkpoint-15"));
+}
+
+TEST_F(WholeAnswers, AnAverageHasNoPartOfASparseTensor) {
+  copy_of("arrays/unsupported.pt", "m.pt");
+  EXPECT_THAT(names_in(json_of({"average", "m.pt", "--output", "mean"}).at("left_out")),
+              IsSupersetOf({"sparse", "sparse/1/1"}));
+  EXPECT_THAT(keys_of(open("mean")), ElementsAre("w"));
+}
+
 TEST_F(WholeAnswers, DiffDoesNotExitZeroOverWhatItCouldNotCompare) {
   copy_of("arrays/unsupported.pt", "m.pt");
   const Outcome outcome = run({"diff", "m.pt", "m.pt"}, 1);

@@ -1,5 +1,6 @@
 #include <fmt/core.h>
 
+#include <filesystem>
 #include <nlohmann/json.hpp>
 #include <optional>
 #include <string>
@@ -22,7 +23,9 @@ struct Verdict {
 };
 
 /// Nothing if a live run has pruned it.
-std::optional<Verdict> verdict_on(const ckpt::Path& path) {
+std::optional<Verdict> verdict_on(const ckpt::CheckpointInfo& info) {
+  if (info.other_format) return Verdict{"unsupported", info.damage};
+  const ckpt::Path& path = info.path;
   try {
     const ckpt::Reader reader = open_checkpoint(path);
     reader.verify();
@@ -30,7 +33,9 @@ std::optional<Verdict> verdict_on(const ckpt::Path& path) {
     return Verdict{.detail = is_unchecked ? "well formed; this format has no checksums" : "",
                    .left_out = reader.left_out()};
   } catch (const ckpt::CheckpointNotFound&) {
-    return std::nullopt;
+    std::error_code absent;
+    if (info.damage.empty() || !std::filesystem::exists(path, absent)) return std::nullopt;
+    return Verdict{"damaged", info.damage};
   } catch (const ckpt::DamagedError& error) {
     return Verdict{"damaged", error.what()};
   } catch (const ckpt::IoError& error) {
@@ -45,7 +50,7 @@ int run_ckpt_verify(const Arguments& arguments) {
   auto rows = nlohmann::ordered_json::array();
   bool has_checked = false, has_fault = false;
   for (const ckpt::CheckpointInfo& info : ckpt::list_checkpoints(path, ckpt::Listing::everything)) {
-    const std::optional<Verdict> verdict = verdict_on(info.path);
+    const std::optional<Verdict> verdict = verdict_on(info);
     if (!verdict) continue;
     has_checked = has_checked || verdict->status != "unsupported";
     has_fault = has_fault || (verdict->status != "ok" && !info.other_format);

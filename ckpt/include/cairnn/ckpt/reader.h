@@ -118,14 +118,16 @@ struct CheckpointInfo {
   Better better = Better::lower;
   /// Neither the files nor their names show that it is newer than the one listed before it.
   bool order_is_guess = false;
-  /// Its name is that of a format that is not read, such as ".h5", so `damage` is no fault of it.
+  /// It is of a kind that is not read, such as ".h5", so `damage` is no fault of it.
   bool other_format = false;
 };
 
 enum class Listing {
   distinct,    ///< a checkpoint that is both recent and best appears once
   every_copy,  ///< it appears in each folder
-  everything   ///< so too, and one that is unreadable or of a later version is listed, not thrown
+  /// So too, and one that is unreadable or of a later version is listed, not thrown. Whatever lies
+  /// among the checkpoints and may hold tensors is listed as of another format.
+  everything
 };
 
 /// The checkpoints of a run or folder, oldest first, or the one that `path` names. Tensor data is

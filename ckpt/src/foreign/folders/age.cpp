@@ -4,7 +4,6 @@
 #include <charconv>
 #include <string_view>
 
-#include "foreign/folders/file_names.h"
 #include "foreign/foreign.h"
 #include "numbers.h"
 
@@ -44,7 +43,14 @@ std::optional<double> number_in(const Scalar& scalar) {
 
 }  // namespace
 
-Age::Age(const std::string& name) : counters(counters_in_name(name)), step(step_in_name(name)) {}
+Age::Age(const Path& name) {
+  for (const Path& part : name) {
+    const std::vector<Counter> more = counters_in_name(part.native());
+    counters.insert(counters.end(), more.begin(), more.end());
+    if (!step) step = step_in_name(part);
+    series += series_of(part.native());
+  }
+}
 
 void Age::note_scalars(const std::map<std::string, Scalar>& scalars) {
   for (const auto& [key, value] : scalars) {
@@ -74,17 +80,26 @@ void Age::note_contents(Source& source) {
 }
 
 std::partial_ordering compare_ages(const Age& a, const Age& b) {
-  bool some_less = false, some_greater = false;
+  bool some_less = false, some_greater = false, share_a_step = false;
   for (const auto& [key, value] : a.recorded) {
     const auto other = b.recorded.find(key);
     if (other == b.recorded.end()) continue;
+    share_a_step = share_a_step || (is_step_key(key) && value > 0);
     some_less = some_less || value < other->second;
     some_greater = some_greater || value > other->second;
   }
   if (some_less && some_greater) return std::partial_ordering::unordered;
   if (some_less || some_greater) return some_greater <=> some_less;
-  if (a.counters.size() == b.counters.size() && a.counters != b.counters) {
-    return a.counters <=> b.counters;
+  // Files of one step that have bare numbers are parts, such as the models of an ensemble.
+  const auto is_bare = [](const Counter& each) { return each.unit == Counter::Unit::unnamed; };
+  if (share_a_step && std::ranges::all_of(a.counters, is_bare) &&
+      std::ranges::all_of(b.counters, is_bare)) {
+    return std::partial_ordering::unordered;
+  }
+  if (std::ranges::equal(a.counters, b.counters, {}, &Counter::unit, &Counter::unit)) {
+    const auto [first, second] =
+        std::mismatch(a.counters.begin(), a.counters.end(), b.counters.begin());
+    if (first != a.counters.end()) return first->value <=> second->value;
   }
   if (a.step && b.step && a.step != b.step) return *a.step <=> *b.step;
   return std::partial_ordering::unordered;

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "foreign/folders/file_names.h"
 #include "source.h"
 
 namespace cairnn::ckpt {
@@ -15,10 +16,12 @@ namespace cairnn::ckpt {
 struct Age {
   /// Such as "epoch" and "meta/iter", from the file itself.
   std::map<std::string, double> recorded;
-  std::vector<std::int64_t> counters;  ///< in its name
-  std::optional<std::int64_t> step;    ///< from either
+  std::vector<Counter> counters;     ///< in its name
+  std::optional<std::int64_t> step;  ///< from either
+  std::string series;                ///< whose save it is, by its name
 
-  explicit Age(const std::string& name);
+  /// `name` may start with subfolders, as in "epoch_3/model.pt".
+  explicit Age(const Path& name);
   void note_scalars(const std::map<std::string, Scalar>& scalars);
   void note_contents(Source& source);
 };

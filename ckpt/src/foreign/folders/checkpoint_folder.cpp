@@ -36,10 +36,14 @@ bool is_sharded_name(const std::string& name) {
   return name.ends_with(kShardIndexSuffix) || parse_shard_name(name);
 }
 
+bool marks_a_save_of_accelerate(const std::string& name) {
+  return name.starts_with("random_states_");
+}
+
 /// Only a program that saves each checkpoint into a folder of its own writes these.
 bool marks_a_trainer_save(const std::string& name) {
   return name == kTrainerStateName || name.starts_with("rng_state") ||
-         name.starts_with("random_states_");
+         marks_a_save_of_accelerate(name);
 }
 
 /// The entries of a folder by their parts in a checkpoint, judged by their names.
@@ -48,6 +52,7 @@ struct FolderParts {
     if (kind_of(files, folder / "checkpoint") == FileSystem::Kind::file) return;
     names = names_with_shards_joined(files, folder);
     bool is_trainer_save = is_trainer_save_name(folder.filename().string());
+    const bool is_accelerates = std::ranges::any_of(names, marks_a_save_of_accelerate);
     bool has_series = false;
     for (const std::string& name : names) {
       if ((is_trainer_save_name(name) || step_of(name)) && is_subfolder(files, folder / name))
@@ -57,13 +62,16 @@ struct FolderParts {
       if (is_unfinished_name(name) || !may_be_tensor_file(name) ||
           is_subfolder(files, folder / name))
         continue;
-      (is_training_state_name(name) ? states : others).push_back(name);
+      const bool is_lesser =
+          is_training_state_name(name) || (is_accelerates && is_further_model_name(name));
+      (is_lesser ? lesser : others).push_back(name);
     }
     const auto own = counters_in_name(is_trainer_save ? folder.filename().string() : "");
-    has_series = has_series || std::ranges::any_of(others, [&](const std::string& name) {
-                   const auto counters = counters_in_name(name);
-                   return !counters.empty() && counters != own && !is_rank_name(name);
-                 });
+    has_series =
+        has_series || std::ranges::any_of(others, [&](const std::string& name) {
+          return is_of_a_series(name) && !std::ranges::equal(counters_in_name(name), own, {},
+                                                             &Counter::value, &Counter::value);
+        });
     choose_model(files, folder);
     const bool is_fixed = model_preference(model) > 0;
     if (model == kDistributedIndexName || model == kSavedModelBundle ||
@@ -72,12 +80,20 @@ struct FolderParts {
     } else if (others.empty()) {
       // The configuration is the first file of a save.
       is_one = is_trainer_save && !has_series &&
-               (!states.empty() || std::ranges::binary_search(names, "config.json"));
+               (!lesser.empty() || std::ranges::binary_search(names, "config.json"));
     } else if (!has_series && model.empty()) {
       is_one = are_peers() || (is_trainer_save && std::ranges::none_of(others, names_a_choice));
     } else if (!has_series) {
-      is_one = is_trainer_save || !states.empty() || is_sharded_name(model);
+      is_one = is_trainer_save || !lesser.empty() || is_sharded_name(model);
     }
+  }
+
+  /// A bare number in the name of an array is more often a layer's than a step's.
+  static bool is_of_a_series(const std::string& name) {
+    return !is_rank_name(name) &&
+           std::ranges::any_of(counters_in_name(name), [&](const Counter& counter) {
+             return counter.unit != Counter::Unit::unnamed || !name.ends_with(".npy");
+           });
   }
 
   static bool may_be_tensor_file(const std::string& name) {
@@ -114,8 +130,9 @@ struct FolderParts {
     return std::ranges::all_of(others, is_array) || std::ranges::all_of(others, is_of_rank);
   }
 
-  std::vector<std::string> names;   ///< all, with shards joined
-  std::vector<std::string> states;  ///< files of optimizers and the like
+  std::vector<std::string> names;  ///< all, with shards joined
+  std::vector<std::string>
+      lesser;  ///< what never stands in for the model, such as an optimizer's file
   std::vector<std::string> others;  ///< the remaining files of tensors
   std::string model;                ///< empty if no file stands out
   bool is_one = false;
@@ -159,7 +176,7 @@ class FolderOpener {
   std::unique_ptr<Source> open(Subfolders subfolders) && {
     if (!parts_.model.empty()) add_model();
     // The first gives the format.
-    for (const auto* names : {&parts_.others, &parts_.states}) {
+    for (const auto* names : {&parts_.others, &parts_.lesser}) {
       for (const std::string& name : *names) add_file(name);
     }
     for (const std::string& name : parts_.names) {
@@ -187,7 +204,7 @@ class FolderOpener {
     if (parts_.model == kSavedModelBundle) account_for_variables(model->contents());
     // A model with nothing beside it is known by its own name.
     if (parts_.model == kSavedModelBundle ||
-        (parts_.model.ends_with(kShardIndexSuffix) && parts_.states.empty())) {
+        (parts_.model.ends_with(kShardIndexSuffix) && parts_.lesser.empty())) {
       joiner_.contents.path = model->contents().path;
     }
     joiner_.add_whole(std::move(model));
@@ -248,7 +265,7 @@ class FolderOpener {
     const std::string base = base_name(name);
     const std::string scope = !base.empty() && scopes_.insert(base).second ? base : name;
     joiner_.add(std::move(part), scope + "/", is_model ? Role::weight : Role::state);
-    has_model_ = has_model_ || is_model;
+    has_model_ = has_model_ || (is_model && std::ranges::count(parts_.lesser, name) == 0);
   }
 
   void leave_out(const std::string& name, const std::string& reason) {

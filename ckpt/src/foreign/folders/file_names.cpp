@@ -10,6 +10,7 @@ namespace cairnn::ckpt {
 namespace {
 
 constexpr std::string_view kDigits = "0123456789";
+constexpr std::string_view kLetters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
 
 bool is_one_of(std::string_view word, std::initializer_list<std::string_view> words) {
   return std::ranges::find(words, word) != words.end();
@@ -41,10 +42,15 @@ std::string last_word(std::string_view text) {
   return words.empty() ? "" : words.back();
 }
 
-bool names_progress(std::string_view word) {
-  return is_one_of(word, {"step", "steps", "iter", "iters", "iteration", "it", "epoch", "ep",
-                          "update", "updates", "batch", "episode"});
+Counter::Unit unit_named(std::string_view word) {
+  if (is_one_of(word, {"epoch", "ep", "episode"})) return Counter::Unit::epochs;
+  return is_one_of(word, {"step", "steps", "iter", "iters", "iteration", "it", "update", "updates",
+                          "batch"})
+             ? Counter::Unit::steps
+             : Counter::Unit::unnamed;
 }
+
+bool names_progress(std::string_view word) { return unit_named(word) != Counter::Unit::unnamed; }
 
 bool names_a_save(std::string_view word) {
   return is_one_of(word, {"", "ckpt", "checkpoint", "model", "net", "optim", "optimizer", "params",
@@ -59,6 +65,14 @@ bool leads_to_a_count(std::string_view before) {
          !is_one_of(last_word(before),
                     {"acc", "accuracy", "bleu", "e", "fold", "hidden", "layer", "loss", "lr", "of",
                      "part", "ppl", "rank", "score", "seed", "shard", "size", "val"});
+}
+
+/// Whether it ends as a date with the year last does, whose order depends on the country.
+bool ends_in_a_date(const std::vector<Counter>& counters) {
+  if (counters.size() < 3) return false;
+  const auto last = counters.rbegin();
+  return last[0].value >= 2000 && last[0].value < 2100 && last[0].unit == Counter::Unit::unnamed &&
+         last[1].value <= 31 && last[2].value <= 31;
 }
 
 }  // namespace
@@ -91,25 +105,56 @@ std::string base_name(std::string_view name) {
   return extension_kind(name) == Extension::other ? std::string(name) : Path(name).stem().string();
 }
 
-std::vector<std::int64_t> counters_in_name(std::string_view name) {
+std::vector<Counter> counters_in_name(std::string_view name) {
   const std::string base = base_name(name);
   const auto is_digit_at = [&](std::size_t at) {
     return at < base.size() && kDigits.find(base[at]) != std::string_view::npos;
   };
-  std::vector<std::int64_t> counters;
+  std::vector<Counter> counters;
   for (std::size_t end = 0, first; (first = base.find_first_of(kDigits, end)) != base.npos;) {
     end = std::min(base.find_first_not_of(kDigits, first), base.size());
     const bool is_decimal = (is_digit_at(end + 1) && base[end] == '.') ||
                             (first >= 2 && base[first - 1] == '.' && is_digit_at(first - 2));
     const std::string_view before = std::string_view(base).substr(0, first);
     const std::string word = last_word(before);
-    const auto number = whole_number(std::string_view(base).substr(first, end - first));
-    if (number && !is_decimal &&
-        (names_progress(word) || names_a_save(word) || leads_to_a_count(before))) {
-      counters.push_back(*number);
+    const std::string suffix = base.substr(end, base.find_first_not_of(kLetters, end) - end);
+    const auto number = whole_number(base.substr(first, end - first) +
+                                     (is_one_of(suffix, {"k", "K"}) ? "000" : ""));
+    // Millions and billions are more often of parameters than of steps.
+    if (!number || is_decimal || is_one_of(suffix, {"m", "M", "b", "B"})) continue;
+    if (names_progress(word) || names_a_save(word) || leads_to_a_count(before)) {
+      // "epoch_3_500" counts something else in the second place.
+      const bool is_labelled = before.find_last_of(kLetters) + 1 > before.find_last_of(kDigits) + 1;
+      counters.push_back({is_labelled ? unit_named(word) : Counter::Unit::unnamed, *number});
+      if (ends_in_a_date(counters)) return {};
     }
   }
   return counters;
+}
+
+std::string series_of(std::string_view name) {
+  std::string series;
+  for (const std::string& word : words_in_name(base_name(name))) {
+    if (names_progress(word) || names_a_save(word) || names_a_choice(word) ||
+        is_one_of(word, {"acc", "adapter", "diffusion", "global", "k", "loss", "of", "ppl", "pt",
+                         "pth", "pytorch", "tar", "val", "valid"})) {
+      continue;
+    }
+    (series += word) += ' ';
+  }
+  return series;
+}
+
+std::string without_numbers(std::string_view name) {
+  std::string pattern;
+  for (const char each : name) {
+    if (kDigits.find(each) == std::string_view::npos) {
+      pattern += each;
+    } else if (!pattern.ends_with('#')) {
+      pattern += '#';
+    }
+  }
+  return pattern;
 }
 
 std::optional<std::int64_t> step_in_name(const Path& path) {
@@ -134,7 +179,9 @@ int model_preference(std::string_view name) {
   const bool is_full = (base == "model" && is_safetensors) ||
                        is_one_of(base, {"pytorch_model", "diffusion_pytorch_model"});
   if (!is_full && !is_adapter) return 0;
-  return 1 + 8 * is_full + 4 * indexed + 2 * is_safetensors + !parse_shard_name(name);
+  // The order is that of Hugging Face's loader. A later save may have left a stale index behind.
+  const int by_layout = indexed ? 1 : parse_shard_name(name) ? 0 : 2;
+  return 1 + 8 * is_full + 4 * is_safetensors + by_layout;
 }
 
 bool is_training_state_name(std::string_view name) {
@@ -152,6 +199,10 @@ bool is_training_state_name(std::string_view name) {
   return std::ranges::any_of(words, is_state) && std::ranges::all_of(words, [&](const auto& word) {
            return is_state(word) || is_filler(word);
          });
+}
+
+bool is_further_model_name(std::string_view name) {
+  return is_one_of(without_numbers(base_name(name)), {"model_#", "pytorch_model_#"});
 }
 
 bool is_rank_name(std::string_view name) {

@@ -31,9 +31,23 @@ std::optional<ShardName> parse_shard_name(std::string_view name);
 /// The name without its extension, and without the marks of a shard set or of an index.
 std::string base_name(std::string_view name);
 
+struct Counter {
+  enum class Unit { unnamed, steps, epochs };
+  Unit unit = Unit::unnamed;
+  std::int64_t value = 0;
+
+  friend bool operator==(const Counter&, const Counter&) = default;
+};
+
 /// The whole numbers in a name that grow as a run goes on: 3 and 540 in "epoch=3-step=540.ckpt",
-/// but none in "loss-1.72.pt", "rank-1.pt" or "resnet50.pt".
-std::vector<std::int64_t> counters_in_name(std::string_view name);
+/// but none in "loss-1.72.pt", "rank-1.pt", "resnet50.pt", "net_125M.pt" or "net_31-12-2025.pt".
+std::vector<Counter> counters_in_name(std::string_view name);
+
+/// What a name says beyond that it is some save of a model. The saves of one model agree in it, as
+/// "best.pt" and "epoch_3.pt" do, and "generator.pt" and "discriminator.pt" do not.
+std::string series_of(std::string_view name);
+/// Each number becomes one '#'.
+std::string without_numbers(std::string_view name);
 
 /// For the fixed names of a model's file, such as "model.safetensors", how much each is preferred
 /// where a folder has several. It is 0 for any other name.
@@ -41,6 +55,8 @@ int model_preference(std::string_view name);
 
 /// An optimizer's, a scheduler's, a generator's or the like, which is no model.
 bool is_training_state_name(std::string_view name);
+/// Such as "model_1.safetensors", which is what Accelerate calls its second model.
+bool is_further_model_name(std::string_view name);
 /// One process's part, such as "mp_rank_00_model_states.pt" or "consolidated.00.pth".
 bool is_rank_name(std::string_view name);
 /// "checkpoint-<n>" or "checkpoint_<n>", as Hugging Face's Trainer and Accelerate name their saves.

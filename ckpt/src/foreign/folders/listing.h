@@ -1,6 +1,7 @@
 #pragma once
 
 #include <exception>
+#include <map>
 #include <memory>
 #include <set>
 #include <string>
@@ -20,6 +21,8 @@ class ForeignListing {
 
   /// Oldest first, with the one that the folder's state file calls the latest last.
   std::vector<CheckpointInfo> all() const;
+  /// What else in the folder may hold tensors, each as of another format.
+  std::vector<CheckpointInfo> unread() const;
   /// What the folder may mean, in the order to try them. A lesser file never stands in for a
   /// damaged model. Throws IoError if one that is unreadable may be the one meant.
   std::vector<CheckpointInfo> candidates(bool prefer_best) const;
@@ -41,21 +44,29 @@ class ForeignListing {
     std::exception_ptr io_error;
   };
 
+  void consider_all_in(const Path& folder);
   void consider(const Path& path);
   void consider_file(const Path& path);
   void consider_subfolder(const Path& path);
+  void consider_numbered_subfolder(const Path& path);
   void add(const Path& path, const std::string& name, bool certain);
+  void add_failed_save(const Path& path);
+  void note_listed(const Path& path) { listed_names_[parent_of(path)].insert(path.filename()); }
+  Path name_of(const Path& path) const { return path.lexically_relative(folder_); }
   void sort_by_age();
   void follow_state_file();
   void follow_trainer_state();
   void mark_guesses();
   Rank top_rank() const;
   std::vector<LeftOut> not_older_than(const Entry& taken, const Warn& warn) const;
+  std::vector<LeftOut> unlisted_in(const Path& place, const Entry* taken) const;
 
   FileSystem* files_;
   Path folder_;
   std::vector<Entry> entries_;
-  std::set<std::string> listed_names_;    ///< in the folder, of the entries and all their files
+  std::vector<Path> places_;  ///< the folder, and its numbered subfolders that have entries
+  /// By their places: the entries, and all their files.
+  std::map<Path, std::set<std::string>> listed_names_;
   std::vector<LeftOut> without_tensors_;  ///< such as a program's pickled arguments
   std::string lost_latest_;               ///< what the state file names, if that is not here
 };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cairnn/ckpt/plain_pickle.h"
 #include "foreign/folders/file_names.h"
 
 namespace cairnn::ckpt {
@@ -14,12 +15,26 @@ bool starts_as_text(const InputFile& file) {
       [](unsigned char byte) { return byte >= ' ' || (byte >= '\t' && byte <= '\r'); });
 }
 
-/// Whatever cannot be examined may.
+bool is_plain_data(const PlainValue& value) {
+  return value.kind != PlainValue::Kind::other && std::ranges::all_of(value.keys, is_plain_data) &&
+         std::ranges::all_of(value.items, is_plain_data);
+}
+
+/// Such as a vocabulary or a program's settings.
+bool is_pickle_without_arrays(FileSystem& files, const Path& path) {
+  constexpr std::uint64_t kLargestExamined = 1 << 20;
+  if (path.extension() != ".pkl" || InputFile(files, path).size() > kLargestExamined) return false;
+  const std::optional<PlainValue> value = read_plain_pickle(path, files);
+  return value && is_plain_data(*value);
+}
+
 bool entry_may_hold_tensors(FileSystem& files, const Path& path, int levels_below) {
   // Hidden ones belong to Git, editors and file managers.
   if (path.filename().native().starts_with('.') && path.filename() != ".metadata") return false;
   try {
-    if (kind_of(files, path) != FileSystem::Kind::folder) return !size_as_side_file(files, path);
+    const FileSystem::Kind kind = kind_of(files, path);
+    if (kind == FileSystem::Kind::file && is_pickle_without_arrays(files, path)) return false;
+    if (kind != FileSystem::Kind::folder) return !size_as_side_file(files, path);
     return std::ranges::any_of(names_in(files, path), [&](const std::string& name) {
       return levels_below == 0 || entry_may_hold_tensors(files, path / name, levels_below - 1);
     });
@@ -46,13 +61,17 @@ std::optional<std::uint64_t> size_as_side_file(FileSystem& files, const Path& fi
   }
 }
 
+bool may_hold_tensors(FileSystem& files, const Path& path) {
+  constexpr int kLevelsExamined = 3;
+  return entry_may_hold_tensors(files, path, kLevelsExamined);
+}
+
 std::vector<LeftOut> unread_files(FileSystem& files, const Path& folder,
                                   const std::set<std::string>& read, const std::string& reason) {
-  constexpr int kLevelsExamined = 3;
   std::vector<LeftOut> unread;
   for (const std::string& name : names_in(files, folder)) {
     if (read.contains(name)) continue;
-    unread.push_back({name, reason, entry_may_hold_tensors(files, folder / name, kLevelsExamined)});
+    unread.push_back({name, reason, may_hold_tensors(files, folder / name)});
   }
   return unread;
 }

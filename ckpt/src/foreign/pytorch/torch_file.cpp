@@ -132,6 +132,7 @@ class TorchSource final : public Source {
       unfolded.spend(tensor.array->bytes());
       contents_.tensors.push_back(
           whole_tensor(key, listed_type(tensor), tensor.array->view.shape, file));
+      if (tensor.is_part) contents_.tensors.back().role = Role::state;
       tensors_.push_back(&tensor);
     }
     contents_.scalars = std::move(leaves_.scalars);

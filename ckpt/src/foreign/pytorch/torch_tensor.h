@@ -24,6 +24,7 @@ struct TorchTensor {
   std::string left_out;
   /// It is made of other tensors, such as indices and values, which can be read by themselves.
   bool has_parts = false;
+  bool is_part = false;  ///< of such a tensor, and so no weight
   std::string storage_key;
   pickle::Value array_data;  ///< instead of a storage: text or a blob
   pickle::Value quantizer;   ///< the scheme, and then the scale, the zero point and any axis

@@ -51,6 +51,7 @@ class TreeWalker {
     bool summary_is_deep = false;  ///< it also takes what is in nested containers
     /// In the second pass, why a tensor is not among the weights. Null in the first.
     const char* why_extra = nullptr;
+    bool is_in_tensor = false;
   };
 
   struct Extra {
@@ -286,8 +287,12 @@ class TreeWalker {
     }
     if (is_new && tensor.quantizer.kind != Kind::none) add_quantizer(tensor.quantizer.items());
     const bool has_parts = tensor.has_parts;
+    tensor.is_part = scope_.is_in_tensor;
     leaves_.add_tensor(path_, std::move(tensor));
-    if (has_parts) enter(value);
+    if (!has_parts) return;
+    const bool was_in_tensor = std::exchange(scope_.is_in_tensor, true);
+    enter(value);
+    scope_.is_in_tensor = was_in_tensor;
   }
 
   /// For people to see. A scale for each channel shows only in the tensor's values.
