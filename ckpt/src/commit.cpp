@@ -213,19 +213,26 @@ void delete_checkpoints(FileSystem& files, const std::vector<Path>& victims, con
 }
 
 void empty_trash(FileSystem& files, const Path& trash, const Path& target, const Warn& warn) {
-  std::vector<std::string> left;
+  std::string outcome;
   try {
     return remove_folder(files, trash);
-  } catch (const IoError&) {
-    left = names_in(files, trash);
+  } catch (const IoError& error) {
+    const std::vector<std::string> left = names_in(files, trash);
     const auto is_folder = [&](const std::string& name) {
       return kind_of(files, trash / name) == FileSystem::Kind::folder;
     };
-    if (left.empty() || !std::all_of(left.begin(), left.end(), is_folder)) throw;
+    if (left.empty()) throw;
+    if (std::all_of(left.begin(), left.end(), is_folder)) {
+      outcome = fmt::format("is deleted, but it held {}, which is", some_keys(left));
+    } else if (error.code() == EACCES && std::ranges::binary_search(left, kManifestName)) {
+      outcome = "is write-protected, so it is";
+    } else {
+      throw;
+    }
   }
   const Path kept = move_aside(files, trash, target.string() + std::string(kKeptSuffix));
-  emit(warn, fmt::format("the old checkpoint {} is deleted, but it held {}, which is kept in {}",
-                         target.string(), some_keys(left), kept.string()));
+  emit(warn,
+       fmt::format("the old checkpoint {} {} kept in {}", target.string(), outcome, kept.string()));
 }
 
 Path move_aside(FileSystem& files, const Path& folder, const Path& name) {

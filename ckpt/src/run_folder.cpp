@@ -128,6 +128,7 @@ Path RunFolder::target_of(const SaveOptions& options) const {
 
 std::uint64_t RunFolder::stage(const Snapshot& snapshot, const SaveOptions& options) {
   change([&] {
+    notice_removed_best();
     staged_ = {.path = target_of(options),
                .standing = {options.step, options.metric, retention_.better, false,
                             options.keep_forever, options.adopted},

@@ -46,6 +46,8 @@ class RunFolder {
   void take_lock();
   /// Reads the lists from the disk if a failure or a start has left them in doubt.
   void refresh();
+  /// People move a best checkpoint out to keep it. Its place must be filled before more is pruned.
+  void notice_removed_best();
   void clear_leftovers(const Path& folder);
   /// Runs a change, and leaves the lists in doubt if it fails.
   void change(const std::function<void()>& action);

@@ -31,6 +31,19 @@ void RunFolder::refresh() {
   best_is_filled_ = false;
 }
 
+void RunFolder::notice_removed_best() {
+  for (const Stored& stored : best_) {
+    if (kind_of(files_, stored.path) != FileSystem::Kind::absent) continue;
+    held_->check();
+    emit(warn_,
+         fmt::format(
+             "the best checkpoint {} was removed; the best of those that are left takes its place",
+             stored.path.string()));
+    in_doubt_ = true;
+  }
+  refresh();
+}
+
 void RunFolder::clear_leftovers(const Path& folder) {
   for (const std::string& name : names_in(files_, folder)) {
     const auto replaced = owner_of_sibling(name, kReplacedSuffix);
@@ -125,6 +138,8 @@ std::optional<Reader> RunFolder::open_latest(ReplicaLoss replica_loss) {
 
 std::optional<Reader> RunFolder::open_best() {
   std::optional<Reader> chosen;
+  change([&] { notice_removed_best(); });
+  try_to("update the best checkpoints", [&] { fill_best(); });
   change([&] {
     while (!chosen && !best_.empty()) {
       const Stored stored = best_.front();

@@ -65,6 +65,32 @@ TEST_F(Leftovers, ASubfolderOutlivesItsCheckpointWithOneWarning) {
   }
 }
 
+TEST_F(Leftovers, AWriteProtectedCheckpointIsKeptInSightWithOneWarning) {
+  files.before = [](const std::string& operation, const Path& path) {
+    if (operation == "remove" && path.parent_path().filename() == ".model-1.trash") {
+      throw IoError("cannot remove " + path.string(), EACCES);
+    }
+  };
+  for (const int step : {1, 2, 3}) {
+    Manager manager = manage({.latest = 1});
+    save_step(manager, {.step = step});
+  }
+  EXPECT_THAT(files.names(recent), ElementsAre("checkpoint", "model-1.kept", "model-3"));
+  EXPECT_THAT(warnings, ElementsAre(HasSubstr("write-protected")));
+}
+
+TEST_F(Leftovers, ABestThatIsTakenAwayGivesWayToTheNextWithAWarning) {
+  Manager manager = manage({.latest = 2});
+  for (const int step : {1, 2, 3}) save_step(manager, {.step = step, .metric = step});
+  files.rename(best / "model-1", best / "mine");
+  save_step(manager, {.step = 4, .metric = 4});
+  EXPECT_EQ(manager.best().at(0).step, 2);
+  files.rename(best / "model-2", best / "mine too");
+  EXPECT_EQ(manager.open_best()->step(), 3);
+  EXPECT_THAT(warnings,
+              ElementsAre(HasSubstr("model-1 was removed"), HasSubstr("model-2 was removed")));
+}
+
 TEST_F(Leftovers, AFolderOfTheUsersCostsAScanNoSecondListing) {
   Manager manager = manage();
   save_step(manager, {.step = 1});
