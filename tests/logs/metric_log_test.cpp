@@ -178,6 +178,20 @@ TEST_F(MetricLogTest, NothingIsWrittenOnceTheFolderIsMoved) {
   EXPECT_FALSE(fs::exists(parent / "run"));
 }
 
+TEST_F(MetricLogTest, AFileThatIsReplacedOrRemovedGetsTheLaterRecords) {
+  MetricLog log = open(0);
+  log.record("train", 1, {{"loss", 1.5}});
+  fs::copy(run_ / "metrics.jsonl", run_ / "edited");
+  fs::rename(run_ / "edited", run_ / "metrics.jsonl");
+  log.record("train", 2, {{"loss", 1.5}});
+  expect_steps({1, 2});
+
+  fs::remove(run_ / "metrics.jsonl");
+  fs::remove_all(run_ / "tensorboard_log");
+  log.record("train", 3, {{"loss", 1.5}});
+  expect_steps({3});
+}
+
 TEST_F(MetricLogTest, AFullDiskWarnsOnceAFileAndLeavesNoHalfRecord) {
   MetricLog log = open(0);
   log.record("train", 1, {{"loss", 1}});

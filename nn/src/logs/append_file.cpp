@@ -33,7 +33,15 @@ bool AppendFile::append(std::string_view record) {
   return !failing_;
 }
 
+bool AppendFile::has_its_name() const {
+  struct stat held = {}, named = {};
+  return fstat(descriptor_, &held) == 0 &&
+         fstatat(folder_.descriptor(), name_.c_str(), &named, 0) == 0 &&
+         held.st_dev == named.st_dev && held.st_ino == named.st_ino;
+}
+
 int AppendFile::try_append(std::string_view record) {
+  if (descriptor_ >= 0 && !has_its_name()) close(std::exchange(descriptor_, -1));
   if (descriptor_ < 0) {
     const int folder = folder_.descriptor();
     std::filesystem::path subfolder;

@@ -29,6 +29,8 @@ class AppendFile {
   bool append(std::string_view record);
 
  private:
+  /// An editor saves by replacing the file, and a log may be rotated or removed.
+  bool has_its_name() const;
   /// Returns 0 or an errno.
   int try_append(std::string_view record);
 
