@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <cstdint>
 #include <cstdlib>
 #include <cstring>
 #include <filesystem>
@@ -74,6 +75,20 @@ std::vector<pid_t> children_of(pid_t parent) {
   return children;
 }
 
+/// A replica that is still starting, or is on its way out, would die of the signal.
+bool has_handler(pid_t replica, int signal) {
+  const std::filesystem::path process = fmt::format("/proc/{}", replica);
+  // Until it has become this program, it has mpirun's handlers.
+  if (std::error_code gone; !equivalent(process / "exe", "/proc/self/exe", gone)) return false;
+  std::ifstream status(process / "status");
+  std::string word;
+  while (status >> word && word != "SigCgt:") {
+  }
+  std::uint64_t caught = 0;
+  status >> std::hex >> caught;
+  return (caught >> (signal - 1) & 1) != 0;
+}
+
 /// Holds signals back for sigwait, and for children, who inherit the mask.
 class BlockedSignals {
  public:
@@ -109,7 +124,9 @@ int supervise(pid_t mpirun, int count, const BlockedSignals& signals) {
     if (signal == SIGCHLD || signal == SIGPIPE || is_ignored(signal)) continue;
     const auto replicas = children_of(mpirun);
     if (std::ssize(replicas) >= count) {
-      for (const pid_t replica : replicas) kill(replica, signal);
+      for (const pid_t replica : replicas) {
+        if (asks_for_stop(signal) || has_handler(replica, signal)) kill(replica, signal);
+      }
     } else if (asks_for_stop(signal)) {
       // They have not all started, or have begun to exit: there is nothing to save.
       for (const pid_t replica : replicas) kill(replica, SIGKILL);

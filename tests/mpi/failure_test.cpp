@@ -152,6 +152,18 @@ TEST_F(EndlessRun, Sigusr1SavesAndGoesOn) {
   EXPECT_EQ(checkpoints().size(), 2);
 }
 
+TEST_F(EndlessRun, ARequestForASaveKillsNoReplicaThatIsStillStarting) {
+  // The launcher too needs a moment to take the signal, and is shielded until then.
+  Process job(job_command({"sh", "-c", "trap '' USR2; echo ready; exec \"$@\"", "sh"}), options());
+  ASSERT_TRUE(job.wait_until([&] { return !job.out().empty(); })) << job.err();
+  while (job.running() && checkpoints().empty()) {
+    job.send(SIGUSR2);
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+  job.send(SIGTERM);
+  EXPECT_EQ(job.wait().exit_code, 128 + SIGTERM) << job.err();
+}
+
 struct RankLoss {
   const char* name;
   int rank;
