@@ -30,6 +30,11 @@ TEST_F(Sample, PrintsTheStartTextThenLengthCharactersThenANewline) {
   EXPECT_THAT(sample({"--start_text=", "--length=5"}), SizeIs(6));
 }
 
+TEST_F(Sample, DebugGivesEachFactALine) {
+  EXPECT_THAT(succeed({"sample", "--init_dir=run", "--seed=3", "--debug"}).err,
+              AllOf(HasSubstr("\nseed: 3\nsettings: {"), HasSubstr("}\nvocabulary: {")));
+}
+
 TEST_F(Sample, ASeedRepeatsAndNoSeedDoesNot) {
   EXPECT_EQ(sample({"--seed=3"}), sample({"--seed=3"}));
   EXPECT_NE(sample({"--seed=3"}), sample({"--seed=4"}));

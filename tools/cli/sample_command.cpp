@@ -87,8 +87,10 @@ int run_sample(const Arguments& arguments) {
   }
   const lm::SavedModel saved = lm::open_model(model_request(arguments));
   if (arguments.on("debug")) {
-    note(fmt::format("model: {}\nseed: {}\nsettings: {}\nvocabulary: {}", saved.checkpoint.string(),
-                     options.seed, saved.settings, saved.vocabulary.to_json()));
+    note("model: " + saved.checkpoint.string());
+    note(fmt::format("seed: {}", options.seed));
+    note("settings: " + nlohmann::ordered_json::parse(saved.settings).dump());
+    note("vocabulary: " + nlohmann::ordered_json::parse(saved.vocabulary.to_json()).dump());
   }
   const std::unique_ptr<Device> device = open_chosen_device(choice);
   const lm::LoadedModel model(*device, saved);
