@@ -16,7 +16,7 @@ add_library(cairnn_cli STATIC
   cli/export_command.cpp
   cli/flags.cpp
   cli/help.cpp
-  cli/init_model_notes.cpp
+  cli/start_notes.cpp
   cli/output.cpp
   cli/program.cpp
   cli/replica_checks.cpp

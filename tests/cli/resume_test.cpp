@@ -108,6 +108,12 @@ TEST_F(Resume, ADecayedRateIsSaidAtTheStartAndCanBeDropped) {
   EXPECT_FLOAT_EQ(last_rate(), 0.01);
 }
 
+TEST_F(Resume, ADroppedDecayIsSavedThoughNoStepIsTaken) {
+  train({"--lr_schedule=plateau", "--best_valid_ppl=1", "--n_save=2", "--max_steps=10"});
+  EXPECT_THAT(train({"--max_steps=10", "--reset_decay"}).err, HasSubstr("decay is dropped"));
+  EXPECT_THAT(train({"--max_steps=11"}).err, Not(HasSubstr("from plateau decay")));
+}
+
 TEST_F(Resume, AnotherShapeSplitSeedOrCorpusIsRefusedByName) {
   train({"--max_steps=3"});
   for (const std::string flag :

@@ -60,6 +60,16 @@ TEST_F(Mistake, TheAdviceAfterAStopNamesTheFlagsThatWouldDefeatIt) {
               AllOf(HasSubstr("without --overwrite"), HasSubstr("higher --max_steps")));
 }
 
+TEST_F(Mistake, AStepLimitThatTheRunHasPassedIsSaid) {
+  train();
+  EXPECT_THAT(train({"--init_dir=run", "--max_steps=5"}).err,
+              AllOf(HasSubstr("--max_steps 5 trains nothing"), HasSubstr("--max_steps 23")));
+  for (int repeat = 0; repeat < 2; ++repeat) {
+    EXPECT_THAT(train({"--init_dir=run", "--max_steps=23"}).err,
+                ::testing::Not(HasSubstr("trains nothing")));
+  }
+}
+
 TEST_F(Mistake, AStopWhileAPipeIsReadSavesNoRunOfHalfTheCorpus) {
   const std::filesystem::path fifo = folder_ / "pipe";
   ASSERT_EQ(mkfifo(fifo.c_str(), 0600), 0);

@@ -44,6 +44,14 @@ TEST_F(EarlierRun, AStepLimitThatLeavesNothingIsSaidAndBothWaysOutWork) {
   EXPECT_EQ(new_step(), 5);
 }
 
+TEST_F(EarlierRun, WeightsOnlyIsSaidToComeTooLateForARunThatHasBegun) {
+  start_from(run_, {"--max_steps", "16"});
+  EXPECT_THAT(start_from(run_, {"--max_steps", "17", "--weights_only"}),
+              AllOf(HasSubstr("--weights_only has no effect"), HasSubstr("--overwrite")));
+  start_from(run_, {"--max_steps", "1", "--weights_only", "--overwrite"});
+  EXPECT_THAT(start_from(run_, {"--max_steps", "2", "--weights_only"}), Not(HasSubstr("warning")));
+}
+
 TEST_F(EarlierRun, TakingItsLatestIsSaidWithThePathOfItsBest) {
   const std::filesystem::path best = run_ / "best_model/model-11";
   EXPECT_THAT(start_from(run_, {"--max_steps", "16"}),

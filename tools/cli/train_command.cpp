@@ -160,7 +160,7 @@ int train_replica(const TrainSettings& asked, Runtime& runtime,
     if (!start.finished) return "";
     console.info(fmt::format("the run in {0} is already finished; to train on, use --init_dir {0}",
                              settings.output_dir));
-    print_result(settings, lm::read_result(settings.output_dir).value());
+    print_result(settings, *start.finished);
     return "finished";
   };
   if (!replicas.from_root(is_finished).empty()) return kExitDone;

@@ -52,6 +52,7 @@ train::Extras TrainRun::prepare(train::TrainingLoop& loop, const lm::CharModel& 
   claim_folder();
   enter_best(progress);
   start_.checkpoint.reset();
+  start_.copied_best.reset();
   start_.weights.reset();
   start_.best.reset();
 
@@ -72,13 +73,17 @@ train::Extras TrainRun::prepare(train::TrainingLoop& loop, const lm::CharModel& 
 
 void TrainRun::claim_folder() {
   const bool resumed = start_.kind == TrainStart::Kind::resumed;
-  if (!start_.store) start_.store = open_store(folder_, console_);
-  const bool ours = lm::read_result(folder_).has_value();
-  if (!resumed && start_.store->manager().latest() && !start_.overwrite &&
-      start_.kind != TrainStart::Kind::taken_over) {
-    throw InputError(fmt::format(
-        "another run has just saved into {}; run this again to continue it", folder_.string()));
+  if (!start_.store) {
+    if (start_.folder_as_found) start_.folder_as_found->check();
+    start_.store = open_store(folder_, console_);
+    // Even --overwrite is only about what was there when the command began.
+    if (start_.store->manager().latest()) {
+      throw InputError(fmt::format(
+          "another run has just saved into {}; continue that one, or choose another --output_dir",
+          folder_.string()));
+    }
   }
+  const bool ours = lm::read_result(folder_).has_value();
   if (!ours && !resumed) lm::keep_originals(held());
   if (!resumed) {
     if (start_.overwrite) {
@@ -100,11 +105,12 @@ void TrainRun::claim_folder() {
 void TrainRun::enter_best(train::Progress& progress) {
   ckpt::Manager& manager = start_.store->manager();
   std::optional<double>& to_beat = start_.record.score_to_beat;
-  if (start_.kind == TrainStart::Kind::copied && !start_.best) {
-    const ckpt::Reader best = ckpt::Reader::open(
-        start_.settings.init_dir,
-        {.prefer_best = true, .warn = [this](const std::string& text) { console_.warn(text); }});
-    if (const std::optional<double> metric = best.metric()) manager.adopt_best(best, *metric);
+  start_.store->attach(device_);
+  if (const std::optional<ckpt::Reader>& best = start_.copied_best;
+      best && best->metric() && !start_.best) {
+    lm::SavedModel weights = lm::read_native_model(*best, {});
+    weights.step = best->step().value_or(0);
+    lm::adopt_as_best(manager, weights, *best->metric());
   }
   if (start_.best) {
     std::optional<double> perplexity = start_.settings.best_valid_ppl;
@@ -115,7 +121,6 @@ void TrainRun::enter_best(train::Progress& progress) {
                        .perplexity();
     }
     if (perplexity) {
-      start_.store->attach(device_);
       lm::adopt_as_best(manager, *start_.best, *perplexity);
       console_.info(fmt::format("the best so far is {}, with validation perplexity {:.4f}",
                                 start_.best->checkpoint.string(), *perplexity));
@@ -129,7 +134,7 @@ void TrainRun::write_result() {
   result_.best_valid_ppl = start_.record.score_to_beat;
   result_.look_up_checkpoints(folder_);
   lm::replace_file(folder_ / "result.json", result_.to_json(), held().files());
-  if (std::exchange(vocabulary_written_, true)) return;
+  if (std::exchange(vocabulary_written_, true) && exists(folder_ / "vocab.json")) return;
   lm::replace_file(folder_ / "vocab.json", corpus_.vocabulary().to_json(), held().files());
 }
 

@@ -7,7 +7,7 @@
 #include <cstdlib>
 
 #include "cairnn/core/error.h"
-#include "cli/init_model_notes.h"
+#include "cli/start_notes.h"
 #include "cli/train_options.h"
 #include "cli/values.h"
 #include "lm/best_model.h"
@@ -170,8 +170,10 @@ void continue_own_run(TrainStart& start, const TrainSettings& asked, const std::
   start.changes = diff_settings(saved, start.settings);
   refuse_fixed_changes(start.changes, run);
   require_finite_weights(checkpoint);
-  start.finished = was_finished && !start.extended &&
-                   progress.reached(start.settings.num_epochs, start.settings.patience);
+  if (was_finished && !start.extended &&
+      progress.reached(start.settings.num_epochs, start.settings.patience)) {
+    start.finished = result;
+  }
 }
 
 TrainSettings with_shape(TrainSettings settings, const lm::SavedModel& model) {
@@ -284,6 +286,8 @@ void start_anew(TrainStart& start, const TrainSettings& asked, const std::string
       return take_over_run(start, asked, run, warn);
     }
     start.kind = StartKind::copied;
+    // That run may still be training, and its best must not be from after the copy.
+    start.copied_best = ckpt::Reader::open(run, {.prefer_best = true, .warn = warn});
     start.checkpoint = ckpt::Reader::open(
         run, {.replica_loss = asked.restore == "strict" ? ckpt::ReplicaLoss::damages
                                                         : ckpt::ReplicaLoss::tolerated,
@@ -319,6 +323,7 @@ TrainStart find_start(const TrainSettings& asked, logs::Console& console) {
   }
   if (asked.overwrite && !start.overwrite)
     console.info("this job was requeued: ignoring --overwrite");
+  if (fs::exists(folder)) start.folder_as_found.emplace(folder);
   std::string why_read_only;
   if (lm::has_own_checkpoints(folder)) {
     try {
@@ -356,11 +361,12 @@ TrainStart find_start(const TrainSettings& asked, logs::Console& console) {
   start.settings.output_dir = folder;
   note_best_so_far(start, asked, warnings_to(console));
   if (start.overwrite) refuse_overwriting_sources(start);
-  if (!asked.init_model.empty()) explain_init_model(start, console);
+  explain_start(start, console);
   return start;
 }
 
 void accept_corpus(TrainStart& start, const text::Corpus& corpus) {
+  if (start.folder_as_found) start.folder_as_found->check();
   const TrainSettings& settings = start.settings;
   const bool other_text = start.checkpoint ? corpus.fingerprint() != start.record.corpus_fingerprint
                                            : start.kind == StartKind::taken_over &&

@@ -8,6 +8,7 @@
 #include "cli/train_record.h"
 #include "cli/train_settings.h"
 #include "lm/model_source.h"
+#include "lm/run_folder.h"
 #include "logs/console.h"
 #include "train/run_store.h"
 
@@ -26,14 +27,17 @@ struct TrainStart {
   TrainSettings settings;  ///< output_dir is the run folder, and num_epochs the run's end
   TrainRecord record;
   std::optional<text::Vocabulary> vocabulary;  ///< whose ids the run keeps
-  std::unique_ptr<train::RunStore> store;      ///< if the folder already has checkpoints of ours
+  /// If it was there. Reading the corpus takes long enough for another run to take its path.
+  std::optional<ckpt::HeldFolder> folder_as_found;
+  std::unique_ptr<train::RunStore> store;  ///< if the folder already has checkpoints of ours
   std::optional<ckpt::Reader> checkpoint;
+  std::optional<ckpt::Reader> copied_best;  ///< of the run that `checkpoint` is copied from
   std::optional<lm::SavedModel> weights;
   std::optional<lm::SavedModel> best;  ///< to enter in the best list
   std::vector<SettingChange> changes;  ///< since `checkpoint`
   bool overwrite = false;
-  bool extended = false;  ///< a finished run gets more epochs
-  bool finished = false;  ///< and nothing is left to do
+  bool extended = false;                  ///< a finished run gets more epochs
+  std::optional<lm::RunResult> finished;  ///< if nothing is left to do
 };
 
 /// Throws InputError if the command does not fit what is in the folders that it names.

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "cairnn/core/error.h"
@@ -34,6 +35,14 @@ std::string settings_with_shape(const SavedModel& saved) {
   return settings.dump(2) + "\n";
 }
 
+/// Another run may have taken the path since `saved` was read from it.
+bool has_weights_of(const ckpt::Reader& checkpoint, const SavedModel& saved) {
+  return std::ranges::equal(read_native_model(checkpoint, {}).parameters, saved.parameters,
+                            [](const auto& a, const auto& b) {
+                              return a.first == b.first && a.second.values == b.second.values;
+                            });
+}
+
 }  // namespace
 
 void require_vocabulary_covered(const SavedModel& saved, const text::Vocabulary& vocabulary) {
@@ -62,12 +71,19 @@ std::optional<train::Score> score_saved(Device& device, const SavedModel& saved,
 }
 
 void adopt_as_best(ckpt::Manager& manager, SavedModel& saved, double perplexity) {
-  const ckpt::Reader checkpoint = ckpt::Reader::open(saved.checkpoint);
-  if (checkpoint.format() == "cairnn") return manager.adopt_best(checkpoint, perplexity);
+  std::int64_t step = saved.step;
+  try {
+    const ckpt::Reader checkpoint = ckpt::Reader::open(saved.checkpoint);
+    step = checkpoint.step().value_or(step);
+    if (checkpoint.format() == "cairnn" && has_weights_of(checkpoint, saved)) {
+      return manager.adopt_best(checkpoint, perplexity);
+    }
+  } catch (const ckpt::Error&) {  // its run has pruned it since it was read, which loses no weight
+  }
   const CharModel model(saved.shape);
   ckpt::Object weights([&](ckpt::Visitor& visitor) { visit_saved(model, "", saved, visitor); });
   manager
-      .save(ckpt::Plan(weights), {.step = checkpoint.step().value_or(saved.step),
+      .save(ckpt::Plan(weights), {.step = step,
                                   .metric = perplexity,
                                   .side_files = {{"param.json", settings_with_shape(saved)},
                                                  {"vocab.json", saved.vocabulary.to_json()}},

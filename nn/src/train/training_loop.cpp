@@ -41,6 +41,7 @@ void TrainingLoop::restore(const ckpt::Reader& checkpoint) {
   console_.info(
       fmt::format("resuming from {} at step {}", checkpoint.path().string(), progress_.step));
   if (options_.optimizer.reset_decay && std::exchange(learner_.adam().rate_scale(), 1) != 1) {
+    save_wanted_ = true;  // whoever resumes this run will not ask again
     console_.info(fmt::format("the plateau decay is dropped: the learning rate is {:.4g} again",
                               learner_.adam().rate()));
   }
@@ -67,6 +68,8 @@ void TrainingLoop::begin(RunStore* store, Extras extras) {
                       restored_point_, extras_.verbose);
   });
   saved_step_ = std::stoll(replicas.from_root([&] { return std::to_string(saved_step_); }));
+  save_wanted_ = !replicas.from_root([&] { return save_wanted_ ? "save" : ""; }).empty();
+  if (save_wanted_) saved_step_ = -1;
   if (!complete()) say_decayed_rate();
 }
 
