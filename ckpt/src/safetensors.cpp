@@ -48,7 +48,8 @@ void add_safetensors_entry(const std::string& name, const nlohmann::json& value,
 
 class SafetensorsSource final : public Source {
  public:
-  SafetensorsSource(FileSystem& files, const Path& path) : file_(files, path) {
+  SafetensorsSource(FileSystem& files, const Path& path, std::size_t tensors_before)
+      : file_(files, path) {
     std::uint64_t length = 0;
     file_.read(0, std::as_writable_bytes(std::span(&length, 1)));
     if (length > file_.size() - kLengthBytes) {
@@ -59,7 +60,7 @@ class SafetensorsSource final : public Source {
       require_at_most(length, kMaxHeaderBytes, "bytes in a header");
       const std::string json = file_.read_string(kLengthBytes, length);
       try {
-        return parse_safetensors_header(json, file_.size() - data_start_);
+        return parse_safetensors_header(json, file_.size() - data_start_, tensors_before);
       } catch (const DamagedError& error) {
         throw DamagedError(fmt::format("{}: {}", path.string(), error.what()));
       }
@@ -94,12 +95,14 @@ class SafetensorsSource final : public Source {
 
 }  // namespace
 
-SafetensorsHeader parse_safetensors_header(std::string_view json, std::uint64_t data_bytes) {
+SafetensorsHeader parse_safetensors_header(std::string_view json, std::uint64_t data_bytes,
+                                           std::size_t tensors_before) {
   if (!json.starts_with('{')) throw DamagedError("its header does not start with '{'");
   SafetensorsHeader header;
   visit_json_members(json, [&](const std::string& name, const nlohmann::json& value) {
     if (name != "__metadata__") {
-      require_at_most(header.entries.size() + 1, kMaxTensors, "tensors");
+      require_at_most(tensors_before + header.entries.size() + 1, kMaxTensors,
+                      tensors_before > 0 ? "tensors, with the shards before it" : "tensors");
       add_safetensors_entry(name, value, header);
     } else if (!value.is_null()) {
       for (const auto& [key, text] : json_object(value)) header.metadata[key] = json_string(text);
@@ -153,8 +156,9 @@ bool looks_like_safetensors(std::string_view start) {
   return start.size() > kLengthBytes && start[kLengthBytes] == '{' && start[kLengthBytes - 1] == 0;
 }
 
-std::unique_ptr<Source> open_safetensors(FileSystem& files, const Path& file) {
-  return std::make_unique<SafetensorsSource>(files, file);
+std::unique_ptr<Source> open_safetensors(FileSystem& files, const Path& file,
+                                         std::size_t tensors_before) {
+  return std::make_unique<SafetensorsSource>(files, file, tensors_before);
 }
 
 }  // namespace cairnn::ckpt

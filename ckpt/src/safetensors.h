@@ -28,7 +28,8 @@ struct SafetensorsHeader {
 /// Parses the JSON of a file that has `data_bytes` after it. Gaps, overlaps, repeated keys and
 /// trailing bytes are DamagedError, and what is over a limit is Unsupported. An entry of an unknown
 /// type is opaque.
-SafetensorsHeader parse_safetensors_header(std::string_view json, std::uint64_t data_bytes);
+SafetensorsHeader parse_safetensors_header(std::string_view json, std::uint64_t data_bytes,
+                                           std::size_t tensors_before = 0);
 
 /// The length and the JSON, padded with spaces to a multiple of `alignment`.
 std::string encode_safetensors_header(const SafetensorsHeader& header, std::size_t alignment);
@@ -36,6 +37,8 @@ std::string encode_safetensors_header(const SafetensorsHeader& header, std::size
 /// Whether a file that starts with these bytes (nine are enough) is meant as safetensors.
 bool looks_like_safetensors(std::string_view start);
 
-std::unique_ptr<Source> open_safetensors(FileSystem& files, const Path& file);
+/// `tensors_before` are those of earlier shards, which count towards the limit.
+std::unique_ptr<Source> open_safetensors(FileSystem& files, const Path& file,
+                                         std::size_t tensors_before = 0);
 
 }  // namespace cairnn::ckpt

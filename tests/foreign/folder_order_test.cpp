@@ -42,7 +42,8 @@ TEST_F(FolderOrder, CountersInNamesGiveItWhateverScoresAreBesideThem) {
       {"9.pt", "10.pt"},
       {"model_900.pt", "model_1k.pt"},
       {"epoch_9/net.pt", "epoch_10/net.pt"},
-      {"step_100/pytorch_model.bin", "step_200/model.pt"},
+      {"step_500k.pt", "step_1M.pt"},
+      {"epoch=1-step=200-v1.ckpt", "epoch=2-step=300.ckpt"},
       {"epoch-9-of-10.pt", "epoch-10-of-10.pt"},
       {"epoch_9/model.safetensors", "epoch_10/model.safetensors"}};
   for (const auto& names : series) {
@@ -117,6 +118,25 @@ TEST_F(FolderOrder, WhatIsNoCheckpointIsLeftOutUnlessItIsOlderOrHoldsNoTensors) 
   write_file(dir_ / folder / "logs/notes.txt", "hello");
   std::filesystem::copy(fixture("import/vocabularies/named.pkl"), dir_ / folder);
   EXPECT_THAT(unread_of(open(folder)), ElementsAre("ema", "head.raw", "step_2/head.raw"));
+}
+
+TEST_F(FolderOrder, ANumberedSubfolderNeverOutranksTheFoldersOwnCheckpoints) {
+  const ckpt::Reader reader =
+      open(folder_of({"model-1.pt", "model-2.pt", "step-3/predictions.pt"}));
+  EXPECT_EQ(reader.path().filename(), "model-2.pt");
+  EXPECT_THAT(unread_of(reader), ElementsAre("step-3"));
+}
+
+TEST_F(FolderOrder, NumberedRunsAreNoSeries) {
+  const std::string folder = folder_of({"run-1/net.pt", "run-2/net.pt", "7/net.pt"});
+  EXPECT_THROW(open(folder), ckpt::CheckpointNotFound);
+}
+
+TEST_F(FolderOrder, AStateFileMayNameACheckpointInASubfolder) {
+  const std::string folder = folder_of({"epoch_1/net", "epoch_2/net", "epoch_3/net"});
+  write_file(dir_ / folder / "checkpoint", "model_checkpoint_path: \"epoch_2/net\"\n");
+  EXPECT_THAT(open(folder).load("w").to_doubles(), ElementsAre(1));
+  EXPECT_THAT(unread_of(open(folder)), IsEmpty());
 }
 
 TEST_F(FolderOrder, AnOptimizersFileOfTheSameStepIsLeftOutAndNeverTaken) {

@@ -206,6 +206,9 @@ TEST_F(FolderParts, TheFilesOfRanksOrOfArraysAreOneCheckpoint) {
   for (const char* name : {"arrays/w.npy", "arrays/weights_0.npy", "arrays/2.bias.npy"})
     copy_of("arrays/plain.npy", name);
   EXPECT_EQ(open("arrays").tensors().size(), 3U);
+  std::filesystem::create_directory(dir_ / "saves");
+  for (const char* name : {"saves/net-1.npy", "saves/net-2.npy"}) copy_of("arrays/plain.npy", name);
+  EXPECT_EQ(open("saves").step(), 2);
 }
 
 TEST_F(FolderParts, ASecondCopyOfTheModelIsLeftOutByName) {

@@ -96,6 +96,15 @@ TEST_F(WholeAnswers, AnEmptySaveAmongOthersIsDamagedWhateverItsName) {
   EXPECT_THAT(warnings_, HasSubstr("checkpoint-15"));
 }
 
+TEST_F(WholeAnswers, DiffComparesThePickledVocabulariesOfFolders) {
+  for (const auto& [folder, pickle] : {std::pair{"a", "list.pkl"}, {"b", "tuple.pkl"}}) {
+    write_floats(folder + std::string("/net-1.pt"), {{"w", 1}});
+    std::filesystem::copy(fixture("import/vocabularies") / pickle, dir_ / folder / "vocab.pkl");
+  }
+  write_file(dir_ / "a/checkpoint", "net-1.pt\n");
+  EXPECT_THAT(run({"diff", "a", "b"}).out, HasSubstr("vocab.pkl: the files differ"));
+}
+
 TEST_F(WholeAnswers, AnAverageHasNoPartOfASparseTensor) {
   copy_of("arrays/unsupported.pt", "m.pt");
   EXPECT_THAT(names_in(json_of({"average", "m.pt", "--output", "mean"}).at("left_out")),

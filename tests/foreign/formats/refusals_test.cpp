@@ -6,6 +6,7 @@
 #include "cairnn/ckpt/reader.h"
 #include "foreign/formats/file_makers.h"
 #include "foreign/helpers.h"
+#include "safetensors.h"
 
 namespace cairnn::testing {
 namespace {
@@ -120,6 +121,16 @@ TEST_F(Refusal, WhatIsOverALimitIsBadInputAndNotDamage) {
       "PK\5\6" + std::string(8, '\0') + little_endian(kDirectoryBytes, 4) + little_endian(4, 6);
   expect_refused<InputError>("directory.pt", "PK\3\4" + std::string(kDirectoryBytes, '\0') + end,
                              "bytes in a zip directory");
+}
+
+TEST_F(Refusal, EarlierShardsCountWhileAHeaderIsParsed) {
+  const std::string header = R"({"a":{"dtype":"U8","data_offsets":[0,0],"shape":[0]}})";
+  write_file(dir_ / "shard", safetensors_file(header));
+  const auto open_after = [&](std::size_t tensors) {
+    ckpt::open_safetensors(ckpt::system_files(), dir_ / "shard", tensors);
+  };
+  open_after(999'999);
+  EXPECT_THAT([&] { open_after(1'000'000); }, fails_saying<InputError>("shards before it"));
 }
 
 }  // namespace

@@ -4,6 +4,8 @@ target_sources(cairnn_ckpt PRIVATE
   file_names.cpp
   joined_source.cpp
   listing.cpp
+  listing_accounts.cpp
+  listing_search.cpp
   shards.cpp
   trainer_state.cpp
   unread_files.cpp)

@@ -88,12 +88,12 @@ struct FolderParts {
     }
   }
 
-  /// A bare number in the name of an array is more often a layer's than a step's.
   static bool is_of_a_series(const std::string& name) {
-    return !is_rank_name(name) &&
-           std::ranges::any_of(counters_in_name(name), [&](const Counter& counter) {
-             return counter.unit != Counter::Unit::unnamed || !name.ends_with(".npy");
-           });
+    const std::vector<Counter> counters = counters_in_name(name);
+    if (counters.empty() || is_rank_name(name)) return false;
+    // As in "weights_2.npy" or "2.bias.npy", an array's bare number is more often a layer's.
+    return !name.ends_with(".npy") || counters.front().unit != Counter::Unit::unnamed ||
+           step_in_name(name) || name.starts_with("model") || name.starts_with("checkpoint");
   }
 
   static bool may_be_tensor_file(const std::string& name) {

@@ -118,10 +118,12 @@ std::vector<Counter> counters_in_name(std::string_view name) {
     const std::string_view before = std::string_view(base).substr(0, first);
     const std::string word = last_word(before);
     const std::string suffix = base.substr(end, base.find_first_not_of(kLetters, end) - end);
-    const auto number = whole_number(base.substr(first, end - first) +
-                                     (is_one_of(suffix, {"k", "K"}) ? "000" : ""));
-    // Millions and billions are more often of parameters than of steps.
-    if (!number || is_decimal || is_one_of(suffix, {"m", "M", "b", "B"})) continue;
+    const bool in_millions = is_one_of(suffix, {"m", "M"});
+    // Unless it is said to be steps, that is more often a number of parameters.
+    if (is_one_of(suffix, {"b", "B"}) || (in_millions && !names_progress(word))) continue;
+    const char* zeros = in_millions ? "000000" : is_one_of(suffix, {"k", "K"}) ? "000" : "";
+    const auto number = whole_number(base.substr(first, end - first) + zeros);
+    if (!number || is_decimal) continue;
     if (names_progress(word) || names_a_save(word) || leads_to_a_count(before)) {
       // "epoch_3_500" counts something else in the second place.
       const bool is_labelled = before.find_last_of(kLetters) + 1 > before.find_last_of(kDigits) + 1;
@@ -134,15 +136,19 @@ std::vector<Counter> counters_in_name(std::string_view name) {
 
 std::string series_of(std::string_view name) {
   std::string series;
-  for (const std::string& word : words_in_name(base_name(name))) {
+  const std::string base = base_name(name);
+  for (const std::string& word : words_in_name(base.substr(0, base.find_first_of(kDigits)))) {
     if (names_progress(word) || names_a_save(word) || names_a_choice(word) ||
-        is_one_of(word, {"acc", "adapter", "diffusion", "global", "k", "loss", "of", "ppl", "pt",
-                         "pth", "pytorch", "tar", "val", "valid"})) {
+        is_one_of(word, {"adapter", "diffusion", "global", "pth", "pytorch", "tar"})) {
       continue;
     }
     (series += word) += ' ';
   }
   return series;
+}
+
+bool names_a_numbered_save(std::string_view name) {
+  return !counters_in_name(name).empty() && !words_in_name(name).empty() && series_of(name).empty();
 }
 
 std::string without_numbers(std::string_view name) {

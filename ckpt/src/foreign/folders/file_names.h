@@ -43,9 +43,11 @@ struct Counter {
 /// but none in "loss-1.72.pt", "rank-1.pt", "resnet50.pt", "net_125M.pt" or "net_31-12-2025.pt".
 std::vector<Counter> counters_in_name(std::string_view name);
 
-/// What a name says beyond that it is some save of a model. The saves of one model agree in it, as
+/// What a name says, before any number, beyond that it is a save. One model's saves agree in it, as
 /// "best.pt" and "epoch_3.pt" do, and "generator.pt" and "discriminator.pt" do not.
 std::string series_of(std::string_view name);
+/// Such as "epoch_3" or "checkpoint_3", but not "run-3" or "3".
+bool names_a_numbered_save(std::string_view name);
 /// Each number becomes one '#'.
 std::string without_numbers(std::string_view name);
 

@@ -87,17 +87,21 @@ void SourceJoiner::add_whole(std::unique_ptr<Source> checkpoint) {
   add(std::move(checkpoint), "", Role::weight);
 }
 
+void SourceJoiner::add_side_file(const Path& file) {
+  // It is opened only when it is asked for, since a folder may have thousands.
+  side_files_[file.filename()] = [files = &files_, file] {
+    const InputFile input(*files, file);
+    return input.read_string(0, input.size());
+  };
+}
+
 void SourceJoiner::add_rest_of(const Path& folder, std::set<std::string> known,
                                const std::string& reason) {
   for (const std::string& name : names_in(files_, folder)) {
     if (known.contains(name) || is_unfinished_name(name) || !is_plain_file_name(name)) continue;
     if (const auto bytes = size_as_side_file(files_, folder / name);
         bytes && *bytes <= kMaxHeaderBytes) {
-      // It is opened only when it is asked for, since a folder may have thousands.
-      side_files_[name] = [files = &files_, file = folder / name] {
-        const InputFile input(*files, file);
-        return input.read_string(0, input.size());
-      };
+      add_side_file(folder / name);
       contents.bytes += *bytes;
       known.insert(name);
     }

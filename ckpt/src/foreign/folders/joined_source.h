@@ -24,12 +24,14 @@ class SourceJoiner {
            const std::function<bool(const std::string& key)>& is_stale = {});
   /// Takes all of a whole checkpoint, with its step. It must be the first part.
   void add_whole(std::unique_ptr<Source> checkpoint);
+  void add_side_file(const Path& file);
   /// Each entry of `folder` that is not `known` becomes a side file, or is left out for `reason`.
   void add_rest_of(const Path& folder, std::set<std::string> known, const std::string& reason);
   void leave_out(const std::vector<LeftOut>& more);
   /// For a part that should be readable and is not. The rest can be used, but a strict check
   /// fails with `error`.
   void leave_out_refused(const std::string& name, const InputError& error);
+  std::size_t tensor_count() const { return places_.size(); }
   bool has_tensor(const std::string& key) const { return places_.contains(key); }
 
   std::unique_ptr<Source> finish() &&;

@@ -8,13 +8,14 @@
 #include <vector>
 
 #include "foreign/folders/age.h"
+#include "io.h"
 #include "source.h"
 
 namespace cairnn::ckpt {
 
-/// The foreign checkpoints directly in a folder. Each path is one that Reader::open takes, and a
-/// checkpoint of several files appears once. Plain safetensors files count; our own checkpoints do
-/// not.
+/// The foreign checkpoints in a folder, or one level down. The path of each that is not damaged is
+/// one that Reader::open takes, and a checkpoint of several files appears once. Plain safetensors
+/// files count; our own checkpoints do not.
 class ForeignListing {
  public:
   ForeignListing(FileSystem& files, Path folder);
@@ -44,20 +45,29 @@ class ForeignListing {
     std::exception_ptr io_error;
   };
 
-  void consider_all_in(const Path& folder);
+  static int preference_of(const CheckpointInfo& info);
+  static bool are_copies(const CheckpointInfo& a, const CheckpointInfo& b);
+  static bool is_trainer_save(const CheckpointInfo& info);
+
+  bool is_ours_or_gone(const Path& path) const;
+  void consider_all_in(const Path& place);
   void consider(const Path& path);
   void consider_file(const Path& path);
   void consider_subfolder(const Path& path);
-  void consider_numbered_subfolder(const Path& path);
+  void enter_subfolders_of_saves();
+  bool keep_entries_of(const Path& subfolder, std::size_t first);
   void add(const Path& path, const std::string& name, bool certain);
+  void add_failed_saves(const Path& place, std::size_t first);
   void add_failed_save(const Path& path);
   void note_listed(const Path& path) { listed_names_[parent_of(path)].insert(path.filename()); }
   Path name_of(const Path& path) const { return path.lexically_relative(folder_); }
+
   void sort_by_age();
   void follow_state_file();
   void follow_trainer_state();
   void mark_guesses();
   Rank top_rank() const;
+
   std::vector<LeftOut> not_older_than(const Entry& taken, const Warn& warn) const;
   std::vector<LeftOut> unlisted_in(const Path& place, const Entry* taken) const;
 

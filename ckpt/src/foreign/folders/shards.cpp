@@ -44,13 +44,14 @@ std::map<std::string, std::string> read_weight_map(FileSystem& files, const Path
   });
 }
 
-std::unique_ptr<Source> open_one_shard(FileSystem& files, const Path& path) {
+std::unique_ptr<Source> open_one_shard(FileSystem& files, const Path& path,
+                                       const SourceJoiner& earlier) {
   const Bytes file(std::make_shared<InputFile>(files, path));
   const FileFormat format = detect_format(file, path);
   refuse_unreadable(file, path);
   if (format == FileFormat::torch_zip) return open_torch_zip(file, path);
   if (format == FileFormat::torch_legacy) return open_torch_legacy(file, path);
-  return open_safetensors(files, path);
+  return open_safetensors(files, path, earlier.tensor_count());
 }
 
 /// The files of a set that `folder` has, by their numbers.
@@ -93,7 +94,7 @@ std::unique_ptr<Source> open_shards(FileSystem& files, const Path& index) {
   joiner.contents.format = "safetensors";
   std::set<std::string> sets;
   for (const auto& [name, keys] : keys_by_shard) {
-    std::unique_ptr<Source> shard = open_one_shard(files, folder / name);
+    std::unique_ptr<Source> shard = open_one_shard(files, folder / name, joiner);
     for (const std::string& key : keys) {
       if (!std::ranges::binary_search(shard->contents().tensors, key, {}, &TensorInfo::key)) {
         throw_damaged(index, fmt::format("it lists '{}', which {} lacks", key, name));
@@ -123,7 +124,7 @@ std::unique_ptr<Source> open_shard_set(FileSystem& files, const Path& set) {
   SourceJoiner joiner(files, set);
   for (const auto& [number, shard] : present) {
     const std::string name = shard.before + shard.digits + shard.after;
-    std::unique_ptr<Source> part = open_one_shard(files, folder / name);
+    std::unique_ptr<Source> part = open_one_shard(files, folder / name, joiner);
     for (const TensorInfo& tensor : part->contents().tensors) {
       if (!joiner.has_tensor(tensor.key)) continue;
       throw InputError(fmt::format(
