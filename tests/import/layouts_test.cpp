@@ -105,6 +105,15 @@ TEST_F(TensorFlowFork, AnUnrecordedForgetBiasIsWarnedOfAndCanBeGiven) {
   expect_tensorflows_score("no_graph");
 }
 
+TEST_F(TensorFlowFork, ACopyInAnotherFormatSaysThatItHasLostTheGraph) {
+  Words flags = scoring("graph");
+  write_file(dir_ / "graph/result.json", R"({"params": {"model": "lstm"}})");
+  const std::string copy = dir_ / "graph/copy.safetensors";
+  EXPECT_THAT(run_well({"ckpt", "convert", dir_ / "graph", copy}).err, HasSubstr("forget bias"));
+  EXPECT_THAT(run_well(Words{"eval"} + flags + Words{"--model_path", copy} + on_one_core()).err,
+              HasSubstr("does not record its forget bias"));
+}
+
 TEST_F(TensorFlowFork, OnlyTheStartOfAGraphIsSearchedAndOnlyForAFiniteBias) {
   const Words command = Words{"eval"} + scoring("graph") + on_one_core();
   const std::filesystem::path meta = dir_ / "graph/model-1.meta";

@@ -61,6 +61,12 @@ class BundleSource final : public Source {
       tensors_.push_back(std::move(tensor));
     }
     account_for_shards();
+    if (const Path graph = prefix.string() + ".meta";
+        kind_of(files, graph) == FileSystem::Kind::file) {
+      contents_.left_out.push_back(
+          {graph.filename(), "TensorFlow's graph, with constants such as an LSTM's forget bias",
+           false});
+    }
     contents_.step = find_step();
   }
 

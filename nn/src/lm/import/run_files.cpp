@@ -156,18 +156,21 @@ std::optional<float> forget_bias_in_meta_file(const std::filesystem::path& path)
 float recorded_forget_bias(const ckpt::Reader& checkpoint, const ModelRequest& request) {
   nlohmann::json settings = tensorflow_settings(folders_around(checkpoint.path(), request.run));
   if (settings["forget_bias"].is_number()) return settings["forget_bias"];
-  if (const auto bias = forget_bias_in_meta_file(checkpoint.path().string() + ".meta"))
-    return *bias;
-  if (tensorflow_program(checkpoint) == TensorFlowProgram::char_rnn_tensorflow) return 1;
-  if (settings["model"] != "lstm") {
+  const std::string graph = checkpoint.path().string() + ".meta";
+  if (const auto bias = forget_bias_in_meta_file(graph)) return *bias;
+  const bool is_port = tensorflow_program(checkpoint) == TensorFlowProgram::char_rnn_tensorflow;
+  // A copy in another format has lost its graph, and a graph without it may have been cut.
+  const bool is_as_saved = checkpoint.format() == "tensorflow" && !std::filesystem::exists(graph);
+  const int usual = is_port ? 1 : 0;
+  if (!is_as_saved || (!is_port && settings["model"] != "lstm")) {
     warn_of(
         request,
-        fmt::format(
-            R"({} does not record its forget bias; taking it to be 0, as in tensorflow-char-rnn. For )"
-            R"(TensorFlow's default, put {{"params": {{"forget_bias": 1}}}} in the run's result.json)",
-            checkpoint.path().string()));
+        fmt::format(R"({} does not record its forget bias; taking it to be {}, as in {}. For )"
+                    R"(another, put {{"params": {{"forget_bias": {}}}}} in the run's result.json)",
+                    checkpoint.path().string(), usual,
+                    is_port ? "char-rnn-tensorflow" : "tensorflow-char-rnn", 1 - usual));
   }
-  return 0;
+  return static_cast<float>(usual);
 }
 
 void read_run_files(const ckpt::Reader& checkpoint, const ModelRequest& request, Assembled& found) {
