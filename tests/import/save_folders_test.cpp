@@ -137,6 +137,14 @@ TEST(PickledVocabulary, AnUnusableOneIsRefusedWithTheCause) {
   }
 }
 
+TEST(PickledVocabulary, AFailedDownloadIsNamedAsThat) {
+  const TempDir dir;
+  for (const char* contents : {"", "<html>Not found</html>"}) {
+    write_file(dir / "vocab.pkl", contents);
+    expect_bad_input(Words{"sample"} + with_pickled_vocabulary(dir / "vocab.pkl"), "is no pickle");
+  }
+}
+
 TEST(PickledVocabulary, ACorpusBesideItIsPassedOverButTheSearchHasALimit) {
   const TempDir dir;
   const std::string list = read_file(fixture("import/vocabularies/list.pkl"));

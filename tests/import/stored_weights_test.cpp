@@ -78,7 +78,7 @@ TEST_F(StoredWeights, ThoseThatCannotBeComputedOrPlacedAreNamed) {
 }
 
 TEST_F(StoredWeights, ASuggestedMapCanBePastedIntoAShell) {
-  for (const char* file : {"tied_names.safetensors", "odd_names.pt"}) {
+  for (const char* file : {"tied_names.safetensors", "tied_silently.safetensors", "odd_names.pt"}) {
     const std::string error = error_of(eval(file));
     const std::string script = "\"$@\" --json " + error.substr(error.find("--init_map"));
     const Outcome outcome = run_process(Words{"sh", "-c", script, "sh"} + program_argv(eval(file)));
@@ -89,11 +89,12 @@ TEST_F(StoredWeights, ASuggestedMapCanBePastedIntoAShell) {
 }
 
 TEST_F(StoredWeights, AMapThatFailsIsNeitherSuggestedNorRepeated) {
-  const auto explains = AllOf(HasSubstr("would have to be [16, 4]"), Not(HasSubstr("would fit")));
+  const auto explains = AllOf(HasSubstr("differ in hidden size"), Not(HasSubstr("would fit")));
   EXPECT_THAT(error_of(eval("narrowing.pt")), explains);
   const Words map = {"--init_map",    "low.=rnn/l0/", "--init_map",
                      "high.=rnn/l1/", "--init_map",   "fc.=output/"};
-  EXPECT_THAT(error_of(eval("narrowing.pt") + map), AllOf(explains, Not(HasSubstr("=rnn/l1/"))));
+  EXPECT_THAT(error_of(eval("narrowing.pt") + map),
+              AllOf(explains, HasSubstr("would have to be [16, 4]"), Not(HasSubstr("=rnn/l1/"))));
 }
 
 TEST_F(StoredWeights, AFlagThatTakesNoMapSaysWhereOneApplies) {

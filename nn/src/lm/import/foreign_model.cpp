@@ -128,6 +128,10 @@ std::string mapping_advice(const ckpt::Reader& checkpoint, const ModelRequest& r
            " is of a quantized module, which cairnn cannot run; save the model before it is "
            "quantized";
   }
+  if (guess_scopes(offer).has_uneven_layers) {
+    return "Its recurrent layers differ in hidden size, and all of cairnn's have the same, so no "
+           "map can make it load";
+  }
   GuessedMap guess = guess_map(offer, request);
   if (guess.lines.empty() || !std::ranges::all_of(guess.lines, can_be_pasted)) {
     return what_it_has(offer);

@@ -69,7 +69,9 @@ struct ModelScopes {
   std::optional<std::string> embedding, output;
   /// The recurrent modules from the input up, each with the target that a name map would give it.
   std::vector<std::pair<std::string, std::string>> cells;
+  bool is_tied = false;     ///< the output's weight is also the embedding, and is saved as that
   bool could_swap = false;  ///< nothing tells the embedding from the output
+  bool has_uneven_layers = false;  ///< their hidden sizes differ
 };
 
 /// Finds the parts by their shapes, among the keys of the offer's container.

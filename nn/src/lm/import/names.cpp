@@ -135,6 +135,7 @@ ModelScopes guess_scopes(const Offer& offer) {
     const bool whole = modules.size() == 1 && module.layers > 0;
     found.cells.emplace_back(module.scope, whole ? "rnn/" : fmt::format("rnn/l{}/", layers));
     layers += std::max(module.layers, 1);
+    found.has_uneven_layers = found.has_uneven_layers || module.hidden != modules.front().hidden;
   }
 
   const auto shape = [&](const std::string& scope) {
@@ -155,6 +156,9 @@ ModelScopes guess_scopes(const Offer& offer) {
       found.embedding = scope;
     }
   }
+  found.is_tied = found.output && !found.embedding &&
+                  likeness(*found.output) > std::pair(true, 0) &&
+                  shape(*found.output)[1] == modules.front().input;
   found.could_swap = found.output && found.embedding &&
                      shape(*found.output) == shape(*found.embedding) &&
                      likeness(*found.output) == likeness(*found.embedding);
@@ -231,6 +235,15 @@ GuessedMap guess_map(const Offer& offer, const ModelRequest& request) {
     only_wrapped &= with_slashes(scope) == with_slashes(wrapper) + ours;
   }
   if (only_wrapped) guess.lines = {{source_of(wrapper), "/"}};
+  if (scopes.is_tied) {
+    guess.lines.emplace_back(source_of(*scopes.output), "embedding/");
+    guess.doubts.emplace_back("taking the output to be tied to the embedding");
+    const ckpt::Shape row{offer.tensors.at(*scopes.output + "weight").shape[0]};
+    for (const auto& [key, tensor] : offer.tensors) {
+      if (key.starts_with(offer.container) && key.ends_with("bias") && tensor.shape == row)
+        guess.lines.emplace_back(source_of(key), "output/bias");
+    }
+  }
   if (scopes.could_swap)
     guess.doubts.emplace_back("check which is the embedding and which the output");
   if (scopes.cells.size() > 1) guess.doubts.emplace_back("check the order of the layers");

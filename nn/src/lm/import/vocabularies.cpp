@@ -1,5 +1,7 @@
 // Finds the vocabulary that a program saved beside its tensors, whatever it called it.
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <array>
 #include <cctype>
@@ -50,7 +52,15 @@ text::Vocabulary load_vocabulary(const std::filesystem::path& path, const std::s
       return vocabulary_in_pickle(*pickle, path.string(), text::unit_of(encoding));
     }
   }
-  return text::Vocabulary::load(path, encoding);
+  try {
+    return text::Vocabulary::load(path, encoding);
+  } catch (const InputError& error) {
+    if (std::error_code absent; path.extension() != ".pkl" || !is_regular_file(path, absent)) throw;
+    throw InputError(
+        fmt::format("{} is no pickle, as after a download that failed or gave a web page; copy it "
+                    "again. Read as JSON: {}",
+                    path.string(), error.what()));
+  }
 }
 
 std::optional<text::Vocabulary> embedded_vocabulary(const ckpt::Reader& checkpoint,
