@@ -14,7 +14,9 @@ namespace {
 bool was_set_aside(std::string_view name) {
   const std::size_t dot = name.find('.');
   if (dot == std::string_view::npos || !step_of(name.substr(0, dot))) return false;
-  return name.substr(dot).starts_with(".damaged") || name.substr(dot).starts_with(".abandoned");
+  const std::string_view suffix = name.substr(dot);
+  return suffix.starts_with(".damaged") || suffix.starts_with(".abandoned") ||
+         suffix.starts_with(kKeptSuffix);
 }
 
 /// Nothing if it is not ours. Throws CheckpointNotFound if a writer has just moved it.

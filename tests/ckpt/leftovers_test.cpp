@@ -77,6 +77,7 @@ TEST_F(Leftovers, AWriteProtectedCheckpointIsKeptInSightWithOneWarning) {
   }
   EXPECT_THAT(files.names(recent), ElementsAre("checkpoint", "model-1.kept", "model-3"));
   EXPECT_THAT(warnings, ElementsAre(HasSubstr("write-protected")));
+  EXPECT_EQ(list_checkpoints(recent, Listing::distinct, files).size(), 1);
 }
 
 TEST_F(Leftovers, ABestThatIsTakenAwayGivesWayToTheNextWithAWarning) {

@@ -114,6 +114,17 @@ TEST_F(Resume, ADroppedDecayIsSavedThoughNoStepIsTaken) {
   EXPECT_THAT(train({"--max_steps=11"}).err, Not(HasSubstr("from plateau decay")));
 }
 
+TEST_F(Resume, ARunWhoseOnlyCheckpointWasBeingReplacedIsStillARun) {
+  for (const char* flag : {"--overwrite", "--log_to_file"}) {
+    std::filesystem::remove_all(folder_ / "run");
+    train({"--max_steps=3"});
+    std::filesystem::rename(folder_ / "run/save_model/model-3",
+                            folder_ / "run/save_model/.model-3.replaced");
+    train({flag, "--max_steps=4"});
+    EXPECT_EQ(steps_in("run/save_model").size(), flag == std::string("--overwrite") ? 1 : 2);
+  }
+}
+
 TEST_F(Resume, AnotherShapeSplitSeedOrCorpusIsRefusedByName) {
   train({"--max_steps=3"});
   for (const std::string flag :

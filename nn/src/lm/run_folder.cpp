@@ -31,7 +31,9 @@ bool any_checkpoint_entry(const fs::path& folder, const Predicate& matches) {
   for (const char* part : {"save_model", "best_model"}) {
     if (!fs::is_directory(folder / part)) continue;
     for (const fs::directory_entry& entry : fs::directory_iterator(folder / part)) {
-      if (entry.path().filename().string().starts_with("model-") && matches(entry)) return true;
+      const std::string name = entry.path().filename();
+      if ((name.starts_with("model-") || name.starts_with(".model-")) && matches(entry))
+        return true;
     }
   }
   return false;
@@ -129,7 +131,9 @@ std::optional<RunResult> read_result(const fs::path& folder) {
 
 bool has_own_checkpoints(const fs::path& folder) {
   return any_checkpoint_entry(folder, [](const fs::directory_entry& entry) {
-    return entry.is_directory() && !entry.path().has_extension();
+    // A save of a step that was saved before may have been cut off with the old one out of the way.
+    return entry.is_directory() &&
+           (!entry.path().has_extension() || entry.path().extension() == ".replaced");
   });
 }
 
