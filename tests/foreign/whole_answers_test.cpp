@@ -96,6 +96,18 @@ TEST_F(WholeAnswers, AnEmptySaveAmongOthersIsDamagedWhateverItsName) {
   EXPECT_THAT(warnings_, HasSubstr("checkpoint-15"));
 }
 
+TEST_F(WholeAnswers, VerifyFindsACutVocabularyBesideAWholeModel) {
+  std::filesystem::copy(fixture("import/save_folders/lstm"), dir_ / "save");
+  EXPECT_THAT(statuses("save", 0), ElementsAre(Pair("save/model.ckpt-2", "ok")));
+  const std::string whole = read_file(dir_ / "save/chars_vocab.pkl");
+  for (const std::size_t length : {std::size_t{0}, whole.size() / 2, whole.size() - 1}) {
+    write_file(dir_ / "save/chars_vocab.pkl", whole.substr(0, length));
+    EXPECT_THAT(statuses("save", 1), ElementsAre(Pair("save/chars_vocab.pkl", "damaged"),
+                                                 Pair("save/model.ckpt-2", "ok")))
+        << length;
+  }
+}
+
 TEST_F(WholeAnswers, DiffComparesThePickledVocabulariesOfFolders) {
   for (const auto& [folder, pickle] : {std::pair{"a", "list.pkl"}, {"b", "tuple.pkl"}}) {
     write_floats(folder + std::string("/net-1.pt"), {{"w", 1}});

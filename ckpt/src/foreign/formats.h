@@ -28,7 +28,7 @@ enum class FileFormat {
 FileFormat detect_format(const Bytes& file, const Path& name);
 
 /// Throws, with the cause and the way out, if it can tell what the file is and no reader takes
-/// that: DamagedError for one with nothing in it, and InputError for the rest.
+/// that: DamagedError for an empty one or a cut pickle, and InputError for the rest.
 void refuse_unreadable(const Bytes& file, const Path& path);
 /// The same for a file of any format, which is only checked for being what a failed download
 /// leaves.

@@ -76,6 +76,29 @@ bool is_markup(std::string_view start) {
       path.string()));
 }
 
+/// A failure to parse is no proof alone: joblib puts raw arrays in the midst of its pickles.
+bool is_cut_pickle(const Bytes& file) {
+  if (file.text(file.size() - 1, 1) == ".") return false;
+  Cursor cursor(file);
+  try {
+    const pickle::Pickle whole(cursor);
+  } catch (const Malformed&) {
+    return true;
+  } catch (const Unsupported&) {
+    return false;
+  }
+  return false;
+}
+
+[[noreturn]] void refuse_pickle(const Bytes& file, const Path& path) {
+  if (is_cut_pickle(file)) throw_damaged(path, "it is a pickle without its end");
+  throw InputError(fmt::format(
+      "{} is a pickle that torch.save did not write{}; save its tensors with torch.save or "
+      "numpy.savez, or as safetensors",
+      path.string(),
+      path.filename() == "data.pkl" ? ", unless you unzipped it: then give the original" : ""));
+}
+
 }  // namespace
 
 void refuse_placeholder(const Bytes& file, const Path& path) {
@@ -103,12 +126,7 @@ void refuse_unreadable(const Bytes& file, const Path& path) {
   if (format != FileFormat::unknown) return;
   const std::string start = first_page(file);
   if (const FileSignature* signature = find_signature(start)) refuse_by_signature(*signature, path);
-  if (pickle::looks_like_pickle(file)) {
-    throw InputError(fmt::format(
-        "{} is a pickle that torch.save did not write; save its tensors with torch.save or "
-        "numpy.savez, or as safetensors",
-        path.string()));
-  }
+  if (pickle::looks_like_pickle(file)) refuse_pickle(file, path);
   if (has_only_text_bytes(start)) refuse_text(path);
   if (start.find_first_not_of('\0') == std::string::npos) {
     throw_damaged(path, "it starts with nothing but zero bytes, as after a crash during a save");

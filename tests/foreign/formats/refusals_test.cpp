@@ -67,6 +67,13 @@ TEST_F(Refusal, AFileWithNothingInItIsDamaged) {
   expect_refused<DamagedError>("m.pt", std::string(9000, '\0'), "zero bytes");
 }
 
+TEST_F(Refusal, APickleIsDamagedOnlyIfItLacksItsEnd) {
+  expect_refused<DamagedError>("m.pkl", "\x80\x02}q\x01(K\x01", "without its end");
+  // Raw bytes among the opcodes, as joblib writes an array.
+  expect_refused<InputError>("m.pkl", "\x80\x04N\x02\xff\xff.", "torch.save did not write");
+  expect_refused<InputError>("data.pkl", "\x80\x02}.", "unless you unzipped it");
+}
+
 TEST_F(Refusal, ARanksFileIsNotTakenForOneArchive) {
   const std::string part = read_file(foreign_fixture("distributed/sharded/__0_0.distcp"));
   expect_refused<InputError>("__0_0.distcp", part, "give the folder");

@@ -22,7 +22,7 @@ class ForeignListing {
 
   /// Oldest first, with the one that the folder's state file calls the latest last.
   std::vector<CheckpointInfo> all() const;
-  /// What else in the folder may hold tensors, each as of another format.
+  /// What else in the folder may hold tensors, each as of another format, or as a broken pickle.
   std::vector<CheckpointInfo> unread() const;
   /// What the folder may mean, in the order to try them. A lesser file never stands in for a
   /// damaged model. Throws IoError if one that is unreadable may be the one meant.

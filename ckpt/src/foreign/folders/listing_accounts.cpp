@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <iterator>
+#include <optional>
 #include <utility>
 
 #include "catalog.h"
@@ -13,15 +14,37 @@
 #include "foreign/folders/listing.h"
 #include "foreign/folders/shards.h"
 #include "foreign/folders/unread_files.h"
+#include "foreign/formats.h"
 #include "names.h"
 
 namespace cairnn::ckpt {
+namespace {
+
+/// A model is of little use without the vocabulary that was pickled beside it.
+std::optional<std::string> damage_to_pickle(FileSystem& files, const Path& path) {
+  try {
+    if (path.extension() == ".pkl" && kind_of(files, path) == FileSystem::Kind::file)
+      refuse_unreadable(Bytes(std::make_shared<InputFile>(files, path)), path);
+  } catch (const DamagedError& error) {
+    return error.what();
+  } catch (const InputError&) {
+    return {};
+  } catch (const IoError&) {
+    return {};
+  }
+  return {};
+}
+
+}  // namespace
 
 std::vector<CheckpointInfo> ForeignListing::unread() const {
   std::vector<CheckpointInfo> infos;
   for (const Path& place : places_) {
     for (const LeftOut& one : unlisted_in(place, nullptr)) {
-      infos.push_back({.path = folder_ / one.name, .damage = one.reason, .other_format = true});
+      const Path path = folder_ / one.name;
+      const std::optional<std::string> damage = damage_to_pickle(*files_, path);
+      infos.push_back(
+          {.path = path, .damage = damage.value_or(one.reason), .other_format = !damage});
     }
   }
   return infos;
