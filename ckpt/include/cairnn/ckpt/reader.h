@@ -126,7 +126,8 @@ enum class Listing {
   distinct,    ///< a checkpoint that is both recent and best appears once
   every_copy,  ///< it appears in each folder
   /// So too, and one that is unreadable or of a later version is listed, not thrown. Whatever lies
-  /// among the checkpoints and may hold tensors is listed as of another format.
+  /// among the checkpoints and may hold tensors is listed as of another format, and a cut pickle
+  /// as damaged.
   everything
 };
 
