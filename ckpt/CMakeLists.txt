@@ -34,6 +34,8 @@ cairnn_module(ckpt
 target_link_libraries(cairnn_ckpt
   PUBLIC Threads::Threads
   PRIVATE fmt::fmt nlohmann_json::nlohmann_json ${CAIRNN_ISAL_LIBRARY})
+# For the base of all errors, which needs no library.
+target_include_directories(cairnn_ckpt PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/core/include>)
 
 add_subdirectory(src/foreign)
 add_subdirectory(src/transform)

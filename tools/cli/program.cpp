@@ -111,6 +111,7 @@ int report_failure(std::string_view message, int code) {
 }  // namespace
 
 int run_program(int argc, const char* const* argv) {
+  set_option_spelling([](std::string_view name) { return fmt::format("--{}", name); });
   survive_failed_writes();
   occupy_closed_streams();
   try {

@@ -31,9 +31,9 @@ int run_as_replicas(const std::vector<std::string>& command, const Arguments& ar
   };
   try {
     return job(runtime, replicas);
-  } catch (const train::SharedInputError& error) {
+  } catch (const SharedInputError& error) {
     return report(error, kExitBadInput);
-  } catch (const train::SharedError& error) {
+  } catch (const SharedError& error) {
     return report(error, kExitFailed);
   }
 }

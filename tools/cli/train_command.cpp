@@ -196,7 +196,7 @@ int train_replica(const TrainSettings& asked, Runtime& runtime,
     loop.begin(start.store.get(), std::move(extras));
     try {
       outcome = loop.run();
-    } catch (const train::SharedError&) {
+    } catch (const SharedError&) {
       // A run that diverged has set aside checkpoints that its result may name.
       if (replicas.is_root()) run.refresh_result();
       throw;

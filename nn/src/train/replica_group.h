@@ -13,16 +13,6 @@
 
 namespace cairnn::train {
 
-/// Errors that every replica throws alike, so that only rank 0 need report them.
-class SharedError : public Error {
- public:
-  using Error::Error;
-};
-class SharedInputError : public InputError {
- public:
-  using InputError::InputError;
-};
-
 /// The host's side of a run's replicas. A run alone is a group of one, so callers need no branch.
 /// All replicas make the same calls in the same order.
 class ReplicaGroup {

@@ -1,21 +1,24 @@
 #pragma once
 
 #include <functional>
-#include <stdexcept>
 #include <string>
+
+#include "cairnn/core/error.h"
 
 namespace cairnn::ckpt {
 
 /// The base of all that this library throws. The message names the file and the cause.
-class Error : public std::runtime_error {
+class Error : public cairnn::Error {
  public:
-  using std::runtime_error::runtime_error;
+  using cairnn::Error::Error;
 };
 
 /// Bad usage or input: trying again unchanged cannot help.
 class InputError : public Error {
  public:
   using Error::Error;
+
+  bool is_bad_input() const override { return true; }
 };
 
 class CheckpointNotFound : public InputError {
