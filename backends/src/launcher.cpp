@@ -38,7 +38,7 @@ std::optional<int> launched_process_count() {
   return std::nullopt;
 }
 
-bool speaks_for_the_job() {
+bool is_job_leader() {
   if (!launched_process_count()) return true;
   if (std::getenv(kSelfLaunched) != nullptr) return false;
   for (const char* name : {"OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"}) {

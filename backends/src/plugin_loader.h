@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "cairnn/backends/probes.h"
 #include "plugin.h"
 
 namespace cairnn {
@@ -13,9 +14,6 @@ bool built_with_mpi();
 /// Loads the plug-in on first use, or throws an Error that says what is missing. Thread-safe.
 const CudaPlugin& cuda_plugin();
 const MpiPlugin& mpi_plugin();
-
-/// The number of visible GPUs. When it is 0, whatever the cause, `reason` says why.
-int count_gpus(std::string& reason);
 
 /// Loads libcairnn_<name>.so and returns its entry point. It looks in $CAIRNN_PLUGIN_DIR if that is
 /// set, and otherwise in ../lib/cairnn and ../lib from the program, then on the loader's path.

@@ -4,13 +4,17 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <exception>
 
+#include "cairnn/backends/diagnose.h"
+#include "cairnn/backends/probes.h"
 #include "cairnn/core/adam_update.h"
 #include "cairnn/core/dropout_mask.h"
 #include "cairnn/core/error.h"
 #include "cairnn/core/precision.h"
 #include "cairnn/core/rnn_plan.h"
 #include "cairnn/cpu/device.h"
+#include "plugin_loader.h"
 
 namespace cairnn {
 namespace {
@@ -160,12 +164,10 @@ std::vector<Workbench::Result> run_checks(Device& device) {
   return std::move(bench.results());
 }
 
-}  // namespace
-
-std::vector<CheckedPart> compare_with_cpu(Device& device, Precision precision) {
+std::vector<Diagnosis::Check> compare_with_cpu(Device& device, Precision precision) {
   const auto expected = run_checks(*make_cpu_device({.threads = 1}));
   const auto actual = run_checks(device);
-  std::vector<CheckedPart> parts;
+  std::vector<Diagnosis::Check> parts;
   for (std::size_t i = 0; i < expected.size(); ++i) {
     if (parts.empty() || parts.back().name != expected[i].name) {
       parts.push_back({expected[i].name, 0, tolerance_of(precision)});
@@ -176,8 +178,44 @@ std::vector<CheckedPart> compare_with_cpu(Device& device, Precision precision) {
   return parts;
 }
 
+template <class Open>
+Diagnosis::CheckedDevice check_device(std::string name, Precision precision, const Open& open) {
+  Diagnosis::CheckedDevice checked{std::move(name)};
+  try {
+    const auto device = open(DeviceOptions{.precision = precision});
+    checked.description = device->description();
+    checked.checks = compare_with_cpu(*device, precision);
+  } catch (const std::exception& error) {
+    checked.problem = error.what();
+  }
+  return checked;
+}
+
+}  // namespace
+
+Diagnosis diagnose(Precision precision) {
+  Diagnosis found{.cuda = {built_with_cuda()}, .mpi = {built_with_mpi()}};
+  const int gpus = count_gpus(found.cuda.problem);
+  // The CPU has no tf32.
+  const Precision on_cpu = precision == Precision::tf32 ? Precision::fp32 : precision;
+  found.devices.push_back(check_device("cpu", on_cpu, make_cpu_device));
+  for (int index = 0; index < gpus; ++index) {
+    // open_device would stop at the first check that fails.
+    const auto open = [&](const DeviceOptions& options) {
+      return cuda_plugin().open(index, options);
+    };
+    found.devices.push_back(check_device(fmt::format("cuda:{}", index), precision, open));
+  }
+  try {
+    mpi_plugin();
+  } catch (const std::exception& error) {
+    found.mpi.problem = error.what();
+  }
+  return found;
+}
+
 void require_agreement_with_cpu(Device& device, Precision precision) {
-  for (const CheckedPart& part : compare_with_cpu(device, precision)) {
+  for (const Diagnosis::Check& part : compare_with_cpu(device, precision)) {
     if (part.passed()) continue;
     throw DeviceError(fmt::format(
         "{} ({}) computes wrong results: '{}' differs from the CPU's by {:.2g}, where {:.2g} is "

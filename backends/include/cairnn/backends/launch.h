@@ -13,4 +13,8 @@ namespace cairnn {
 /// Call it before any thread starts.
 std::optional<int> launch_replicas(int count, std::span<const char* const> argv);
 
+/// True in one process of a job, the one that should say what all would say before they have
+/// joined: the command that was typed, or else the launcher's first.
+bool is_job_leader();
+
 }  // namespace cairnn
