@@ -200,6 +200,7 @@ class GraphBuilder {
         node.how.auxiliary =
             parent.how.auxiliary || edge.how.auxiliary || replica_of(node.how.file);
         node.how.resizable = parent.how.resizable || edge.how.resizable;
+        node.how.optional = parent.how.optional || edge.how.optional;
         node.role = node.how.file == "model" && !node.how.auxiliary ? Role::weight : Role::state;
         order.push_back(edge.target);
       }
@@ -222,6 +223,8 @@ class GraphBuilder {
     for (Companion& companion : companions_) {
       Node& node = companion.node;
       node.variable = variable_of(companion);
+      node.how.optional =
+          graph_.nodes[node.variable].how.optional || graph_.nodes[node.owner].how.optional;
       const std::string& variable = graph_.nodes[node.variable].path;
       node.path = node.role == Role::average
                       ? average_key(variable)

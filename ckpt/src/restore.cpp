@@ -51,6 +51,7 @@ class Restoration {
       const Node& node = graph_.nodes[index];
       if (node.kind == Node::Kind::object || (weights_ && node.role != Role::weight)) continue;
       if (!keys[index]) {
+        if (node.how.optional) continue;
         // Scalars are not weights, and foreign or averaged checkpoints have none.
         if (weights_ && node.kind == Node::Kind::scalar) continue;
         report_.missing.push_back(node.path);

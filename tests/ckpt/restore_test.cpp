@@ -26,6 +26,35 @@ TEST_F(Restoring, BackupRebuildsAuxiliaryStateAndNamesEachItemWhileStrictRefuses
   EXPECT_THAT(state.moment, Each(-1));
 }
 
+TEST_F(Restoring, OptionalStateThatWasNeverSavedSilentlyKeepsItsDefault) {
+  Weighted old({{"weight", {3}}});
+  const Reader without = saved(old);
+  std::int64_t added = 7;
+  Floats weight{0}, scale{2}, moment{5};
+  Object later([&](Visitor& visitor) {
+    visitor.tensor("weight", view_of(weight));
+    visitor.scalar("added", &added, {.optional = true});
+    visitor.group("norm", [&](Visitor& norm) { norm.tensor("scale", view_of(scale)); },
+                  {.optional = true});
+    visitor.slot(view_of(scale), "m", view_of(moment));
+  });
+  for (const auto mode : {RestoreMode::strict, RestoreMode::backup, RestoreMode::partial}) {
+    const RestoreReport report = restore(without, later, {.mode = mode, .warn = warn});
+    EXPECT_THAT(report.restored, ElementsAre("weight"));
+    EXPECT_THAT(report.missing, IsEmpty());
+  }
+  EXPECT_THAT(warnings, IsEmpty());
+  EXPECT_EQ(added, 7);
+
+  const Reader with = saved(later, "/later");
+  EXPECT_EQ(with.tensor("norm/scale").role, Role::weight);
+  added = 0;
+  scale[0] = 0;
+  restore(with, later, {.mode = RestoreMode::strict});
+  EXPECT_EQ(added, 7);
+  EXPECT_EQ(scale[0], 2);
+}
+
 TEST_F(Restoring, UnusedStateIsReportedAndOnlyStrictMinds) {
   Training state(3);
   const Reader checkpoint = saved(state);

@@ -47,6 +47,9 @@ struct Attributes {
   bool auxiliary = false;
   /// A saved tensor's extents may differ. The overlap is restored; growth counts as missing.
   bool resizable = false;
+  /// It was added to the program's state later, so a checkpoint may lack it. It then keeps its
+  /// value in every RestoreMode, with no warning, and does not count as missing.
+  bool optional = false;
 };
 
 using ScalarRef = std::variant<std::int64_t*, double*, std::string*, std::vector<std::int64_t>*>;
