@@ -19,6 +19,7 @@ cairnn_module(ckpt
   src/object_graph.cpp
   src/reader.cpp
   src/restore.cpp
+  src/run_files.cpp
   src/run_folder.cpp
   src/run_recovery.cpp
   src/safetensors.cpp

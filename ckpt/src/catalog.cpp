@@ -150,4 +150,23 @@ std::vector<Stored> resume_order(const std::vector<Stored>& recent,
   return order;
 }
 
+std::vector<Stored> best_first(std::vector<Stored> stored) {
+  Better better = Better::lower;
+  for (const Stored& one : stored) {
+    if (one.damage.empty()) better = one.standing.better;
+  }
+  // One that has lost its score may have been the best, so it is tried, and warned of.
+  std::stable_sort(stored.begin(), stored.end(), [&](const Stored& a, const Stored& b) {
+    return a.damage.empty() != b.damage.empty() ? b.damage.empty() : outranks(a, b, better);
+  });
+  return stored;
+}
+
+std::optional<Path> newest_by_name(FileSystem& files, const Path& folder) {
+  std::optional<std::int64_t> newest;
+  for (const std::string& name : names_in(files, folder)) newest = std::max(newest, step_of(name));
+  if (!newest || !is_native(files, folder / checkpoint_name(*newest))) return std::nullopt;
+  return folder / checkpoint_name(*newest);
+}
+
 }  // namespace cairnn::ckpt

@@ -72,4 +72,10 @@ bool outranks(const Stored& a, const Stored& b, Better better);
 std::vector<Stored> resume_order(const std::vector<Stored>& recent,
                                  const std::vector<Stored>& best);
 
+/// In the order in which to try them for the best.
+std::vector<Stored> best_first(std::vector<Stored> stored);
+
+/// The last "model-<step>", if it is ours. It spares a watcher from reading every manifest.
+std::optional<Path> newest_by_name(FileSystem& files, const Path& folder);
+
 }  // namespace cairnn::ckpt

@@ -117,6 +117,17 @@ void replace_file(FileSystem& files, const Path& path, std::string_view contents
   rename_path(files, temporary, path);
 }
 
+void replace_file(FileSystem& files, const Path& path, std::string_view contents) {
+  // The folder may be the user's, so the name is one that no other program would choose.
+  const Path temporary = hidden_sibling(path, ".cairnn-tmp");
+  retry_stale([&] {
+    remove_file(files, temporary);
+    write_small_file(files, temporary, contents)->sync();
+  });
+  rename_path(files, temporary, path);
+  sync_folder(files, parent_of(path));
+}
+
 void rename_path(FileSystem& files, const Path& from, const Path& to) {
   retry_stale([&] { files.rename(from, to); });
 }

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "cairnn/ckpt/reader.h"
+#include "cairnn/ckpt/run_files.h"
 
 namespace cairnn::ckpt {
 
@@ -56,9 +57,6 @@ class InputFile {
   std::unique_ptr<ReadFile> file_;
 };
 
-/// Nothing if it is absent. A file over kMaxHeaderBytes is DamagedError.
-std::optional<std::string> read_small_file(FileSystem& files, const Path& path);
-
 /// Creates and finishes a file, which the caller may then sync.
 std::unique_ptr<WriteFile> write_small_file(FileSystem& files, const Path& path,
                                             std::string_view contents);
@@ -70,8 +68,6 @@ void replace_file(FileSystem& files, const Path& path, std::string_view contents
 
 void rename_path(FileSystem& files, const Path& from, const Path& to);
 void sync_folder(FileSystem& files, const Path& folder);
-/// Removes a file, if it is there.
-void remove_file(FileSystem& files, const Path& file);
 /// Makes the folder and its parents, durably.
 void make_dirs(FileSystem& files, const Path& folder);
 /// Removes a folder of plain files, if it is there. Of a symbolic link, only the link goes.

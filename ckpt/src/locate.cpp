@@ -82,18 +82,6 @@ Path recent_folder_of(FileSystem& files, const Path& run) {
   return is_trainers ? run : run / kRecentFolder;
 }
 
-std::vector<Stored> best_first(std::vector<Stored> stored) {
-  Better better = Better::lower;
-  for (const Stored& one : stored) {
-    if (one.damage.empty()) better = one.standing.better;
-  }
-  // One that has lost its score may have been the best, so it is tried, and warned of.
-  std::stable_sort(stored.begin(), stored.end(), [&](const Stored& a, const Stored& b) {
-    return a.damage.empty() != b.damage.empty() ? b.damage.empty() : outranks(a, b, better);
-  });
-  return stored;
-}
-
 /// The checkpoints that a folder may mean.
 struct Candidates {
   std::vector<CheckpointInfo> in_order;  ///< in which to try them
@@ -180,14 +168,6 @@ std::optional<Reader> first_whole(FileSystem& files, const Path& folder,
     throw DamagedError(
         fmt::format("every checkpoint in {} is damaged: {}", folder.string(), error.what()));
   }
-}
-
-/// Spares a watcher from reading every manifest at each look.
-std::optional<Path> newest_by_name(FileSystem& files, const Path& folder) {
-  std::optional<std::int64_t> newest;
-  for (const std::string& name : names_in(files, folder)) newest = std::max(newest, step_of(name));
-  if (!newest || !is_native(files, folder / checkpoint_name(*newest))) return std::nullopt;
-  return folder / checkpoint_name(*newest);
 }
 
 std::optional<Path> latest_in(FileSystem& files, const Path& folder) {

@@ -151,6 +151,18 @@ std::string encode_safetensors_header(const SafetensorsHeader& header, std::size
   return out;
 }
 
+std::string safetensors_bytes(const std::vector<std::pair<std::string, TensorRef>>& host_tensors,
+                              const std::map<std::string, std::string>& metadata) {
+  SafetensorsHeader header{.metadata = metadata};
+  std::string data;
+  for (const auto& [name, tensor] : host_tensors) {
+    const std::uint64_t begin = data.size();
+    data.append(static_cast<const char*>(tensor.data), byte_size(tensor.dtype, tensor.shape));
+    header.entries.push_back({name, tensor.dtype, tensor.shape, begin, data.size()});
+  }
+  return encode_safetensors_header(header, kLengthBytes) + data;
+}
+
 bool looks_like_safetensors(std::string_view start) {
   // Text may have a brace there too, but not the zero bytes of a small length.
   return start.size() > kLengthBytes && start[kLengthBytes] == '{' && start[kLengthBytes - 1] == 0;

@@ -4,7 +4,7 @@ target_link_libraries(cairnn_memory_files PUBLIC cairnn::ckpt)
 
 cairnn_test(ckpt_test
   SOURCES crash_test.cpp faults_test.cpp graph_test.cpp interleaving_test.cpp leftovers_test.cpp
-    reading_test.cpp restore_test.cpp
+    reading_test.cpp restore_test.cpp run_files_test.cpp
   LIBRARIES cairnn_memory_files
   PRIVATE_HEADERS ckpt)
 
