@@ -43,8 +43,9 @@ write_basic_package_version_file(${PROJECT_BINARY_DIR}/cairnn-config-version.cma
   COMPATIBILITY SameMajorVersion)
 install(FILES cmake/cairnn-config.cmake ${PROJECT_BINARY_DIR}/cairnn-config-version.cmake
   DESTINATION ${config_dir})
-install(FILES README.md LICENSE DESTINATION share/doc/cairnn OPTIONAL)
-install(DIRECTORY docs DESTINATION share/doc/cairnn)
+# These keep their places in the checkout, so that the links between them work.
+install(FILES README.md CONTRIBUTING.md LICENSE DESTINATION share/doc/cairnn OPTIONAL)
+install(DIRECTORY docs examples DESTINATION share/doc/cairnn PATTERN CMakeLists.txt EXCLUDE)
 
 if(NOT PROJECT_IS_TOP_LEVEL)
   return()
