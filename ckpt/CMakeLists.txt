@@ -1,42 +1,81 @@
 find_library(CAIRNN_ISAL_LIBRARY isal REQUIRED)
+find_library(CAIRNN_SNAPPY_LIBRARY snappy REQUIRED)
+find_library(CAIRNN_ZIP_LIBRARY zip REQUIRED)
+find_path(CAIRNN_PROTOZERO_DIR protozero/pbf_reader.hpp REQUIRED)
 
 cairnn_module(ckpt
-  src/catalog.cpp
-  src/commit.cpp
-  src/held_files.cpp
-  src/host_memory.cpp
-  src/indexes.cpp
-  src/io.cpp
-  src/layout.cpp
-  src/locate.cpp
-  src/manager.cpp
-  src/manifest_read.cpp
-  src/manifest_write.cpp
-  src/matching.cpp
-  src/names.cpp
-  src/native.cpp
-  src/numbers.cpp
-  src/object_graph.cpp
-  src/reader.cpp
-  src/restore.cpp
-  src/run_files.cpp
-  src/run_folder.cpp
-  src/run_recovery.cpp
-  src/safetensors.cpp
-  src/save_queue.cpp
-  src/slices.cpp
-  src/state_file.cpp
-  src/strict_json.cpp
-  src/system_files.cpp
-  src/transfer.cpp
-  src/types.cpp
-  src/warm_start.cpp
-  src/watch.cpp)
+  src/base/names.cpp
+  src/base/numbers.cpp
+  src/base/slices.cpp
+  src/base/types.cpp
+  src/files/bytes.cpp
+  src/files/held_files.cpp
+  src/files/io.cpp
+  src/files/system_files.cpp
+  src/foreign/arrays/element_type.cpp
+  src/foreign/arrays/stored_array.cpp
+  src/foreign/arrays/strided.cpp
+  src/foreign/arrays/zip_archive.cpp
+  src/foreign/arrays/zip_directory.cpp
+  src/foreign/detect.cpp
+  src/foreign/file_names.cpp
+  src/foreign/folders/age.cpp
+  src/foreign/folders/checkpoint_folder.cpp
+  src/foreign/folders/joined_source.cpp
+  src/foreign/folders/listing.cpp
+  src/foreign/folders/listing_accounts.cpp
+  src/foreign/folders/listing_search.cpp
+  src/foreign/folders/shards.cpp
+  src/foreign/folders/trainer_state.cpp
+  src/foreign/folders/unread_files.cpp
+  src/foreign/numpy/npy_header.cpp
+  src/foreign/numpy/numpy_file.cpp
+  src/foreign/pickle/pickle.cpp
+  src/foreign/pickle/python_literal.cpp
+  src/foreign/pytorch/dcp_checkpoint.cpp
+  src/foreign/pytorch/dcp_metadata.cpp
+  src/foreign/pytorch/plain_pickle.cpp
+  src/foreign/pytorch/quantizer.cpp
+  src/foreign/pytorch/torch_file.cpp
+  src/foreign/pytorch/torch_leaves.cpp
+  src/foreign/pytorch/torch_tensor.cpp
+  src/foreign/pytorch/torch_tree.cpp
+  src/foreign/refusals.cpp
+  src/foreign/tensorflow/leveldb_table.cpp
+  src/foreign/tensorflow/tensorflow_bundle.cpp
+  src/foreign/tensorflow/tensorflow_index.cpp
+  src/format/manifest_read.cpp
+  src/format/manifest_write.cpp
+  src/format/safetensors.cpp
+  src/format/state_file.cpp
+  src/format/strict_json.cpp
+  src/graph/object_graph.cpp
+  src/read/catalog.cpp
+  src/read/locate.cpp
+  src/read/matching.cpp
+  src/read/native.cpp
+  src/read/reader.cpp
+  src/read/restore.cpp
+  src/read/transfer.cpp
+  src/read/warm_start.cpp
+  src/read/watch.cpp
+  src/run/indexes.cpp
+  src/run/manager.cpp
+  src/run/run_files.cpp
+  src/run/run_folder.cpp
+  src/run/run_recovery.cpp
+  src/transform/accounts.cpp
+  src/transform/average.cpp
+  src/transform/convert.cpp
+  src/transform/diff.cpp
+  src/write/commit.cpp
+  src/write/host_memory.cpp
+  src/write/layout.cpp
+  src/write/save_queue.cpp)
 target_link_libraries(cairnn_ckpt
   PUBLIC Threads::Threads
-  PRIVATE fmt::fmt nlohmann_json::nlohmann_json ${CAIRNN_ISAL_LIBRARY})
+  PRIVATE fmt::fmt nlohmann_json::nlohmann_json
+    ${CAIRNN_ISAL_LIBRARY} ${CAIRNN_SNAPPY_LIBRARY} ${CAIRNN_ZIP_LIBRARY})
+target_include_directories(cairnn_ckpt SYSTEM PRIVATE ${CAIRNN_PROTOZERO_DIR})
 # For the base of all errors, which needs no library.
 target_include_directories(cairnn_ckpt PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/core/include>)
-
-add_subdirectory(src/foreign)
-add_subdirectory(src/transform)

@@ -33,7 +33,6 @@ function(cairnn_test name)
 endfunction()
 
 add_subdirectory(ckpt)
-add_subdirectory(foreign)
 add_subdirectory(import)
 add_subdirectory(sim)
 add_subdirectory(device)

@@ -14,7 +14,7 @@ if ((${#targets[@]} == 0)); then
 fi
 
 tools/packages.sh build fuzz
-cmake -S tests/foreign/fuzz -B build/fuzz -G Ninja -DCMAKE_CXX_COMPILER=clang++ >/dev/null
+cmake -S tests/ckpt/foreign/fuzz -B build/fuzz -G Ninja -DCMAKE_CXX_COMPILER=clang++ >/dev/null
 cmake --build build/fuzz
 for target in "${targets[@]}"; do
   mkdir -p "build/fuzz/corpus/$target"

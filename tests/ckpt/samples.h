@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "cairnn/ckpt/manager.h"
-#include "memory_files.h"
+#include "ckpt/memory_files.h"
 #include "support/files.h"
 
 namespace cairnn::ckpt::test {

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "foreign/helpers.h"
+#include "ckpt/foreign/helpers.h"
 #include "support/process.h"
 
 namespace cairnn::testing {

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <string>
 
-#include "foreign/bytes.h"
+#include "files/bytes.h"
 
 // What the readers share in listing a file's contents.
 

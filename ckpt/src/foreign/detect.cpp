@@ -7,8 +7,8 @@
 #include "foreign/arrays/zip_archive.h"
 #include "foreign/foreign.h"
 #include "foreign/formats.h"
-#include "foreign/leveldb_table.h"
-#include "safetensors.h"
+#include "foreign/tensorflow/leveldb_table.h"
+#include "format/safetensors.h"
 
 namespace cairnn::ckpt {
 namespace {

@@ -3,7 +3,7 @@
 #include <memory>
 #include <optional>
 
-#include "source.h"
+#include "format/source.h"
 
 namespace cairnn::ckpt {
 

@@ -5,8 +5,8 @@
 #include <optional>
 #include <string>
 
-#include "foreign/bytes.h"
-#include "source.h"
+#include "files/bytes.h"
+#include "format/source.h"
 
 namespace cairnn::ckpt {
 

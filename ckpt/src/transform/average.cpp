@@ -6,12 +6,12 @@
 #include <set>
 #include <utility>
 
+#include "base/names.h"
+#include "base/numbers.h"
 #include "cairnn/ckpt/transform.h"
-#include "commit.h"
-#include "names.h"
-#include "numbers.h"
-#include "transfer.h"
+#include "read/transfer.h"
 #include "transform/accounts.h"
+#include "write/commit.h"
 
 namespace cairnn::ckpt {
 namespace {

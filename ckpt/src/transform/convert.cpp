@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "cairnn/ckpt/transform.h"
-#include "native.h"
-#include "safetensors.h"
+#include "format/safetensors.h"
+#include "read/native.h"
 #include "transform/accounts.h"
 
 namespace cairnn::ckpt {

@@ -8,9 +8,9 @@
 #include <set>
 #include <utility>
 
+#include "base/names.h"
+#include "base/numbers.h"
 #include "cairnn/ckpt/transform.h"
-#include "names.h"
-#include "numbers.h"
 #include "transform/accounts.h"
 
 namespace cairnn::ckpt {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <charconv>
 
-#include "foreign/bytes.h"
+#include "files/bytes.h"
 
 namespace cairnn::ckpt {
 namespace {

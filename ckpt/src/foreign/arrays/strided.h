@@ -1,6 +1,6 @@
 #pragma once
 
-#include "foreign/bytes.h"
+#include "files/bytes.h"
 
 namespace cairnn::ckpt {
 

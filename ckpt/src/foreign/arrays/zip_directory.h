@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <string>
 
-#include "foreign/bytes.h"
+#include "files/bytes.h"
 
 namespace cairnn::ckpt {
 

@@ -4,8 +4,8 @@
 #include <charconv>
 #include <string_view>
 
+#include "base/numbers.h"
 #include "foreign/foreign.h"
-#include "numbers.h"
 
 namespace cairnn::ckpt {
 namespace {

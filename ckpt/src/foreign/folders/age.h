@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "foreign/folders/file_names.h"
-#include "source.h"
+#include "foreign/file_names.h"
+#include "format/source.h"
 
 namespace cairnn::ckpt {
 

@@ -14,13 +14,13 @@
 #include <string>
 #include <vector>
 
+#include "base/names.h"
 #include "foreign/folders/joined_source.h"
 #include "foreign/folders/shards.h"
 #include "foreign/folders/trainer_state.h"
 #include "foreign/folders/unread_files.h"
 #include "foreign/foreign.h"
-#include "names.h"
-#include "safetensors.h"
+#include "format/safetensors.h"
 
 namespace cairnn::ckpt {
 namespace {

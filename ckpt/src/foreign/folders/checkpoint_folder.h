@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "source.h"
+#include "format/source.h"
 
 namespace cairnn::ckpt {
 

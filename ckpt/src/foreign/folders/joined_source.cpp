@@ -4,9 +4,9 @@
 
 #include <utility>
 
-#include "foreign/folders/file_names.h"
+#include "base/names.h"
+#include "foreign/file_names.h"
 #include "foreign/folders/unread_files.h"
-#include "names.h"
 
 namespace cairnn::ckpt {
 

@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "io.h"
-#include "source.h"
+#include "files/io.h"
+#include "format/source.h"
 
 namespace cairnn::ckpt {
 

@@ -7,10 +7,10 @@
 #include <tuple>
 #include <utility>
 
-#include "catalog.h"
 #include "foreign/folders/checkpoint_folder.h"
 #include "foreign/folders/trainer_state.h"
-#include "state_file.h"
+#include "format/state_file.h"
+#include "read/catalog.h"
 
 namespace cairnn::ckpt {
 namespace {

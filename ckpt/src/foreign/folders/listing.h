@@ -7,9 +7,9 @@
 #include <string>
 #include <vector>
 
+#include "files/io.h"
 #include "foreign/folders/age.h"
-#include "io.h"
-#include "source.h"
+#include "format/source.h"
 
 namespace cairnn::ckpt {
 

@@ -9,13 +9,13 @@
 #include <optional>
 #include <utility>
 
-#include "catalog.h"
+#include "base/names.h"
 #include "foreign/folders/joined_source.h"
 #include "foreign/folders/listing.h"
 #include "foreign/folders/shards.h"
 #include "foreign/folders/unread_files.h"
 #include "foreign/formats.h"
-#include "names.h"
+#include "read/catalog.h"
 
 namespace cairnn::ckpt {
 namespace {

@@ -4,12 +4,12 @@
 #include <span>
 #include <utility>
 
-#include "catalog.h"
+#include "base/names.h"
 #include "foreign/folders/checkpoint_folder.h"
 #include "foreign/folders/listing.h"
 #include "foreign/folders/shards.h"
 #include "foreign/formats.h"
-#include "names.h"
+#include "read/catalog.h"
 
 namespace cairnn::ckpt {
 

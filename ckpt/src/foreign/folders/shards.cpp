@@ -10,7 +10,7 @@
 #include "foreign/folders/joined_source.h"
 #include "foreign/foreign.h"
 #include "foreign/formats.h"
-#include "safetensors.h"
+#include "format/safetensors.h"
 
 namespace cairnn::ckpt {
 namespace {

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "foreign/folders/file_names.h"
-#include "source.h"
+#include "foreign/file_names.h"
+#include "format/source.h"
 
 namespace cairnn::ckpt {
 

@@ -4,8 +4,8 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
-#include "foreign/bytes.h"
-#include "source.h"
+#include "files/bytes.h"
+#include "format/source.h"
 
 namespace cairnn::ckpt {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "cairnn/ckpt/plain_pickle.h"
-#include "foreign/folders/file_names.h"
+#include "foreign/file_names.h"
 
 namespace cairnn::ckpt {
 namespace {

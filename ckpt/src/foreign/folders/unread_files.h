@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "io.h"
+#include "files/io.h"
 
 namespace cairnn::ckpt {
 

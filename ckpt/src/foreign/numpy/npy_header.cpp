@@ -10,7 +10,7 @@
 #include <utility>
 #include <vector>
 
-#include "source.h"
+#include "format/source.h"
 
 namespace cairnn::ckpt {
 namespace {

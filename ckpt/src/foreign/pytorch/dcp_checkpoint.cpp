@@ -8,12 +8,12 @@
 #include <tuple>
 #include <utility>
 
+#include "base/names.h"
+#include "base/slices.h"
 #include "foreign/formats.h"
 #include "foreign/pytorch/dcp_metadata.h"
 #include "foreign/pytorch/torch_leaves.h"
-#include "names.h"
-#include "safetensors.h"
-#include "slices.h"
+#include "format/safetensors.h"
 
 namespace cairnn::ckpt {
 namespace {

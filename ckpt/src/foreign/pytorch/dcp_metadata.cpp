@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/names.h"
 #include "foreign/bookkeeping.h"
 #include "foreign/pytorch/torch_tensor.h"
-#include "names.h"
 
 namespace cairnn::ckpt {
 namespace {

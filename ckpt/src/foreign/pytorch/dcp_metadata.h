@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
+#include "files/bytes.h"
 #include "foreign/arrays/element_type.h"
-#include "foreign/bytes.h"
-#include "source.h"
+#include "format/source.h"
 
 // The ".metadata" file of a checkpoint that torch.distributed.checkpoint (DCP) wrote.
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "numbers.h"
+#include "base/numbers.h"
 
 namespace cairnn::ckpt {
 

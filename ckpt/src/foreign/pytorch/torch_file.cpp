@@ -9,14 +9,14 @@
 #include <set>
 #include <utility>
 
+#include "base/names.h"
+#include "base/numbers.h"
 #include "foreign/arrays/zip_archive.h"
 #include "foreign/foreign.h"
 #include "foreign/formats.h"
-#include "foreign/pytorch/python_literal.h"
+#include "foreign/pickle/python_literal.h"
 #include "foreign/pytorch/quantizer.h"
 #include "foreign/pytorch/torch_tree.h"
-#include "names.h"
-#include "numbers.h"
 
 namespace cairnn::ckpt {
 namespace {

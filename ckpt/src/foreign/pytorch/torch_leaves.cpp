@@ -5,7 +5,7 @@
 #include <utility>
 #include <variant>
 
-#include "source.h"
+#include "format/source.h"
 
 namespace cairnn::ckpt {
 namespace {

@@ -7,7 +7,7 @@
 
 #include "foreign/bookkeeping.h"
 #include "foreign/pytorch/torch_tensor.h"
-#include "source.h"
+#include "format/source.h"
 
 namespace cairnn::ckpt {
 

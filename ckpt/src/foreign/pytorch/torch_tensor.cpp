@@ -6,8 +6,8 @@
 #include <cstring>
 #include <utility>
 
-#include "foreign/pytorch/python_literal.h"
-#include "source.h"
+#include "foreign/pickle/python_literal.h"
+#include "format/source.h"
 
 namespace cairnn::ckpt {
 namespace {

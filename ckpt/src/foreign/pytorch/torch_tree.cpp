@@ -15,7 +15,7 @@
 #include <set>
 #include <utility>
 
-#include "source.h"
+#include "format/source.h"
 
 namespace cairnn::ckpt {
 namespace {

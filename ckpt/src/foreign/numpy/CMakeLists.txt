@@ -1,3 +1,0 @@
-target_sources(cairnn_ckpt PRIVATE
-  npy_header.cpp
-  numpy_file.cpp)

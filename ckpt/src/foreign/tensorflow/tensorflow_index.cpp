@@ -1,0 +1,244 @@
+#include "foreign/tensorflow/tensorflow_index.h"
+
+#include <protozero/pbf_reader.hpp>
+
+#include "foreign/bookkeeping.h"
+#include "foreign/tensorflow/leveldb_table.h"
+#include "format/source.h"
+
+namespace cairnn::ckpt {
+namespace {
+
+using protozero::pbf_reader;
+
+// Matching the wire type along with the number makes a field of another type an unknown one.
+constexpr std::uint32_t number_field(std::uint32_t tag) { return tag << 3; }
+constexpr std::uint32_t message_field(std::uint32_t tag) { return tag << 3 | 2; }
+constexpr std::uint32_t fixed32_field(std::uint32_t tag) { return tag << 3 | 5; }
+
+constexpr int kBundleVersion = 1;
+constexpr std::int64_t kWholeAxis = -1;
+
+struct Extent {
+  std::int64_t start = 0;
+  std::int64_t length = kWholeAxis;
+};
+
+/// A BundleEntryProto.
+struct IndexEntry {
+  std::int32_t type = 0;
+  BundlePiece piece;
+  std::vector<std::vector<Extent>> slices;
+};
+
+/// Quantized types are their integers.
+DType tensorflow_dtype(std::int32_t type) {
+  static const std::map<std::int32_t, DType> kTypes = {
+      {1, DType::f32},      {2, DType::f64},          {3, DType::i32},
+      {4, DType::u8},       {5, DType::i16},          {6, DType::i8},
+      {7, DType::string},   {8, DType::c64},          {9, DType::i64},
+      {10, DType::boolean}, {11, DType::i8},          {12, DType::u8},
+      {13, DType::i32},     {14, DType::bf16},        {15, DType::i16},
+      {16, DType::u16},     {17, DType::u16},         {19, DType::f16},
+      {22, DType::u32},     {23, DType::u64},         {24, DType::f8_e5m2},
+      {25, DType::f8_e4m3}, {26, DType::f8_e4m3fnuz}, {28, DType::f8_e5m2fnuz}};
+  const auto found = kTypes.find(type);
+  return found == kTypes.end() ? DType::opaque : found->second;
+}
+
+/// Of those that tensorflow_dtype makes opaque.
+std::string opaque_type_name(std::int32_t type) {
+  static const std::map<std::int32_t, std::string> kNames = {
+      {18, "complex128"}, {20, "resources"}, {21, "variants"}, {29, "int4"}, {30, "uint4"}};
+  const auto found = kNames.find(type);
+  return found == kNames.end() ? "TensorFlow's type " + std::to_string(type) : found->second;
+}
+
+BundleLayout tensorflow_layout(std::int32_t type) {
+  if (type == 7) return BundleLayout::strings;
+  return type == 21 ? BundleLayout::variants : BundleLayout::plain;
+}
+
+/// The last value of a numeric field, or `absent`.
+std::int64_t number_in(pbf_reader message, std::uint32_t tag, std::int64_t absent = 0) {
+  while (message.next(tag, protozero::pbf_wire_type::varint)) absent = message.get_int64();
+  return absent;
+}
+
+std::vector<pbf_reader> messages_in(pbf_reader message, std::uint32_t tag) {
+  std::vector<pbf_reader> found;
+  while (message.next(tag, protozero::pbf_wire_type::length_delimited)) {
+    found.push_back(message.get_message());
+    require_at_most(found.size(), kMaxRank, "axes in a tensor");
+  }
+  return found;
+}
+
+IndexEntry parse_index_entry(const std::string& value) {
+  IndexEntry entry;
+  for (pbf_reader message(value); message.next();) {
+    switch (message.tag_and_type()) {
+      case number_field(1):
+        entry.type = message.get_int32();
+        break;
+      case message_field(2):
+        entry.piece.shape.clear();
+        for (const pbf_reader& axis : messages_in(message.get_message(), 2)) {
+          entry.piece.shape.push_back(number_in(axis, 1));
+        }
+        break;
+      case number_field(3):
+        entry.piece.shard = message.get_uint64();
+        break;
+      case number_field(4):
+        entry.piece.offset = message.get_uint64();
+        break;
+      case number_field(5):
+        entry.piece.bytes = message.get_uint64();
+        break;
+      case fixed32_field(6):
+        entry.piece.masked_crc = message.get_fixed32();
+        break;
+      case message_field(7):
+        require_at_most(entry.slices.size() + 1, kMaxSlices, "slices of a tensor");
+        entry.slices.emplace_back();
+        for (const pbf_reader& axis : messages_in(message.get_message(), 1)) {
+          entry.slices.back().push_back({number_in(axis, 1), number_in(axis, 2, kWholeAxis)});
+        }
+        break;
+      default:
+        message.skip();
+    }
+  }
+  return entry;
+}
+
+void parse_bundle_header(const std::string& value, BundleIndex& index) {
+  const pbf_reader header(value);
+  index.shards = number_in(header, 1);
+  require_at_most(index.shards, kMaxBundleShards, "shards");
+  index.big_endian = number_in(header, 2) != 0;
+  for (const pbf_reader& version : messages_in(header, 3)) {
+    if (number_in(version, 2) <= kBundleVersion) continue;
+    throw Unsupported(
+        "is a bundle of a later version; load it with TensorFlow and save its tensors as "
+        "safetensors");
+  }
+}
+
+/// n bytes hold 7n - 1 bits and a sign, behind n one bits.
+void append_ordered_signed(std::string& key, std::int64_t value) {
+  const auto magnitude = static_cast<std::uint64_t>(value < 0 ? ~value : value);
+  int width = 1;
+  while (width < 10 && magnitude >> (7 * width - 1) != 0) ++width;
+  const unsigned marks = 0xFFFF0000U >> width;
+  for (int i = 0; i < width; ++i) {
+    const unsigned mark = i < 2 ? marks >> (8 - 8 * i) : 0;
+    key += static_cast<char>((value >> std::min(8 * (width - 1 - i), 63)) ^ mark);
+  }
+}
+
+/// The key of a slice's own entry, in TensorFlow's order-preserving code.
+std::string slice_entry_key(const std::string& name, const std::vector<Extent>& extents) {
+  std::string key(1, '\0');
+  for (const char c : name) {
+    key += c;
+    if (c == '\0' || c == '\xFF') key += static_cast<char>(~c);
+  }
+  key += {'\0', '\1'};
+  if (!extents.empty()) key += '\1';
+  key += static_cast<char>(extents.size());
+  for (const Extent& extent : extents) {
+    append_ordered_signed(key, extent.start);
+    append_ordered_signed(key, extent.length);
+  }
+  return key;
+}
+
+class IndexBuilder {
+ public:
+  void add(const std::string& key, std::string value) {
+    require_at_most(++entries_, kMaxTensors, "tensors");
+    described_.spend(2 * key.size());
+    require(key.empty() == (entries_ == 1), "the index has no header");
+    if (key.empty()) {
+      parse_bundle_header(value, index_);
+    } else if (key[0] == '\0') {
+      slices_.emplace(key, std::move(value));  // these sort before every tensor's name
+    } else {
+      const bool is_new = index_.tensors.emplace(valid_utf8(key), tensor(key, value)).second;
+      require(is_new, "two tensors have one name");
+    }
+  }
+
+  BundleIndex finish() {
+    require(entries_ > 0, "the index has no header");
+    if (!slices_.empty()) {
+      index_.left_out.push_back(
+          {"(slices)", std::to_string(slices_.size()) + " slices that belong to no tensor"});
+    }
+    return std::move(index_);
+  }
+
+ private:
+  BundleTensor tensor(const std::string& name, const std::string& value) {
+    IndexEntry entry = parse_index_entry(value);
+    BundleTensor result{tensorflow_dtype(entry.type), tensorflow_layout(entry.type),
+                        entry.piece.shape};
+    const int element_bytes = dtype_bits(result.dtype) / 8;
+    checked_bytes(std::max(element_bytes, 1), result.shape);
+    entry.piece.start.resize(result.shape.size());
+    if (entry.slices.empty()) result.pieces.push_back(entry.piece);
+    for (const std::vector<Extent>& extents : entry.slices) {
+      result.pieces.push_back(slice(name, entry, extents));
+    }
+    if (result.dtype == DType::opaque) {
+      index_.left_out.push_back(
+          {valid_utf8(name), "unsupported: a tensor of " + opaque_type_name(entry.type)});
+    }
+    for (const BundlePiece& piece : result.pieces) {
+      described_.spend(3 * sizeof(std::int64_t) * piece.shape.size());
+      require(piece.shard < index_.shards, "a tensor is in a shard that the bundle lacks");
+      require(element_bytes == 0 || piece.bytes == checked_bytes(element_bytes, piece.shape),
+              "a tensor's size does not fit its shape");
+    }
+    return result;
+  }
+
+  BundlePiece slice(const std::string& name, const IndexEntry& whole,
+                    const std::vector<Extent>& extents) {
+    require(extents.size() == whole.piece.shape.size(), "a slice has the wrong number of axes");
+    const auto stored = slices_.extract(slice_entry_key(name, extents));
+    require(!stored.empty(), "a slice of a partitioned tensor is missing");
+    IndexEntry part = parse_index_entry(stored.mapped());
+    Shape shape = whole.piece.shape;
+    for (std::size_t axis = 0; axis < extents.size(); ++axis) {
+      part.piece.start.push_back(extents[axis].start);
+      if (extents[axis].length != kWholeAxis) shape[axis] = extents[axis].length;
+    }
+    require(part.type == whole.type && part.piece.shape == shape,
+            "a slice differs from its tensor's description of it");
+    return part.piece;
+  }
+
+  BundleIndex index_;
+  std::map<std::string, std::string> slices_;
+  std::size_t entries_ = 0;
+  Allowance described_ = description_allowance(2 * kMaxHeaderBytes);
+};
+
+}  // namespace
+
+BundleIndex parse_bundle_index(const Bytes& file) {
+  IndexBuilder builder;
+  try {
+    read_table(file, [&](const std::string& key, std::string value) {
+      builder.add(key, std::move(value));
+    });
+  } catch (const protozero::exception&) {
+    throw Malformed("an entry of the index is malformed");
+  }
+  return builder.finish();
+}
+
+}  // namespace cairnn::ckpt

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include "files/bytes.h"
+
+namespace cairnn::ckpt {
+
+/// How an entry's bytes are laid out, which decides what its checksum covers.
+enum class BundleLayout { plain, strings, variants };
+
+/// Where a tensor, or one slice of it, is stored.
+struct BundlePiece {
+  Shape start;
+  Shape shape;
+  std::size_t shard = 0;
+  std::uint64_t offset = 0;
+  std::uint64_t bytes = 0;
+  std::uint32_t masked_crc = 0;
+};
+
+struct BundleTensor {
+  DType dtype = DType::opaque;
+  BundleLayout layout = BundleLayout::plain;
+  Shape shape;
+  std::vector<BundlePiece> pieces;
+};
+
+struct BundleIndex {
+  std::size_t shards = 0;
+  bool big_endian = false;
+  std::map<std::string, BundleTensor> tensors;
+  std::vector<LeftOut> left_out;
+};
+
+inline constexpr std::size_t kMaxBundleShards = 99'999;  ///< their names have five digits
+
+/// Parses a TensorFlow ".index" file. Each piece has the size that its type and shape call for.
+BundleIndex parse_bundle_index(const Bytes& file);
+
+}  // namespace cairnn::ckpt

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <vector>
+
+#include "cairnn/ckpt/restore.h"
+#include "format/source.h"
+
+namespace cairnn::ckpt {
+
+/// Copies from a checkpoint into memory, in two phases so that a failure changes nothing.
+class Transfer {
+ public:
+  struct Loss {
+    RestoreReport::LostSlice what;
+    std::string cause;
+  };
+
+  Transfer(const Reader& checkpoint, Upload upload);
+
+  /// Plans to fill what `targets` overlap of `source`, an entry of checkpoint.tensors(). `key`
+  /// names it in losses.
+  void add(const std::string& key, const TensorInfo& source, const std::vector<Slice>& targets);
+  /// Checks all the planned bytes. Tolerated losses are taken off the plan, and returned.
+  std::vector<Loss> verify(ReplicaLoss replica_loss);
+  void run();
+
+ private:
+  struct Item {
+    std::string key;
+    std::size_t tensor;
+    std::size_t slice;
+    std::vector<Slice> targets;
+  };
+
+  Source& source_;
+  Upload upload_;
+  std::vector<Item> items_;
+};
+
+/// A tensor as the one slice of itself.
+std::vector<Slice> as_slices(const TensorRef& tensor);
+
+}  // namespace cairnn::ckpt

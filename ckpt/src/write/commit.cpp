@@ -1,0 +1,247 @@
+#include "write/commit.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cstring>
+#include <future>
+
+#include "base/names.h"
+#include "read/catalog.h"
+#include "read/matching.h"
+#include "read/native.h"
+
+namespace cairnn::ckpt {
+namespace {
+
+/// Below this, the page cache costs less than a wait for the disk.
+constexpr std::size_t kDirectFromBytes = 256 << 10;
+/// From this size on, checksums are worth a thread, so that the disk never waits for them.
+constexpr std::size_t kOverlapFromBytes = 16 << 20;
+
+using OpenFiles = std::vector<std::unique_ptr<WriteFile>>;
+
+/// `pages` is the file, and whatever fills its last page.
+std::unique_ptr<WriteFile> write_tensor_file(FileSystem& files, const Path& path,
+                                             std::span<const std::byte> pages, std::size_t size) {
+  const auto write = [&](bool direct) {
+    auto file = files.create(path, direct);
+    file->append(direct ? pages : pages.first(size));
+    file->finish(size);
+    return file;
+  };
+  if (size < kDirectFromBytes) return write(false);
+  try {
+    return write(true);
+  } catch (const IoError& error) {
+    // EFAULT is the answer to memory that a GPU's driver has mapped in some way of its own.
+    if (error.code() != EINVAL && error.code() != ENOTSUP && error.code() != EFAULT) throw;
+  }
+  remove_file(files, path);
+  return write(false);
+}
+
+std::vector<std::uint32_t> checksum_pieces(const Snapshot& snapshot) {
+  const SlotLayout& layout = *snapshot.layout;
+  std::vector<std::uint32_t> crcs;
+  crcs.reserve(layout.inventory.pieces.size());
+  for (const Piece& piece : layout.inventory.pieces) {
+    const std::byte* file = snapshot.slot + layout.files[piece.file].slot_offset;
+    crcs.push_back(crc32_of({file + piece.offset, piece.bytes}));
+  }
+  return crcs;
+}
+
+std::unique_ptr<WriteFile> copy_one_file(FileSystem& files, const Path& from, const Path& to) {
+  const InputFile source(files, from);
+  auto copy = files.create(to, false);
+  source.stream(0, source.size(), [&](std::span<const std::byte> piece) { copy->append(piece); });
+  copy->finish(source.size());
+  return copy;
+}
+
+/// NFS keeps a file that a reader has open, and so its folder. That must not stop later saves, so
+/// a failure to delete is left to the next start.
+void try_to_delete(const std::function<void()>& deletion) {
+  try {
+    deletion();
+  } catch (const IoError&) {
+    return;
+  }
+}
+
+/// `fill` writes into the folder that it is given, and returns the files that need a sync.
+void stage_with(FileSystem& files, const Path& target,
+                const std::function<OpenFiles(const Path&)>& fill) {
+  const Path staging = hidden_sibling(target, kStagingSuffix);
+  try {
+    // A failed sync cannot be repeated, since the system may have dropped the data: start again.
+    retry_stale([&] {
+      remove_folder(files, staging);
+      files.make_dir(staging);
+      for (const auto& file : fill(staging)) file->sync();
+      files.sync_dir(staging);
+    });
+  } catch (const std::exception&) {
+    try_to_delete([&] { remove_folder(files, staging); });
+    throw;
+  }
+}
+
+/// Renames `folder`, a checkpoint that was or is named `target`, to a hidden name that is free.
+Path move_to_trash(FileSystem& files, const Path& folder, const Path& target) {
+  Path trash = hidden_sibling(target, kTrashSuffix);
+  try_to_delete([&] { remove_folder(files, trash); });
+  for (int copy = 2; kind_of(files, trash) != FileSystem::Kind::absent; ++copy) {
+    trash = hidden_sibling(target, fmt::format(".{}{}", copy, kTrashSuffix));
+  }
+  rename_path(files, folder, trash);
+  return trash;
+}
+
+/// Readers take what has the stand-in's name for a checkpoint, so it is never emptied in place.
+void remove_replaced(FileSystem& files, const Path& target, const Warn& warn) {
+  const Path trash = move_to_trash(files, hidden_sibling(target, kReplacedSuffix), target);
+  try_to_delete([&] { empty_trash(files, trash, target, warn); });
+}
+
+bool is_replaceable(FileSystem& files, const Path& target) {
+  if (kind_of(files, target) != FileSystem::Kind::folder) return false;
+  if (names_in(files, target).empty()) return true;
+  // A folder of the user's may hold a copy of a checkpoint's weights, marks and all.
+  return is_native(files, target) &&
+         (step_of(target.filename().string()) || has_our_manifest(files, target));
+}
+
+}  // namespace
+
+std::uint64_t stage_snapshot(FileSystem& files, const Snapshot& snapshot, const Standing& standing,
+                             const Path& target) {
+  const SlotLayout& layout = *snapshot.layout;
+  std::uint64_t total = 0;
+  stage_with(files, target, [&](const Path& folder) {
+    auto crcs = std::async(layout.slot_bytes < kOverlapFromBytes
+                               ? std::launch::deferred
+                               : std::launch::async | std::launch::deferred,
+                           [&] { return checksum_pieces(snapshot); });
+    Record record{.standing = standing, .scalars = snapshot.scalars};
+    OpenFiles written;
+    for (const SlotLayout::File& file : layout.files) {
+      const std::span pages(snapshot.slot + file.slot_offset, whole_pages(file.stored.bytes));
+      std::memcpy(pages.data(), file.header.data(), file.header.size());
+      std::fill(pages.begin() + file.stored.bytes, pages.end(), std::byte{0});
+      written.push_back(
+          write_tensor_file(files, folder / file.stored.name, pages, file.stored.bytes));
+      record.files.push_back(file.stored);
+    }
+    for (const auto& [name, text] : snapshot.side_files) {
+      written.push_back(write_small_file(files, folder / name, text));
+      record.files.push_back({name, text.size(), text.size(), crc32_of(bytes_of(text))});
+    }
+    record.piece_crcs = crcs.get();
+    const std::string manifest = encode_manifest(layout.inventory, record);
+    written.push_back(write_small_file(files, folder / kManifestName, manifest));
+    total = record.file_bytes() + manifest.size();
+    return written;
+  });
+  return total;
+}
+
+void stage_copy(FileSystem& files, const Path& source, const Path& target,
+                const std::optional<Standing>& standing) {
+  Manifest manifest = load_manifest(files, source).manifest;
+  stage_with(files, target, [&](const Path& folder) {
+    OpenFiles written;
+    const auto bring = [&](std::string_view name) {
+      try {
+        files.link(source / name, folder / name);
+      } catch (const IoError& error) {
+        if (error.code() == ENOENT && replica_of(name)) return;
+        written.push_back(copy_one_file(files, source / name, folder / name));
+      }
+    };
+    for (const StoredFile& file : manifest.record.files) bring(file.name);
+    if (standing) {
+      manifest.record.standing = *standing;
+      written.push_back(write_small_file(files, folder / kManifestName,
+                                         encode_manifest(manifest.inventory, manifest.record)));
+    } else {
+      bring(kManifestName);
+    }
+    return written;
+  });
+}
+
+void settle_replaced(FileSystem& files, const Path& target, const Warn& warn) {
+  const Path replaced = hidden_sibling(target, kReplacedSuffix);
+  if (kind_of(files, replaced) != FileSystem::Kind::folder) return;
+  if (kind_of(files, target) == FileSystem::Kind::absent) {
+    rename_path(files, replaced, target);
+  } else {
+    sync_folder(files, parent_of(target));
+    remove_replaced(files, target, warn);
+  }
+}
+
+void publish(FileSystem& files, const Path& target, const Warn& warn) {
+  const Path staging = hidden_sibling(target, kStagingSuffix);
+  const Path replaced = hidden_sibling(target, kReplacedSuffix);
+  settle_replaced(files, target, warn);
+  const FileSystem::Kind kind = kind_of(files, target);
+  if (kind != FileSystem::Kind::absent) {
+    if (!is_replaceable(files, target)) {
+      remove_folder(files, staging);
+      throw InputError(target.string() + " exists and is not a checkpoint; move it away");
+    }
+    // Swapping two folders in one step is not portable, to network file systems least of all.
+    rename_path(files, target, replaced);
+  }
+  rename_path(files, staging, target);
+  sync_folder(files, parent_of(target));
+  if (kind != FileSystem::Kind::absent) remove_replaced(files, target, warn);
+}
+
+void delete_checkpoints(FileSystem& files, const std::vector<Path>& victims, const Warn& warn) {
+  if (victims.empty()) return;
+  std::map<Path, Path> trash_of;
+  for (const Path& victim : victims) {
+    if (kind_of(files, victim) == FileSystem::Kind::absent) continue;
+    trash_of[victim] = move_to_trash(files, victim, victim);
+  }
+  sync_folder(files, parent_of(victims.front()));
+  for (const auto& [victim, trash] : trash_of) empty_trash(files, trash, victim, warn);
+}
+
+void empty_trash(FileSystem& files, const Path& trash, const Path& target, const Warn& warn) {
+  std::string outcome;
+  try {
+    return remove_folder(files, trash);
+  } catch (const IoError& error) {
+    const std::vector<std::string> left = names_in(files, trash);
+    const auto is_folder = [&](const std::string& name) {
+      return kind_of(files, trash / name) == FileSystem::Kind::folder;
+    };
+    if (left.empty()) throw;
+    if (std::all_of(left.begin(), left.end(), is_folder)) {
+      outcome = fmt::format("is deleted, but it held {}, which is", some_keys(left));
+    } else if (error.code() == EACCES && std::ranges::binary_search(left, kManifestName)) {
+      outcome = "is write-protected, so it is";
+    } else {
+      throw;
+    }
+  }
+  const Path kept = move_aside(files, trash, target.string() + std::string(kKeptSuffix));
+  emit(warn,
+       fmt::format("the old checkpoint {} {} kept in {}", target.string(), outcome, kept.string()));
+}
+
+Path move_aside(FileSystem& files, const Path& folder, const Path& name) {
+  Path to = name;
+  for (int copy = 2; kind_of(files, to) != FileSystem::Kind::absent; ++copy) {
+    to = fmt::format("{}-{}", name.string(), copy);
+  }
+  rename_path(files, folder, to);
+  return to;
+}
+
+}  // namespace cairnn::ckpt

@@ -1,0 +1,111 @@
+#include "write/layout.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "base/names.h"
+#include "base/slices.h"
+#include "format/safetensors.h"
+#include "read/native.h"
+
+namespace cairnn::ckpt {
+namespace {
+
+/// A slice on its way to a place in a file.
+struct Placement {
+  std::size_t piece;
+  const TensorRef* tensor;
+};
+
+using Placements = std::map<std::string, std::vector<Placement>>;
+
+/// An average has its variable's name, so that its file loads wherever the weights' file does.
+std::string name_in_file(const Node& node, const ObjectGraph& graph, std::size_t slice) {
+  if (node.role == Role::average) return graph.nodes[node.variable].path;
+  return node.slices.size() == 1 ? node.path : fmt::format("{}/.slice/{}", node.path, slice);
+}
+
+void list_tensor(const Node& node, const ObjectGraph& graph, Inventory& inventory,
+                 Placements& placements) {
+  TensorInfo tensor{node.path, node.dtype, node.shape, node.role, {}};
+  inventory.first_piece.push_back(inventory.pieces.size());
+  for (std::size_t i = 0; i < node.slices.size(); ++i) {
+    const Slice& slice = node.slices[i];
+    std::string file = slice.file.empty() ? node.how.file : slice.file;
+    file += kTensorSuffix;
+    placements[file].push_back({inventory.pieces.size(), &slice.tensor});
+    inventory.pieces.push_back(
+        {.name = name_in_file(node, graph, i), .bytes = byte_size(node.dtype, slice.tensor.shape)});
+    tensor.slices.push_back({slice.start, slice.tensor.shape, std::move(file)});
+  }
+  if (!slices_tile(tensor)) {
+    throw InputError(fmt::format("the slices of {} must cover {} exactly once for it to be saved",
+                                 json_quoted(node.path), shape_text(node.shape)));
+  }
+  inventory.tensors.push_back(std::move(tensor));
+}
+
+void lay_out_file(const std::string& name, std::vector<Placement>& placements, SlotLayout& layout) {
+  // With the widest types first, every tensor is aligned although the format allows no gaps.
+  std::stable_sort(placements.begin(), placements.end(), [](const auto& a, const auto& b) {
+    return dtype_bits(a.tensor->dtype) > dtype_bits(b.tensor->dtype);
+  });
+  SafetensorsHeader header{{}, {{std::string(kMarkKey), std::string(kMarkValue)}}};
+  std::uint64_t data_bytes = 0;
+  std::unordered_set<std::string_view> names;
+  for (const Placement& placement : placements) {
+    const Piece& piece = layout.inventory.pieces[placement.piece];
+    if (!names.insert(piece.name).second) {
+      throw InputError(
+          fmt::format("{} and its average cannot share a file", json_quoted(piece.name)));
+    }
+    header.entries.push_back({piece.name, placement.tensor->dtype, placement.tensor->shape,
+                              data_bytes, data_bytes + piece.bytes});
+    data_bytes += piece.bytes;
+  }
+  SlotLayout::File file{{}, encode_safetensors_header(header, kPageBytes), layout.slot_bytes};
+  const std::size_t head_bytes = file.header.size();
+  file.stored = {name, head_bytes + data_bytes, head_bytes, crc32_of(bytes_of(file.header))};
+
+  for (std::size_t i = 0; i < placements.size(); ++i) {
+    Piece& piece = layout.inventory.pieces[placements[i].piece];
+    piece.file = layout.files.size();
+    piece.offset = head_bytes + header.entries[i].begin;
+    const TensorRef& tensor = *placements[i].tensor;
+    if (piece.bytes == 0) continue;
+    (tensor.on_device ? layout.on_device : layout.on_host)
+        .push_back({tensor.data, file.slot_offset + piece.offset, piece.bytes});
+  }
+  layout.slot_bytes += whole_pages(file.stored.bytes);
+  layout.files.push_back(std::move(file));
+}
+
+}  // namespace
+
+SlotLayout::SlotLayout(const ObjectGraph& graph) {
+  std::vector<const Node*> tensors;
+  for (const std::size_t index : graph.order) {
+    const Node& node = graph.nodes[index];
+    if (node.kind == Node::Kind::object) inventory.objects.push_back(node.path);
+    if (node.kind == Node::Kind::scalar) scalars.emplace_back(node.path, node.scalar);
+    if (node.kind == Node::Kind::tensor) tensors.push_back(&node);
+  }
+  if (tensors.size() > kMaxTensors) {
+    throw InputError(fmt::format("a checkpoint holds at most {} tensors", kMaxTensors));
+  }
+  inventory.links = graph.links;
+  std::sort(tensors.begin(), tensors.end(), [](auto* a, auto* b) { return a->path < b->path; });
+
+  Placements placements{{"model.safetensors", {}}};
+  for (const Node* node : tensors) list_tensor(*node, graph, inventory, placements);
+  for (auto& [name, of_file] : placements) lay_out_file(name, of_file, *this);
+}
+
+Plan::Plan(const GraphView& graph, Purpose purpose, const Substitutes& substitutes)
+    : layout_(std::make_shared<SlotLayout>(build_graph(graph, purpose, substitutes))) {}
+
+std::size_t Plan::slot_bytes() const { return layout_->slot_bytes; }
+
+}  // namespace cairnn::ckpt

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "format/manifest.h"
+#include "graph/object_graph.h"
+
+namespace cairnn::ckpt {
+
+/// A slot holds the tensor files end to end, each starting on a page, ready for direct I/O.
+struct SlotLayout {
+  struct File {
+    StoredFile stored;
+    std::string header;
+    std::size_t slot_offset = 0;
+  };
+
+  /// Bytes that a snapshot takes from the program.
+  struct Origin {
+    const void* source;
+    std::size_t slot_offset;
+    std::size_t bytes;
+  };
+
+  explicit SlotLayout(const ObjectGraph& graph);
+
+  Inventory inventory;
+  std::vector<File> files;
+  std::vector<Origin> on_host;
+  std::vector<Origin> on_device;
+  std::vector<std::pair<std::string, ScalarRef>> scalars;
+  std::size_t slot_bytes = 0;
+
+  static const std::shared_ptr<const SlotLayout>& of(const Plan& plan) { return plan.layout_; }
+  static Plan plan_of(const ObjectGraph& graph) {
+    Plan plan;
+    plan.layout_ = std::make_shared<SlotLayout>(graph);
+    return plan;
+  }
+};
+
+inline std::size_t whole_pages(std::size_t bytes) {
+  return (bytes + kPageBytes - 1) / kPageBytes * kPageBytes;
+}
+
+}  // namespace cairnn::ckpt

@@ -1,0 +1,269 @@
+#include "write/save_queue.h"
+
+#include <fmt/core.h>
+#include <pthread.h>
+
+#include <chrono>
+#include <csignal>
+
+#include "base/names.h"
+#include "write/host_memory.h"
+
+namespace cairnn::ckpt {
+namespace {
+
+using Moment = std::chrono::steady_clock::time_point;
+
+thread_local bool is_writer_thread = false;
+
+double ms_since(Moment start) {
+  return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start)
+      .count();
+}
+
+std::vector<Copy> copies_into(std::byte* slot, const std::vector<SlotLayout::Origin>& origins) {
+  std::vector<Copy> copies;
+  copies.reserve(origins.size());
+  for (const auto& origin : origins) {
+    copies.push_back({origin.source, slot + origin.slot_offset, origin.bytes});
+  }
+  return copies;
+}
+
+/// The program's signals are for its own threads, and a file size limit or a warning to a closed
+/// pipe becomes a plain error.
+void block_signals_in_this_thread() {
+  sigset_t signals;
+  sigemptyset(&signals);
+  for (const int number :
+       {SIGINT, SIGTERM, SIGHUP, SIGXCPU, SIGUSR1, SIGUSR2, SIGALRM, SIGXFSZ, SIGPIPE}) {
+    sigaddset(&signals, number);
+  }
+  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+}
+
+}  // namespace
+
+WriterOptions with_contained_warnings(WriterOptions options) {
+  options.warn = [warn = std::move(options.warn)](const std::string& message) {
+    try {
+      emit(warn, message);
+    } catch (...) {
+      if (!is_writer_thread) throw;
+      emit({}, message);
+    }
+  };
+  return options;
+}
+
+struct SaveQueue::Job {
+  Moment start = std::chrono::steady_clock::now();
+  Slot* slot = nullptr;
+  Snapshot snapshot;
+  std::function<void()> wait_for_copies;
+  Steps steps;
+  SaveResult result;
+  std::promise<SaveResult> promise;
+};
+
+SaveQueue::SaveQueue(WriterOptions options)
+    : options_(std::move(options)), thread_([this] { run(); }) {}
+
+SaveQueue::~SaveQueue() {
+  {
+    const std::lock_guard lock(mutex_);
+    stopping_ = true;
+  }
+  work_.notify_one();
+  thread_.join();
+}
+
+void SaveQueue::reserve(const Plan& plan) {
+  drain();
+  for (Slot& slot : slots_) fit(slot, plan.slot_bytes());
+}
+
+Ticket SaveQueue::save(const Plan& plan, const Path& target, std::int64_t step,
+                       std::map<std::string, std::string> side_files, Steps steps) {
+  if (step < 0) throw InputError(fmt::format("a checkpoint's step cannot be negative ({})", step));
+  for (const auto& [name, text] : side_files) {
+    if (!is_plain_file_name(name) || name.ends_with(kTensorSuffix)) {
+      throw InputError(fmt::format("{} cannot name a side file; use one like \"notes.json\"",
+                                   json_quoted(name)));
+    }
+  }
+  if (!SlotLayout::of(plan)->on_device.empty() && !options_.download) {
+    throw InputError("the plan has tensors on a device, so the writer needs a download function");
+  }
+  const auto job = std::make_shared<Job>();
+  job->slot = &wait_for_slot();
+  job->result = {.path = target, .step = step, .slot_wait_ms = ms_since(job->start)};
+  fit(*job->slot, plan.slot_bytes());
+  job->snapshot = {SlotLayout::of(plan), job->slot->memory.get(), {}, std::move(side_files)};
+  job->steps = std::move(steps);
+  fill(*job);
+  job->result.stall_ms = ms_since(job->start);
+  Ticket ticket(job->promise.get_future(), job->result.stall_ms, job->result.slot_wait_ms);
+  {
+    // Only this thread takes slots, so one whose snapshot failed is simply still free.
+    const std::lock_guard lock(mutex_);
+    jobs_.emplace_back([this, job] { write(*job); });
+    job->slot->busy = true;
+  }
+  work_.notify_one();
+  return ticket;
+}
+
+SaveQueue::Slot& SaveQueue::wait_for_slot() {
+  std::unique_lock lock(mutex_);
+  progress_.wait(lock, [&] { return !slots_[0].busy || !slots_[1].busy; });
+  return slots_[slots_[0].busy ? 1 : 0];
+}
+
+void SaveQueue::fit(Slot& slot, std::size_t bytes) const {
+  if (slot.bytes >= bytes) return;
+  slot.bytes = 0;
+  slot.memory.reset();
+  slot.memory = options_.allocate ? options_.allocate(bytes) : allocate_pages(bytes);
+  if (!slot.memory) throw Error(fmt::format("cannot allocate {} bytes for a snapshot", bytes));
+  slot.bytes = bytes;
+}
+
+void SaveQueue::fill(Job& job) const {
+  Snapshot& snapshot = job.snapshot;
+  const SlotLayout& layout = *snapshot.layout;
+  for (const auto& [key, scalar] : layout.scalars) {
+    snapshot.scalars.emplace(key,
+                             std::visit([](const auto* value) { return Scalar(*value); }, scalar));
+  }
+  copy_on_host(copies_into(snapshot.slot, layout.on_host));
+  if (!layout.on_device.empty()) {
+    job.wait_for_copies = options_.download(copies_into(snapshot.slot, layout.on_device));
+  }
+}
+
+void SaveQueue::release(Slot& slot) {
+  {
+    const std::lock_guard lock(mutex_);
+    slot.busy = false;
+  }
+  progress_.notify_all();
+}
+
+void SaveQueue::write(Job& job) {
+  std::exception_ptr failure;
+  try {
+    if (job.wait_for_copies) job.wait_for_copies();
+    job.result.bytes = job.steps.stage(job.snapshot);
+    release(*std::exchange(job.slot, nullptr));
+    job.steps.publish();
+    job.result.durable_ms = ms_since(job.start);
+    if (job.steps.tidy) job.result.path = job.steps.tidy();
+  } catch (const std::exception& error) {
+    failure = std::current_exception();
+    job.result.error = error.what();
+  } catch (...) {
+    failure = std::current_exception();
+    job.result.error = "an exception of unknown type";
+  }
+  if (job.slot) release(*job.slot);
+  if (failure) {
+    emit(options_.warn,
+         fmt::format("could not save {}: {}", job.result.path.string(), job.result.error));
+  }
+  {
+    constexpr std::size_t kMostUnpolled = 1024;
+    const std::lock_guard lock(mutex_);
+    last_failure_ = failure;
+    ended_.push_back(job.result);
+    if (ended_.size() > kMostUnpolled) ended_.pop_front();
+  }
+  if (failure) {
+    job.promise.set_exception(failure);
+  } else {
+    job.promise.set_value(job.result);
+  }
+}
+
+void SaveQueue::post(std::function<void()> job) {
+  {
+    const std::lock_guard lock(mutex_);
+    jobs_.push_back(std::move(job));
+  }
+  work_.notify_one();
+}
+
+void SaveQueue::run() {
+  block_signals_in_this_thread();
+  is_writer_thread = true;
+  std::unique_lock lock(mutex_);
+  for (;;) {
+    work_.wait(lock, [&] { return stopping_ || !jobs_.empty(); });
+    if (jobs_.empty()) return;
+    std::function<void()> job = std::move(jobs_.front());
+    lock.unlock();
+    try {
+      job();
+    } catch (...) {
+      // Jobs report their own errors, but a user's file system may throw anything.
+      emit(options_.warn, "the upkeep of the checkpoints failed with an exception of unknown type");
+    }
+    job = nullptr;
+    lock.lock();
+    jobs_.pop_front();
+    progress_.notify_all();
+  }
+}
+
+void SaveQueue::drain() {
+  std::unique_lock lock(mutex_);
+  progress_.wait(lock, [&] { return jobs_.empty(); });
+}
+
+std::vector<SaveResult> SaveQueue::poll() {
+  const std::lock_guard lock(mutex_);
+  std::vector<SaveResult> results(ended_.begin(), ended_.end());
+  ended_.clear();
+  return results;
+}
+
+void SaveQueue::wait() {
+  drain();
+  if (last_failure_) std::rethrow_exception(last_failure_);
+}
+
+Ticket::Ticket(std::shared_future<SaveResult> result, double stall_ms, double slot_wait_ms)
+    : result_(std::move(result)), stall_ms_(stall_ms), slot_wait_ms_(slot_wait_ms) {}
+
+bool Ticket::done() const {
+  return result_.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
+}
+
+SaveResult Ticket::wait() const { return result_.get(); }
+
+Writer::Writer(WriterOptions options)
+    : queue_(std::make_unique<SaveQueue>(with_contained_warnings(std::move(options)))) {}
+Writer::~Writer() = default;
+
+void Writer::reserve(const Plan& plan) { queue_->reserve(plan); }
+std::vector<SaveResult> Writer::poll() { return queue_->poll(); }
+void Writer::wait() { queue_->wait(); }
+
+Ticket Writer::save(const Plan& plan, const Path& folder, SaveOptions options) {
+  FileSystem& files = queue_->files();
+  const Path target = trimmed(folder);
+  if (!target.has_filename() || target.filename() == "." || target.filename() == "..") {
+    throw InputError(fmt::format("a checkpoint cannot be saved as {}; name a folder in it",
+                                 json_quoted(target.string())));
+  }
+  const Standing standing{options.step, options.metric};
+  const auto stage = [&files, target, standing](const Snapshot& snapshot) {
+    make_dirs(files, parent_of(target));
+    return stage_snapshot(files, snapshot, standing, target);
+  };
+  return queue_->save(
+      plan, target, options.step, std::move(options.side_files),
+      {stage, [&files, &warn = queue_->warn(), target] { publish(files, target, warn); }, {}});
+}
+
+}  // namespace cairnn::ckpt

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <array>
+#include <condition_variable>
+#include <deque>
+#include <exception>
+#include <mutex>
+#include <thread>
+
+#include "cairnn/ckpt/writer.h"
+#include "write/commit.h"
+
+namespace cairnn::ckpt {
+
+/// A writer's thread has no caller to throw to, so there a warning whose callback throws is printed
+/// instead, and the work goes on. A queue's options must have been through this.
+WriterOptions with_contained_warnings(WriterOptions options);
+
+/// The two slots, and the thread that runs jobs in the order given.
+class SaveQueue {
+ public:
+  /// The steps of a save on that thread. The slot is free after `stage`, which returns the size,
+  /// and the checkpoint durable after `publish`. `tidy` may be empty, and returns where it now is.
+  struct Steps {
+    std::function<std::uint64_t(const Snapshot&)> stage;
+    std::function<void()> publish;
+    std::function<Path()> tidy;
+  };
+
+  explicit SaveQueue(WriterOptions options);
+  ~SaveQueue();
+
+  FileSystem& files() const { return or_system(options_.files); }
+  const Warn& warn() const { return options_.warn; }
+
+  void reserve(const Plan& plan);
+  Ticket save(const Plan& plan, const Path& target, std::int64_t step,
+              std::map<std::string, std::string> side_files, Steps steps);
+  /// `job` must not throw.
+  void post(std::function<void()> job);
+  /// After it, and until the next job, the caller may touch what jobs touch.
+  void drain();
+  std::vector<SaveResult> poll();
+  void wait();
+
+ private:
+  struct Slot {
+    SlotMemory memory;
+    std::size_t bytes = 0;
+    bool busy = false;
+  };
+  struct Job;
+
+  Slot& wait_for_slot();
+  void fit(Slot& slot, std::size_t bytes) const;
+  void fill(Job& job) const;
+  void write(Job& job);
+  void release(Slot& slot);
+  void run();
+
+  WriterOptions options_;
+  std::array<Slot, 2> slots_;
+
+  std::mutex mutex_;
+  std::condition_variable work_;
+  std::condition_variable progress_;
+  std::deque<std::function<void()>> jobs_;  ///< the running one stays at the front
+  std::deque<SaveResult> ended_;
+  std::exception_ptr last_failure_;
+  bool stopping_ = false;
+  std::thread thread_;
+};
+
+}  // namespace cairnn::ckpt
