@@ -56,17 +56,20 @@ def new_folder():
 
 
 def has_cuda():
-    return setting("CAIRNN_WITH_CUDA") != "OFF" and setting("CMAKE_CUDA_COMPILER") != ""
+    return (build / "lib/libcairnn_cuda.so").exists()
 
 
 @cache
 def user_project():
     """Configures user/ against the install, with the build's compilers, and returns its folder."""
     names = ["CMAKE_CXX_COMPILER", "CMAKE_MAKE_PROGRAM", "CMAKE_EXE_LINKER_FLAGS"]
-    names += ["CMAKE_CUDA_COMPILER"] if has_cuda() else []
     options = [f"-D{name}={setting(name)}" for name in names]
     options += [f"-G{setting('CMAKE_GENERATOR')}", f"-Dcairnn_DIR={prefix}/lib/cmake/cairnn"]
     options += [f"-DCMAKE_PREFIX_PATH={prefix};{setting('CMAKE_PREFIX_PATH')}"]
+    if has_cuda():
+        nvcc = setting("CMAKE_CUDA_COMPILER") or setting("CUDAToolkit_NVCC_EXECUTABLE")
+        assert nvcc, "the build has CUDA, but its cache names no nvcc"
+        options.append(f"-DCMAKE_CUDA_COMPILER={nvcc}")
     folder = new_folder()
     run(setting("CMAKE_COMMAND"), "-S", HERE / "user", "-B", folder, *options)
     return folder
