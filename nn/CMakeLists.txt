@@ -1,37 +1,35 @@
-add_subdirectory(src/text)
 add_subdirectory(src/logs)
 
 cairnn_module(nn
-  src/graph/layers.cpp
+  src/data/text_batches.cpp
+  src/data/text_data.cpp
   src/graph/layout.cpp
   src/graph/module.cpp
   src/graph/program.cpp
   src/graph/recorder.cpp
-  src/graph/tape.cpp
-  src/graph/tape_rnn.cpp
-  src/train/adam.cpp
-  src/train/batch_runner.cpp
-  src/train/execution.cpp
-  src/train/health.cpp
-  src/train/host_state.cpp
-  src/train/late_reader.cpp
-  src/train/learner.cpp
+  src/layers/layers.cpp
+  src/ops/tape.cpp
+  src/ops/tape_rnn.cpp
+  src/session/batch_runner.cpp
+  src/session/weight_graph.cpp
   src/train/options.cpp
-  src/train/replica_group.cpp
-  src/train/replica_state.cpp
   src/train/reporter.cpp
-  src/train/run_store.cpp
-  src/train/saver.cpp
   src/train/signals.cpp
-  src/train/state_graph.cpp
+  src/train/state/host_state.cpp
+  src/train/state/replica_state.cpp
+  src/train/state/run_store.cpp
+  src/train/state/saver.cpp
+  src/train/state/state_graph.cpp
+  src/train/state/tuning.cpp
+  src/train/step/adam.cpp
+  src/train/step/execution.cpp
+  src/train/step/health.cpp
+  src/train/step/late_reader.cpp
+  src/train/step/learner.cpp
+  src/train/step/replica_group.cpp
   src/train/trainer.cpp
   src/train/training_loop.cpp
-  src/train/tuning.cpp
-  src/train/validator.cpp
-  src/train/weight_graph.cpp
-)
+  src/train/validator.cpp)
 target_link_libraries(cairnn_nn
   PUBLIC cairnn::core cairnn::ckpt
-  PRIVATE cairnn_logs cairnn_text fmt::fmt nlohmann_json::nlohmann_json)
-
-add_subdirectory(src/lm)
+  PRIVATE cairnn_logs cairnn::text fmt::fmt nlohmann_json::nlohmann_json)

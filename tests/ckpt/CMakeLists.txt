@@ -28,7 +28,7 @@ cairnn_test(format_tests
     foreign/formats/readers_test.cpp
     foreign/formats/refusals_test.cpp
     foreign/fuzz/targets.cpp
-  LIBRARIES cairnn::ckpt cairnn::nn nlohmann_json::nlohmann_json
+  LIBRARIES cairnn::ckpt cairnn::lm nlohmann_json::nlohmann_json
   PRIVATE_HEADERS ckpt nn)
 
 cairnn_test(foreign_tests

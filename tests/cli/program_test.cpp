@@ -1,6 +1,6 @@
+#include "cairnn/text/unicode.h"
 #include "cli/command.h"
 #include "cli/run_fixture.h"
-#include "text/unicode.h"
 
 namespace cairnn::testing {
 namespace {

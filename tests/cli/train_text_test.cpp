@@ -2,8 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "cairnn/text/unicode.h"
 #include "cli/run_fixture.h"
-#include "text/unicode.h"
 
 namespace cairnn::testing {
 namespace {

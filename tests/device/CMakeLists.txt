@@ -9,4 +9,4 @@ add_library(cairnn_device_reference STATIC reference.cpp)
 target_link_libraries(cairnn_device_reference PUBLIC cairnn::core)
 
 target_link_libraries(cairnn_device_suite
-  PUBLIC cairnn::nn cairnn_device_reference cairnn_logs cairnn_test_support cairnn_text)
+  PUBLIC cairnn::lm cairnn_device_reference cairnn_logs cairnn_test_support cairnn_text)

@@ -1,6 +1,6 @@
+#include "data/text_batches.h"
 #include "device/device_suite.h"
-#include "lm/load_model.h"
-#include "lm/text_batches.h"
+#include "model/load_model.h"
 #include "support/files.h"
 #include "train/training_loop.h"
 

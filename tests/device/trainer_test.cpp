@@ -8,9 +8,9 @@
 #include "cairnn/ckpt/manager.h"
 #include "cairnn/core/error.h"
 #include "cairnn/nn/layers.h"
+#include "data/text_batches.h"
 #include "device/device_suite.h"
-#include "lm/char_model.h"
-#include "lm/text_batches.h"
+#include "model/char_model.h"
 #include "support/files.h"
 
 namespace cairnn::testing {

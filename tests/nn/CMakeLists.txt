@@ -1,7 +1,8 @@
+add_subdirectory(logs)
+
 cairnn_test(nn_test
   SOURCES
-    allocation_test.cpp
-    sampler_test.cpp
-    schedule_test.cpp
-    text_batches_test.cpp
-  LIBRARIES cairnn::nn cairnn::cpu cairnn_logs cairnn_text)
+    data/text_batches_test.cpp
+    train/allocation_test.cpp
+    train/schedule_test.cpp
+  LIBRARIES cairnn::lm cairnn::cpu cairnn_logs)

@@ -1,13 +1,13 @@
-#include "text/corpus.h"
+#include "cairnn/text/corpus.h"
 
 #include <gmock/gmock.h>
 #include <malloc.h>
 
 #include <random>
 
+#include "cairnn/text/unicode.h"
 #include "support/files.h"
 #include "support/refusal.h"
-#include "text/unicode.h"
 
 namespace cairnn::text {
 namespace {

@@ -1,6 +1,6 @@
 // Every encoding against Python's.
 
-#include "text/encoding.h"
+#include "cairnn/text/encoding.h"
 
 #include <gmock/gmock.h>
 
@@ -8,11 +8,11 @@
 #include <cctype>
 #include <sstream>
 
+#include "cairnn/text/decoder.h"
+#include "cairnn/text/text_reader.h"
+#include "cairnn/text/unicode.h"
 #include "support/files.h"
 #include "support/process.h"
-#include "text/decoder.h"
-#include "text/text_reader.h"
-#include "text/unicode.h"
 
 namespace cairnn::text {
 namespace {

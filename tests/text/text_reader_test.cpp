@@ -1,4 +1,4 @@
-#include "text/text_reader.h"
+#include "cairnn/text/text_reader.h"
 
 #include <gmock/gmock.h>
 

@@ -1,4 +1,4 @@
-#include "text/unicode.h"
+#include "cairnn/text/unicode.h"
 
 #include <gmock/gmock.h>
 

@@ -1,4 +1,4 @@
-#include "text/vocabulary.h"
+#include "cairnn/text/vocabulary.h"
 
 #include <gmock/gmock.h>
 

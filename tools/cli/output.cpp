@@ -7,7 +7,7 @@
 #include <string>
 #include <system_error>
 
-#include "text/unicode.h"
+#include "cairnn/text/unicode.h"
 
 namespace cairnn::cli {
 

@@ -11,9 +11,9 @@
 #include "cairnn/ckpt/error.h"
 #include "cairnn/core/error.h"
 #include "cli/command.h"
-#include "cli/help.h"
+#include "cli/flags/help.h"
+#include "cli/flags/values.h"
 #include "cli/output.h"
-#include "cli/values.h"
 #include "launcher.h"
 
 namespace cairnn::cli {

@@ -9,9 +9,9 @@
 
 #include "cairnn/backends/backends.h"
 #include "cairnn/core/error.h"
-#include "lm/run_folder.h"
+#include "cairnn/text/text_reader.h"
 #include "plugin_loader.h"
-#include "text/text_reader.h"
+#include "run/run_folder.h"
 
 namespace cairnn::cli {
 namespace {

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "cli/train_settings.h"
-#include "train/replica_group.h"
+#include "train/step/replica_group.h"
 
 namespace cairnn::cli {
 

@@ -5,7 +5,7 @@
 #include <limits>
 
 #include "cairnn/core/error.h"
-#include "text/encoding.h"
+#include "cairnn/text/encoding.h"
 
 namespace cairnn::cli {
 namespace {

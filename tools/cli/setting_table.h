@@ -5,8 +5,8 @@
 #include <string_view>
 #include <variant>
 
+#include "cli/flags/values.h"
 #include "cli/train_settings.h"
-#include "cli/values.h"
 
 namespace cairnn::cli {
 

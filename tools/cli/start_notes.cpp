@@ -6,8 +6,8 @@
 #include <filesystem>
 #include <limits>
 
-#include "text/shell_word.h"
-#include "train/state_graph.h"
+#include "cairnn/text/shell_word.h"
+#include "train/state/state_graph.h"
 
 namespace cairnn::cli {
 namespace {

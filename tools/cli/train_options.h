@@ -2,7 +2,7 @@
 
 #include "cairnn/nn/trainer.h"
 #include "cli/train_settings.h"
-#include "lm/char_model.h"
+#include "model/char_model.h"
 
 // train's flags in the framework's terms.
 namespace cairnn::cli {

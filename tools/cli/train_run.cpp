@@ -2,11 +2,11 @@
 
 #include <fmt/core.h>
 
-#include "cli/device_flags.h"
-#include "lm/best_model.h"
-#include "lm/sampler.h"
-#include "lm/text_batches.h"
+#include "cli/flags/device_flags.h"
+#include "data/text_batches.h"
+#include "run/best_model.h"
 #include "train/signals.h"
+#include "use/sampler.h"
 
 namespace cairnn::cli {
 namespace {

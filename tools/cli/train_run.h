@@ -3,7 +3,7 @@
 #include <chrono>
 
 #include "cli/train_start.h"
-#include "lm/run_folder.h"
+#include "run/run_folder.h"
 #include "train/training_loop.h"
 
 namespace cairnn::cli {

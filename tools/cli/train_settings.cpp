@@ -10,8 +10,8 @@
 #include <type_traits>
 
 #include "cairnn/core/error.h"
+#include "cairnn/text/json_text.h"
 #include "cli/setting_table.h"
-#include "text/json_text.h"
 
 namespace cairnn::cli {
 namespace {

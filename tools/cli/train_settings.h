@@ -8,9 +8,9 @@
 #include <string_view>
 #include <vector>
 
-#include "cli/device_flags.h"
-#include "cli/flags.h"
-#include "text/corpus.h"
+#include "cairnn/text/corpus.h"
+#include "cli/flags/device_flags.h"
+#include "cli/flags/flags.h"
 
 namespace cairnn::cli {
 

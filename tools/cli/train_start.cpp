@@ -7,16 +7,16 @@
 #include <cstdlib>
 
 #include "cairnn/core/error.h"
+#include "cairnn/text/encoding.h"
+#include "cairnn/text/shell_word.h"
+#include "cairnn/text/some_names.h"
+#include "cli/flags/values.h"
 #include "cli/start_notes.h"
 #include "cli/train_options.h"
-#include "cli/values.h"
-#include "lm/best_model.h"
-#include "lm/load_model.h"
-#include "lm/run_folder.h"
-#include "text/encoding.h"
-#include "text/shell_word.h"
-#include "text/some_names.h"
-#include "train/state_graph.h"
+#include "model/load_model.h"
+#include "run/best_model.h"
+#include "run/run_folder.h"
+#include "train/state/state_graph.h"
 
 namespace cairnn::cli {
 namespace {

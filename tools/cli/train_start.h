@@ -7,10 +7,10 @@
 
 #include "cli/train_record.h"
 #include "cli/train_settings.h"
-#include "lm/model_source.h"
-#include "lm/run_folder.h"
 #include "logs/console.h"
-#include "train/run_store.h"
+#include "model/model_source.h"
+#include "run/run_folder.h"
+#include "train/state/run_store.h"
 
 namespace cairnn::cli {
 

@@ -9,7 +9,7 @@
 #include <cstdlib>
 #include <ctime>
 
-#include "text/unicode.h"
+#include "cairnn/text/unicode.h"
 
 namespace cairnn::logs {
 namespace {

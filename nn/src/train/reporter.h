@@ -6,8 +6,8 @@
 
 #include "logs/console.h"
 #include "logs/metric_log.h"
-#include "train/batch_runner.h"
-#include "train/late_reader.h"
+#include "session/batch_runner.h"
+#include "train/step/late_reader.h"
 
 namespace cairnn::train {
 

@@ -1,8 +1,8 @@
 #include "cairnn/nn/trainer.h"
 
 #include "train/options.h"
+#include "train/state/tuning.h"
 #include "train/training_loop.h"
-#include "train/tuning.h"
 
 namespace cairnn {
 

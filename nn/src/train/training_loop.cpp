@@ -5,12 +5,12 @@
 #include <algorithm>
 
 #include "cairnn/core/error.h"
-#include "train/execution.h"
-#include "train/health.h"
 #include "train/options.h"
-#include "train/replica_state.h"
-#include "train/schedule.h"
 #include "train/signals.h"
+#include "train/state/replica_state.h"
+#include "train/step/execution.h"
+#include "train/step/health.h"
+#include "train/step/schedule.h"
 
 namespace cairnn::train {
 namespace {

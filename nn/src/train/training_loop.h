@@ -9,7 +9,7 @@
 #include "cairnn/core/adam_update.h"
 #include "cairnn/nn/trainer.h"
 #include "train/reporter.h"
-#include "train/saver.h"
+#include "train/state/saver.h"
 #include "train/validator.h"
 
 namespace cairnn::train {

@@ -3,7 +3,7 @@
 #include <functional>
 #include <optional>
 
-#include "train/learner.h"
+#include "train/step/learner.h"
 
 namespace cairnn::train {
 

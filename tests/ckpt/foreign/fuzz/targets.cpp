@@ -16,7 +16,7 @@
 #include "format/manifest.h"
 #include "format/safetensors.h"
 #include "format/state_file.h"
-#include "lm/import/meta_graph.h"
+#include "import/meta_graph.h"
 
 namespace cairnn::testing {
 namespace {

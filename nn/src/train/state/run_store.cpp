@@ -1,0 +1,34 @@
+#include "train/state/run_store.h"
+
+namespace cairnn::train {
+
+RunStore::RunStore(const std::filesystem::path& folder, ckpt::Warn warn)
+    : manager_(folder, {},
+               {.allocate = [this](std::size_t bytes) { return device_->allocate_host(bytes); },
+                .download = [this](std::span<const ckpt::Copy> all) { return start_copies(all); },
+                .warn = std::move(warn)}) {}
+
+void RunStore::attach(Device& device) {
+  if (device_ == &device) return;
+  device_ = &device;
+  updated_ = device.make_event();
+  for (auto& event : copied_) event = device.make_event();
+}
+
+void RunStore::wait_for_copies() {
+  if (unawaited_ != nullptr) device_->compute_stream().wait(*unawaited_);
+  unawaited_ = nullptr;
+}
+
+std::function<void()> RunStore::start_copies(std::span<const ckpt::Copy> copies) {
+  Stream& stream = device_->copy_stream();
+  device_->compute_stream().record(*updated_);
+  stream.wait(*updated_);
+  for (const ckpt::Copy& copy : copies) stream.download(copy.slot, copy.source, copy.bytes);
+  Event* copied = copied_[snapshots_++ % copied_.size()].get();
+  stream.record(*copied);
+  unawaited_ = copied;
+  return [copied] { copied->synchronize(); };
+}
+
+}  // namespace cairnn::train

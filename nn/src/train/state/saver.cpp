@@ -1,0 +1,116 @@
+#include "train/state/saver.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "cairnn/core/collective.h"
+#include "train/state/tuning.h"
+
+namespace cairnn::train {
+namespace {
+
+constexpr std::chrono::milliseconds kFolderLookInterval{100};
+constexpr const char* kOpenLossKey = "unlogged_loss_sum";
+constexpr const char* kOpenPredictionsKey = "unlogged_predictions";
+
+}  // namespace
+
+Score saved_open_point(const ckpt::Reader& checkpoint) {
+  try {
+    const auto record = nlohmann::json::parse(checkpoint.side_file("record.json").value_or(""));
+    return {record.at(kOpenLossKey).get<double>(), record.at(kOpenPredictionsKey).get<double>()};
+  } catch (const nlohmann::json::exception&) {
+    return {};
+  }
+}
+
+Saver::Saver(Learner& learner, Progress& progress, RunStore* store, Annotations annotations,
+             std::vector<std::string> tunings)
+    : learner_(learner),
+      progress_(progress),
+      store_(store),
+      annotations_(std::move(annotations)),
+      tunings_(std::move(tunings)),
+      confirmed_step_(progress.step),
+      saved_step_(progress.step) {
+  const std::int64_t streams = learner.source().streams();
+  const std::int64_t per_stream = learner.layout().carried_per_stream();
+  std::vector<StreamRange> parts;
+  for (int rank = 0; rank < learner.replicas().size(); ++rank) {
+    parts.push_back(learner.replicas().share(streams, rank));
+    carried_bytes_.push_back(parts.back().count * per_stream * sizeof(float));
+  }
+  if (store == nullptr) return;
+  staged_ = Array(learner.device(), {streams * per_stream});
+  graph_.emplace(learner, progress, staged_.tensor(), true, std::move(parts));
+  plan_.emplace(graph_->view());
+  store->attach(learner.device());
+  store->manager().reserve(*plan_);
+}
+
+double Saver::save(ckpt::SaveOptions options, const Score& open_point) {
+  before_update();
+  const Tensor& carried = learner_.carried();
+  if (Collective* collective = learner_.collective()) {
+    collective->gather(carried.data, staged_.tensor().data, carried_bytes_);
+  } else {
+    learner_.device().compute_stream().copy(staged_.tensor().data, carried.data, carried.bytes());
+  }
+  saved_step_ = progress_.step;
+  if (!options.provisional) confirmed_step_ = saved_step_;
+  if (store_ == nullptr) return 0;
+  options.step = progress_.step;
+  options.side_files = annotations_.side_files;
+  options.side_files["record.json"] = record(open_point);
+  return store_->manager().save(*plan_, std::move(options)).stall_ms();
+}
+
+void Saver::before_update() {
+  if (store_ != nullptr) store_->wait_for_copies();
+}
+
+void Saver::confirm(std::int64_t step) {
+  step = std::min(step, saved_step_);
+  // Between saves there is nothing new to confirm, and the writer is left asleep.
+  if (step <= confirmed_step_) return;
+  confirmed_step_ = step;
+  if (store_ != nullptr) store_->manager().confirm(step);
+}
+
+void Saver::drop_unconfirmed() {
+  if (store_ != nullptr && saved_step_ > confirmed_step_) store_->manager().rewind(confirmed_step_);
+}
+
+bool Saver::poll() {
+  return store_ != nullptr &&
+         std::ranges::any_of(store_->manager().poll(),
+                             [](const ckpt::SaveResult& result) { return result.error.empty(); });
+}
+
+bool Saver::has_lost_folder() {
+  const auto now = std::chrono::steady_clock::now();
+  if (store_ == nullptr || now < next_look_) return false;
+  if (store_->folder().lost()) return true;
+  next_look_ = now + kFolderLookInterval;
+  return false;
+}
+
+void Saver::check_folder() const {
+  if (store_ != nullptr) store_->folder().check();
+}
+
+void Saver::wait() {
+  if (store_ != nullptr) store_->manager().wait();
+}
+
+std::string Saver::record(const Score& open_point) const {
+  auto record = nlohmann::ordered_json::parse(annotations_.record);
+  Progress::for_each_field(progress_, [&](const char* name, auto value) { record[name] = value; });
+  record[kOpenLossKey] = open_point.loss_sum;
+  record[kOpenPredictionsKey] = open_point.predictions;
+  record["replicas"] = learner_.replicas().size();
+  record_tunings(tunings_, record);
+  return record.dump(2) + "\n";
+}
+
+}  // namespace cairnn::train

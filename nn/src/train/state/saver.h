@@ -1,0 +1,66 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "train/state/run_store.h"
+#include "train/state/state_graph.h"
+
+namespace cairnn::train {
+
+/// What a client adds to each checkpoint.
+struct Annotations {
+  std::map<std::string, std::string> side_files;
+  std::string record = "{}";  ///< a JSON object, merged into record.json
+};
+
+/// The Reporter::open_point() that a checkpoint records; empty for an older one.
+Score saved_open_point(const ckpt::Reader& checkpoint);
+
+/// Saves a run. All replicas call it alike; only rank 0, which has the store, writes.
+class Saver {
+ public:
+  /// `store` is null on the other ranks. `tunings` are the devices', by rank.
+  Saver(Learner& learner, Progress& progress, RunStore* store, Annotations annotations,
+        std::vector<std::string> tunings);
+
+  /// `options` needs no step or side files. Returns the milliseconds that training stood still.
+  double save(ckpt::SaveOptions options, const Score& open_point);
+  void before_update();
+  /// The state after `step` has given a finite loss, so its checkpoint may replace older ones.
+  void confirm(std::int64_t step);
+  /// Sets aside the checkpoints that were never confirmed.
+  void drop_unconfirmed();
+  /// Whether a save has become durable since the last call.
+  bool poll();
+  /// Whether the run folder is known to be lost. It looks a few times a second, so it may be called
+  /// at every step.
+  bool has_lost_folder();
+  /// Throws if it is lost.
+  void check_folder() const;
+  /// Waits for the writer. Throws if the last save failed.
+  void wait();
+
+ private:
+  std::string record(const Score& open_point) const;
+
+  Learner& learner_;
+  Progress& progress_;
+  RunStore* store_;
+  Annotations annotations_;
+  std::vector<std::string> tunings_;
+  std::vector<std::size_t> carried_bytes_;
+  /// Carried state changes during the forward pass, so snapshots read this copy of all replicas'.
+  Array staged_;
+  std::optional<StateGraph> graph_;
+  std::optional<ckpt::Plan> plan_;
+  std::int64_t confirmed_step_;
+  std::int64_t saved_step_;
+  std::chrono::steady_clock::time_point next_look_;
+};
+
+}  // namespace cairnn::train

@@ -1,0 +1,72 @@
+#include <gtest/gtest.h>
+
+#include <atomic>
+#include <cstdlib>
+
+#include "cairnn/cpu/device.h"
+#include "data/text_batches.h"
+#include "model/char_model.h"
+#include "support/files.h"
+#include "train/training_loop.h"
+
+namespace {
+std::atomic<std::int64_t> heap_allocations{0};
+}
+
+// Counting at the C library's door also sees aligned memory and other libraries' allocations.
+// Sanitizers keep that door for themselves, and offer a hook.
+// NOLINTBEGIN(bugprone-reserved-identifier,readability-inconsistent-declaration-parameter-name)
+extern "C" {
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+void __sanitizer_malloc_hook(const volatile void*, std::size_t) { ++heap_allocations; }
+#else
+void* __libc_malloc(std::size_t size);
+void* __libc_memalign(std::size_t alignment, std::size_t size);
+
+void* malloc(std::size_t size) noexcept {
+  ++heap_allocations;
+  return __libc_malloc(size);
+}
+void* aligned_alloc(std::size_t alignment, std::size_t size) noexcept {
+  ++heap_allocations;
+  return __libc_memalign(alignment, size);
+}
+int posix_memalign(void** memory, std::size_t alignment, std::size_t size) noexcept {
+  *memory = aligned_alloc(alignment, size);
+  return *memory == nullptr ? ENOMEM : 0;
+}
+#endif
+}
+// NOLINTEND(bugprone-reserved-identifier,readability-inconsistent-declaration-parameter-name)
+
+namespace cairnn::testing {
+namespace {
+
+TEST(WarmStep, AllocatesNothing) {
+  const std::unique_ptr<Device> device = make_cpu_device({.threads = 2});
+  const std::vector<std::int32_t> ids(10'000, 3);
+  for (const Cell cell : {Cell::rnn, Cell::lstm, Cell::gru, Cell::gru_reset_before}) {
+    const bool is_default = cell == Cell::lstm;
+    const lm::CharModel model({cell, 65, is_default ? 0 : 16, 128, 2},
+                              is_default ? lm::Dropouts{} : lm::Dropouts{0.1, 0.1, 0.1});
+    lm::TrainingBatches batches(lm::ids_of(ids), 65, 10, 20);
+    const TempDir folder;
+    const train::ReplicaGroup alone(nullptr);
+    logs::Console silent(-1);
+    train::RunStore store(folder.path(), {});
+    train::TrainingLoop loop(*device, alone, model, batches, nullptr,
+                             {.max_steps = 8, .checkpoints = {folder.path()}}, silent);
+    std::array<std::int64_t, 9> after_step{};
+    after_step[0] = heap_allocations;
+    loop.begin(&store, {.on_step = [&](const train::StepReport& report) {
+      after_step.at(report.step) = heap_allocations;
+    }});
+    loop.run();
+
+    ASSERT_GT(after_step[1], after_step[0]) << "the counter is not connected";
+    EXPECT_EQ(after_step[8] - after_step[2], 0) << lm::cell_name(cell);
+  }
+}
+
+}  // namespace
+}  // namespace cairnn::testing
