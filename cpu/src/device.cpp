@@ -6,7 +6,7 @@
 
 #include "cairnn/core/collective.h"
 #include "cairnn/core/error.h"
-#include "device_with.h"
+#include "device.h"
 #include "kernels.h"
 
 namespace cairnn {

@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-#include "rnn_plan.h"
+#include "rnn/plan.h"
 
 namespace cairnn::cpu {
 namespace {

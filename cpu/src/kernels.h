@@ -6,7 +6,7 @@
 #include "cairnn/core/dropout_mask.h"
 #include "cairnn/core/kernels.h"
 #include "cairnn/core/rnn_plan.h"
-#include "products.h"
+#include "gemm/gemm.h"
 
 namespace cairnn::cpu {
 

@@ -3,8 +3,8 @@
 #include <memory>
 
 #include "cairnn/core/kernels.h"
-#include "context.h"
-#include "rnn_planner.h"
+#include "rnn/planner.h"
+#include "runtime/context.h"
 
 namespace cairnn::cuda {
 

@@ -4,10 +4,10 @@
 
 #include "cairnn/core/collective.h"
 #include "cairnn/core/error.h"
-#include "context.h"
 #include "cuda_kernels.h"
-#include "nccl_collective.h"
 #include "plugin.h"
+#include "replicas/nccl_collective.h"
+#include "runtime/context.h"
 
 namespace cairnn::cuda {
 namespace {

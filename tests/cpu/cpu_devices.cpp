@@ -5,8 +5,8 @@
 
 #include "cairnn/core/error.h"
 #include "cairnn/cpu/device.h"
+#include "device.h"
 #include "device/device_suite.h"
-#include "device_with.h"
 
 // Lets the suite see a refused allocation, at which sanitizers would otherwise stop.
 // NOLINTBEGIN(bugprone-reserved-identifier)

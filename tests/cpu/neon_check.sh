@@ -27,12 +27,13 @@ unit() {
     -I"$root"/{core/include,core/internal,cpu/internal,cpu/src,tests} -I/usr/src/googletest/google{test,mock}{,/include} \
     -DCAIRNN_SOURCE_DIR="\"$root\""
 }
-unit simd -O2 "$root/cpu/src/simd/dispatch.cpp" &
+unit simd -O2 "$root/cpu/src/dispatch.cpp" &
 simd_job=$!
 unit tests -O0 "$root"/tests/device/{device_suite,{adam,kernels,pytorch,rnn,stream}_test}.cpp \
-  "$root"/tests/cpu/{cpu_devices,cpu_shapes_test,team_test}.cpp "$root/tests/support/files.cpp"
+  "$root"/tests/cpu/{cpu_devices,cpu_shapes_test,threads/team_test}.cpp "$root/tests/support/files.cpp"
 wait "$simd_job"
-unit cpu -O2 "$root"/{cpu,core}/src/*.cpp "$root/tests/device/reference.cpp" &
+unit cpu -O2 "$root"/cpu/src/{device,kernels,*/*}.cpp "$root/core/src/tensor.cpp" \
+  "$root/tests/device/reference.cpp" &
 cpu_job=$!
 unit gtest -O0 src/gtest-all.cc src/gmock-all.cc src/gtest_main.cc
 wait "$cpu_job"

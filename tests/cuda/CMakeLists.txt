@@ -24,10 +24,11 @@ set(simulated_suite cairnn_device_suite cairnn_gpu_paths cairnn_simulated_device
 
 cairnn_simulate_kernels(simulator_test.cu)
 cairnn_test(sim_test
-  SOURCES backoff_test.cpp limited_gpu_test.cpp planner_test.cpp simulator_test.cu
+  SOURCES runtime/backoff_test.cpp runtime/limited_gpu_test.cpp rnn/planner_test.cpp
+    simulator_test.cu
   LIBRARIES ${simulated_suite})
 target_include_directories(sim_test PRIVATE ${PROJECT_SOURCE_DIR}/cuda/src)
-cairnn_test(sim_nccl_test SOURCES nccl_test.cpp LIBRARIES cairnn_simulator LABELS threads)
+cairnn_test(sim_nccl_test SOURCES replicas/nccl_test.cpp LIBRARIES cairnn_simulator LABELS threads)
 cairnn_test(sim_program_test
   SOURCES program_test.cpp
   LIBRARIES cairnn::ckpt nlohmann_json::nlohmann_json)

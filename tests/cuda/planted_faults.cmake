@@ -31,7 +31,7 @@ endfunction()
 
 set(wrong_result "FAILED TEST")
 
-plant_fault(missing_event_wait stream.cpp
+plant_fault(missing_event_wait runtime/stream.cpp
   "cudaStreamWaitEvent(handle(), handle_of(event), 0)" "cudaSuccess"
   EventsOrderASnapshotBetweenTwoWrites ${wrong_result})
 plant_fault(missing_barrier kernels/reductions.cu
@@ -46,25 +46,25 @@ endif()
 plant_fault(overrun kernels/pointwise.cu
   "y.as(), y.elements());" "y.as(), y.elements() + 1);"
   VectorLoadsGiveWhatScalarOnesDo "simulator: overrun|AddressSanitizer: use-after-poison")
-plant_fault(swapped_gates cudnn_stack.cpp
+plant_fault(swapped_gates rnn/cudnn_stack.cpp
   "library_size(id)" "library_size(spec_.cell == Cell::lstm ? id ^ 1 : id)"
   CellsOnDenseInputMatchTheReference ${wrong_result})
-plant_fault(gradients_not_zeroed cudnn_stack.cpp
+plant_fault(gradients_not_zeroed rnn/cudnn_stack.cpp
   "stream().zero(gradients_.data, gradients_.bytes);" ""
   APlanRepeatsItsBitsWithOrWithoutTheInputsGradient ${wrong_result})
-plant_fault(host_read stream.cpp
+plant_fault(host_read runtime/stream.cpp
   "cudaMemcpyAsync(host, device, bytes, cudaMemcpyDeviceToHost, handle())"
   "(std::memcpy(host, device, bytes), cudaSuccess)"
   CopiesAndZeroesExactlyTheGivenBytes "host code touched device memory")
-plant_fault(tf32_in_fp32 cudnn_stack.cpp
+plant_fault(tf32_in_fp32 rnn/cudnn_stack.cpp
   "return CUDNN_FMA_MATH" "return CUDNN_DEFAULT_MATH"
   CellsOnDenseInputMatchTheReference ${wrong_result})
-plant_fault(input_changed_before_backward cudnn_stack.cpp
+plant_fault(input_changed_before_backward rnn/cudnn_stack.cpp
   "// cuDNN can only add" "stream().zero(x.data, 4); //"
   CellsOnDenseInputMatchTheReference "x changed between")
-plant_fault(persistent_in_bf16 rnn_method.cpp
+plant_fault(persistent_in_bf16 rnn/method.cpp
   "run_precision == Precision::bf16 ? Precision::tf32 : run_precision" "run_precision"
   UnderBf16APersistentKernelIsAsExactAsTf32 ${wrong_result})
-plant_fault(layer_ahead_of_its_gradient cudnn_layers.cpp
+plant_fault(layer_ahead_of_its_gradient rnn/cudnn_layers.cpp
   "stack.stream().follow(above.stream());" "stack.stream().follow(context_.stream());"
   AWavefrontPassesItsTrialAndReplaysFromAGraph "${wrong_result}|simulator: ")

@@ -11,7 +11,7 @@
 #include "cairnn/core/dropout_mask.h"
 #include "cairnn/core/kernels.h"
 #include "cairnn/core/rnn_plan.h"
-#include "context.h"
+#include "runtime/context.h"
 
 namespace cairnn::cuda {
 

@@ -1,0 +1,139 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "base/matrix.h"
+#include "cairnn/core/adam_update.h"
+#include "cairnn/core/dropout_mask.h"
+#include "cairnn/core/kernels.h"
+
+namespace cairnn::cpu {
+
+/// A product's right side is cut into panels of at most this many vectors' width.
+constexpr Index kPanelVectors = 4;
+/// The widest panel of any instruction set, in floats.
+constexpr Index kWidestPanel = kPanelVectors * 16;
+
+/// How the inputs of products are held.
+enum class Format {
+  fp32,
+  rounded,  ///< floats that were rounded to bf16, for processors without bf16 instructions
+  paired,   ///< two bf16 values, neighbours along the summed axis, in the place of each float
+};
+
+/// The places that `depth` values along the summed axis take.
+constexpr Index packed_depth(Format format, Index depth) {
+  return format == Format::paired ? divide_up(depth, 2) : depth;
+}
+
+/// A product's left side, either way round: one of its strides is 1.
+struct Left {
+  const float* data = nullptr;
+  Index row_stride = 0;
+  Index depth_stride = 1;
+
+  Left from(Index row, Index depth) const {
+    return {data + row * row_stride + depth * depth_stride, row_stride, depth_stride};
+  }
+};
+
+/// Memory to fetch into the cache while a product runs: a single run of floats, or several rows.
+struct Prefetch {
+  Matrix from;
+  Index columns = 0;
+  Index rows = 1;
+
+  /// One of `parts` pieces of a single run.
+  Prefetch piece(Index parts, Index part) const {
+    if (!from) return {};
+    return {from.from(0, columns / parts * part), columns / parts};
+  }
+};
+
+/// result = start + left x panel.
+struct PanelProduct {
+  Left left;
+  const float* panel = nullptr;  ///< [depth, columns], each row padded to whole vectors
+  Matrix start;  ///< absent for zeros; it may be the result, or a bias with a stride of 0
+  Matrix result;
+  Index rows = 0;
+  Index depth = 0;
+  Index columns = 0;
+  std::array<Prefetch, 2> ahead;
+};
+
+/// Some units of some streams at one time step. Each matrix starts at the first of both.
+struct CellBlock {
+  Index streams = 0;
+  Index units = 0;
+  Index hidden = 0;  ///< the distance between the gates in `input`, `bias` and `gates`
+  Matrix product;    ///< the recurrent product; its gates are padded to whole vectors
+  /// Forward leaves the gates' values here, and backward turns them into their inputs' gradients.
+  Matrix gates;
+  Matrix h_before, h, c_before, c;
+  Matrix y;  ///< forward: a copy of h to write, if given; backward: its gradient
+
+  Matrix input;                       ///< forward: the input product, which may be `gates`
+  const std::int32_t* ids = nullptr;  ///< forward: if given, each stream's row of `input`
+  const float* bias = nullptr;        ///< forward
+  float* sums = nullptr;  ///< backward: each slot's gradient is added here, over the streams
+  Matrix carry;  ///< backward: what reaches the step before, other than through the product
+};
+
+/// The pointwise work that follows a recurrent product. gru_reset_before has two in each step.
+enum class Stage { rnn, lstm, gru, reset_gates, reset_candidate };
+
+struct AdamFactors {
+  float gradient_scale, beta1, beta2, epsilon;
+  float decay;           ///< multiplies the values
+  float step_size;       ///< the learning rate over the first bias correction
+  float root_scale;      ///< one over the root of the second bias correction
+  float average_weight;  ///< of the new values
+};
+
+/// The single-threaded vector routines of one instruction set. They touch nothing outside the
+/// given sizes, unless said.
+struct Simd {
+  const char* name;
+  Index lanes;
+
+  void (*multiply)(const PanelProduct& product);
+  /// For Format::paired. Null if the processor has no bf16 instructions.
+  void (*multiply_pairs)(const PanelProduct& product);
+  /// y = weight x + bias, without packing. The bias may be null.
+  void (*multiply_vector)(Matrix weight, Index rows, Index columns, const float* x,
+                          const float* bias, float* y);
+
+  /// These three convert `from` [rows, columns], and fill the rows of `to` up to whole vectors.
+  /// The first is for a matrix whose rows are summed over, and the others for its columns.
+  using Pack = void (*)(Format format, Matrix from, Index rows, Index columns, Matrix to);
+  Pack pack_rows, pack_columns, pack_transposed;
+  /// to [columns, rows] += the transpose of `from`.
+  void (*add_transposed)(Matrix from, Index rows, Index columns, Matrix to);
+  /// sums [columns] += all rows.
+  void (*add_rows)(Matrix from, Index rows, Index columns, float* sums);
+  /// to[ids[i]] += from[i].
+  void (*scatter_rows)(Matrix from, Index rows, Index columns, const std::int32_t* ids, Matrix to);
+
+  void (*cell_forward)(Stage stage, const CellBlock& block);
+  void (*cell_backward)(Stage stage, const CellBlock& block);
+
+  void (*unary)(Unary op, const float* x, Index count, float* y);
+  void (*unary_backward)(Unary op, const float* y, const float* dy, Index count, float* dx);
+  void (*binary)(Binary op, const float* a, const float* b, Index count, float* y);
+  void (*scale)(float factor, const float* x, Index count, float* y);
+  /// One row of features.
+  void (*dropout)(const DropoutMask& mask, std::uint32_t step, std::uint32_t stream, const float* x,
+                  Index count, float* y);
+  /// One row's loss. dlogits may be null, or the logits.
+  float (*cross_entropy)(const float* logits, Index count, Index target, float* dlogits);
+  double (*sum_squares)(float factor, const float* x, Index count);
+  /// Also zeroes the gradients.
+  void (*adam)(const AdamUpdate& update, const AdamFactors& factors, Range range);
+};
+
+/// The routines for the best instruction set that Highway reports.
+Simd best_simd();
+
+}  // namespace cairnn::cpu

@@ -1,0 +1,65 @@
+// Compiles the vector routines for each instruction set, and picks one at run time.
+
+// Tiles are arrays of vectors, which scalable vectors cannot be. x86 processors older than AVX2
+// get the portable routines.
+#define HWY_DISABLED_TARGETS \
+  (HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128 | HWY_RVV | HWY_SSSE3 | HWY_SSE4 | HWY_AVX3_DL)
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "dispatch.cpp"
+#include <hwy/foreach_target.h>
+// The rest must follow foreach_target.h.
+#include <hwy/highway.h>
+
+#include "gemm/multiply-inl.h"
+#include "gemm/pack-inl.h"
+#include "pointwise/pointwise-inl.h"
+#include "rnn/cells/stage-inl.h"
+
+namespace cairnn::cpu::HWY_NAMESPACE {
+
+Simd routines() {
+  Simd simd{
+      .name = "portable",
+      .lanes = kLanes,
+      .multiply = multiply<FloatDot>,
+      .multiply_vector = multiply_vector,
+      .pack_rows = pack_rows,
+      .pack_columns = pack_columns,
+      .pack_transposed = pack_transposed,
+      .add_transposed = add_transposed,
+      .add_rows = add_rows,
+      .scatter_rows = scatter_rows,
+      .cell_forward = run_cell<true>,
+      .cell_backward = run_cell<false>,
+      .unary = unary,
+      .unary_backward = unary_backward,
+      .binary = binary,
+      .scale = scale,
+      .dropout = dropout,
+      .cross_entropy = cross_entropy,
+      .sum_squares = sum_squares,
+      .adam = adam,
+  };
+#if HWY_TARGET == HWY_AVX3
+  simd.name = "AVX-512";
+  if (__builtin_cpu_supports("avx512bf16")) simd.multiply_pairs = multiply<PairDot>;
+#elif HWY_TARGET == HWY_AVX2
+  simd.name = "AVX2";
+#elif HWY_TARGET == HWY_NEON
+  simd.name = "NEON";
+#endif
+  return simd;
+}
+
+}  // namespace cairnn::cpu::HWY_NAMESPACE
+
+#if HWY_ONCE
+namespace cairnn::cpu {
+
+HWY_EXPORT(routines);
+
+Simd best_simd() { return HWY_DYNAMIC_DISPATCH(routines)(); }
+
+}  // namespace cairnn::cpu
+#endif

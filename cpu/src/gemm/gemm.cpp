@@ -1,0 +1,259 @@
+#include "gemm/gemm.h"
+
+#include <limits>
+
+namespace cairnn::cpu {
+namespace {
+
+// Block sizes. A left block and two panels fit in half of a 1 MiB L2 cache.
+constexpr Index kBlockRows = 192;
+constexpr Index kBlockDepth = 512;
+constexpr Index kGradientDepth = 128;
+constexpr Index kCachedGradients = 128 * 1024;
+constexpr Index kGradientOutputs = 384;
+
+/// Rows this far apart, or a multiple of it, share too few cache sets to be read down a column.
+constexpr Index kCrowdedStride = 512;
+/// The columns of a right side that repay spreading such rows out first.
+constexpr Index kRepaysCopy = 256;
+
+// A task's scratch space: two left sides, and a panel or its result.
+constexpr Index kLeftFloats = 256 * 1024;
+constexpr Index kPanelFloats = std::max(kBlockRows, 2 * kGradientDepth) * kWidestPanel;
+
+/// The multiply-adds that repay handing work to another thread.
+constexpr Index kLeastProductWork = 200'000;
+
+/// Tasks laid out over a result's rows and columns.
+struct Grid {
+  int row_parts = 1;
+  int column_parts = 1;
+
+  int tasks() const { return row_parts * column_parts; }
+};
+
+/// The grid, cut at the given steps, whose slowest task is fastest. It counts the arithmetic and
+/// the inputs that a task fetches.
+Grid choose_grid(int tasks, Index rows, Index row_step, Index columns, Index column_step) {
+  constexpr Index kFetchCost = 24;  // in multiply-adds
+  Grid best{tasks, 1};
+  Index least = std::numeric_limits<Index>::max();
+  for (int parts = 1; parts <= std::min<Index>(tasks, divide_up(columns, column_step)); ++parts) {
+    const Index height = std::min(rows, round_up(divide_up(rows, tasks / parts), row_step));
+    const Index width = std::min(columns, round_up(divide_up(columns, parts), column_step));
+    const Index cost = height * width + kFetchCost * (height + width);
+    if (cost < least) {
+      least = cost;
+      best = {tasks / parts, parts};
+    }
+  }
+  return best;
+}
+
+Format format_for(const Simd& simd, Precision precision) {
+  if (precision != Precision::bf16) return Format::fp32;
+  return simd.multiply_pairs != nullptr ? Format::paired : Format::rounded;
+}
+
+}  // namespace
+
+Products::Products(const Simd& simd, Team& team, Precision precision)
+    : simd_(simd),
+      team_(team),
+      precision_(precision),
+      format_(format_for(simd, precision)),
+      multiply_(format_ == Format::paired ? simd.multiply_pairs : simd.multiply),
+      scratch_(team.size(), kPanelFloats + 2 * kLeftFloats) {}
+
+Panels Products::cut(Index columns, Index parts, Index vectors) const {
+  const Index all = divide_up(columns, simd_.lanes);
+  const Index count = std::min(all, round_up(divide_up(all, vectors), parts));
+  return {columns, count, simd_.lanes,
+          divide_up(all << Panels::kFractionBits, std::max<Index>(count, 1))};
+}
+
+Packed Products::layout(Index depth, const Panels& panels, Index gates) const {
+  const Index widest = divide_up(panels.columns, std::max<Index>(panels.count, 1));
+  const Index stride = gates * round_up(widest, simd_.lanes);
+  return {nullptr, depth, panels, gates, packed_depth(format_, depth) * stride};
+}
+
+void Products::pack(Matrix from, const Packed& to, Range panels) const {
+  for (Index panel = panels.begin; panel < panels.end; ++panel) {
+    const Range columns = to.panels[panel];
+    simd_.pack_rows(format_, from.from(0, columns.begin), to.depth, columns.size(),
+                    to.panel(panel));
+  }
+}
+
+void Products::pack_transposed(Matrix from, const Packed& to, Range panels, Index gate) const {
+  for (Index panel = panels.begin; panel < panels.end; ++panel) {
+    const Range columns = to.panels[panel];
+    simd_.pack_transposed(format_, from.from(columns.begin), columns.size(), to.depth,
+                          to.panel(panel).from(0, gate * round_up(columns.size(), simd_.lanes)));
+  }
+}
+
+Index Products::most_rows(Index depth) {
+  return std::min(kBlockRows, kLeftFloats / padded_stride(depth));
+}
+
+Left Products::convert(int task, int slot, Matrix x, Index rows, Index depth) const {
+  if (format_ == Format::fp32) return {x.data, x.stride};
+  const Matrix converted{scratch_.from(task, kPanelFloats + slot * kLeftFloats).data,
+                         padded_stride(packed_depth(format_, depth))};
+  simd_.pack_columns(format_, x, rows, depth, converted);
+  return {converted.data, converted.stride};
+}
+
+Matrix Products::panel_result(int task) const { return {scratch_.from(task).data, panel_width()}; }
+
+void Products::multiply_panel(PanelProduct product, const Packed& right, Index panel,
+                              Index next) const {
+  const Left left = product.left;
+  const Prefetch wanted = product.ahead[0];
+  const Index all = packed_depth(format_, right.depth);
+  const Matrix mine = right.panel(panel);
+  for_blocks({0, all}, kBlockDepth, 4, [&](Range depth) {
+    product.left = left.from(0, depth.begin);
+    product.panel = mine.row(depth.begin);
+    product.depth = depth.size();
+    const Matrix weights = depth.end < all ? mine.from(depth.end) : right.panel(next);
+    product.ahead[0] = wanted.from ? (depth.begin == 0 ? wanted : Prefetch{})
+                                   : Prefetch{{weights.data}, depth.size() * weights.stride};
+    multiply_(product);
+    product.start = product.result;
+  });
+}
+
+void Products::multiply(int task, const Linear& linear, Range panels) const {
+  const Packed& right = linear.right;
+  for_blocks({0, linear.rows}, kBlockRows, 6, [&](Range rows) {
+    for_blocks({0, right.depth}, kBlockDepth, 8, [&](Range depth) {
+      PanelProduct product{
+          .left =
+              convert(task, 0, linear.x.from(rows.begin, depth.begin), rows.size(), depth.size()),
+          .rows = rows.size(),
+          .depth = packed_depth(format_, depth.size()),
+      };
+      const Index skipped = packed_depth(format_, depth.begin);
+      const Matrix next_sweep =
+          right.panel(panels.begin).from(depth.end < right.depth ? skipped + product.depth : 0);
+      for (Index panel = panels.begin; panel < panels.end; ++panel) {
+        const Range columns = right.panels[panel];
+        const Matrix bias = Matrix{linear.bias, 0}.from(0, columns.begin);
+        product.panel = right.panel(panel).row(skipped);
+        product.result = linear.y.from(rows.begin, columns.begin);
+        product.start = depth.begin > 0 ? product.result : bias;
+        product.columns = columns.size();
+        const Matrix next =
+            panel + 1 < panels.end ? right.panel(panel + 1).from(skipped) : next_sweep;
+        product.ahead[0] = {{next.data}, product.depth * next.stride};
+        multiply_(product);
+      }
+    });
+  });
+}
+
+void Products::multiply(const Linear& linear) const {
+  const Panels& panels = linear.right.panels;
+  // With few rows, the time goes into reading the weights.
+  const Index work = std::max<Index>(linear.rows, 4) * panels.columns * linear.right.depth;
+  const Grid grid = choose_grid(team_.tasks_for(work, kLeastProductWork), linear.rows, 1,
+                                panels.columns, panel_width());
+  team_.run(grid.tasks(), [&](int task) {
+    const Range rows = share(linear.rows, grid.row_parts, task / grid.column_parts);
+    Linear part = linear;
+    part.x = linear.x.from(rows.begin);
+    part.y = linear.y.from(rows.begin);
+    part.rows = rows.size();
+    multiply(task, part, share(panels.count, grid.column_parts, task % grid.column_parts));
+  });
+}
+
+void Products::add_gradient(int task, const GradientBlock& block, const GradientBlock& next) const {
+  const WeightGradient& gradient = *block.of;
+  const Index rows = block.rows.size();
+  const Index outputs = block.outputs.size();
+  const Matrix dy = block.dy();
+  const Panels panels = cut(block.inputs.size());
+  PanelProduct product{.left = {dy.data, 1, dy.stride},
+                       .panel = panel_result(task).data,
+                       .rows = outputs,
+                       .depth = packed_depth(format_, rows)};
+  const bool crowded = dy.stride % kCrowdedStride == 0 && block.inputs.size() >= kRepaysCopy;
+  if ((format_ != Format::fp32 || crowded) && panels.count > 0) {
+    const Matrix converted{scratch_.from(task, kPanelFloats).data, padded_stride(outputs)};
+    simd_.pack_rows(format_, dy, rows, outputs, converted);
+    product.left = {converted.data, 1, converted.stride};
+  }
+  for (Index panel = 0; panel < panels.count; ++panel) {
+    const Range columns = panels[panel];
+    simd_.pack_rows(format_, block.x().from(0, columns.begin), rows, columns.size(),
+                    {panel_result(task).data, panels.padded(panel).size()});
+    product.columns = columns.size();
+    product.result = gradient.dweight.from(block.outputs.begin, block.inputs.begin + columns.begin);
+    product.start = product.result;
+    const Matrix next_x = panel + 1 < panels.count ? block.x().from(0, columns.end) : next.x();
+    const Range part = share(next.outputs.size(), panels.count, panel, kLine);
+    product.ahead = {{{next_x, next_x ? panel_width() : 0, rows},
+                      {next.dy().from(0, part.begin), part.size(), next.rows.size()}}};
+    multiply_(product);
+  }
+  if (gradient.ids != nullptr) {
+    simd_.scatter_rows(dy, rows, outputs, gradient.ids + block.rows.begin,
+                       gradient.dweight.from(0, block.outputs.begin));
+  }
+  if (gradient.dbias != nullptr && block.inputs.begin == 0) {
+    simd_.add_rows(dy, rows, outputs, gradient.dbias + block.outputs.begin);
+  }
+}
+
+void Products::add_gradients(std::span<const WeightGradient> gradients, Index rows) const {
+  const auto width_of = [](const WeightGradient& each) {
+    return each.x && each.dweight ? each.inputs : 0;
+  };
+  Index weights = 0;
+  for (const WeightGradient& each : gradients) weights += each.outputs * width_of(each);
+  const int tasks = team_.tasks_for(rows * weights, kLeastProductWork);
+  // Deeper blocks pass over the gradients less often. With narrower vectors that traffic is
+  // hidden anyway, and a panel that stays in the L1 cache gains more.
+  const bool deep = simd_.lanes >= kLine && weights > tasks * kCachedGradients;
+  const Index depth = kGradientDepth * (deep ? 2 : 1);
+
+  team_.run(tasks, [&](int task) {
+    std::array<GradientBlock, kMostGradients> mine;
+    Index slices = 0;
+    for (std::size_t i = 0; i < gradients.size(); ++i) {
+      const WeightGradient& each = gradients[i];
+      const Grid grid = choose_grid(tasks, each.outputs, kLine, width_of(each), 2 * kLine);
+      if (task >= grid.tasks()) continue;
+      mine[i] = {
+          .of = &each,
+          .outputs = share(each.outputs, grid.row_parts, task / grid.column_parts, kLine),
+          .inputs = share(width_of(each), grid.column_parts, task % grid.column_parts, 2 * kLine)};
+      slices = std::max(slices, divide_up(mine[i].outputs.size(), kGradientOutputs));
+    }
+    // The gradients are innermost, so that they share dy in the cache. A block runs once the one
+    // after it is known.
+    GradientBlock waiting;
+    for_blocks({0, rows}, format_ == Format::paired ? 2 * depth : depth, 4, [&](Range some_rows) {
+      for (Index slice = 0; slice < slices; ++slice) {
+        for (const GradientBlock& all : mine) {
+          const Range outputs = share(all.outputs.size(), slices, slice, kLine);
+          if (outputs.size() == 0) continue;
+          const GradientBlock next{
+              all.of,
+              some_rows,
+              {all.outputs.begin + outputs.begin, all.outputs.begin + outputs.end},
+              all.inputs};
+          if (waiting.of != nullptr) add_gradient(task, waiting, next);
+          waiting = next;
+        }
+      }
+    });
+    if (waiting.of != nullptr) add_gradient(task, waiting, waiting);
+  });
+}
+
+}  // namespace cairnn::cpu

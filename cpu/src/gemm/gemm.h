@@ -1,0 +1,122 @@
+#pragma once
+
+#include <span>
+
+#include "base/buffer.h"
+#include "base/simd.h"
+#include "threads/team.h"
+
+namespace cairnn::cpu {
+
+/// Columns cut into panels of nearly equal width, in whole vectors.
+struct Panels {
+  static constexpr int kFractionBits = 32;
+
+  Index columns = 0;
+  Index count = 0;
+  Index lanes = 1;
+  /// Vectors a panel, in fixed point: each step asks for each panel, and division is slow.
+  Index pitch = 0;
+
+  Range padded(Index index) const {
+    return {(index * pitch >> kFractionBits) * lanes,
+            ((index + 1) * pitch >> kFractionBits) * lanes};
+  }
+  Range operator[](Index index) const {
+    const Range whole = padded(index);
+    return {whole.begin, std::min(whole.end, columns)};
+  }
+};
+
+/// A product's right side [depth, columns]. Its panels lie end to end.
+struct Packed {
+  float* data = nullptr;
+  Index depth = 0;  ///< before packing
+  Panels panels;
+  Index gates = 1;
+  Index panel_size = 0;  ///< of the widest
+
+  Matrix panel(Index index) const {
+    return {data + index * panel_size, gates * panels.padded(index).size()};
+  }
+  Index size() const { return panels.count * panel_size; }
+};
+
+/// For y = x weight^T + bias, with x [rows, inputs]: dweight += dy^T x, and dbias += dy's rows.
+/// Either may be absent. With `ids` for a one-hot x, dweight is transposed.
+struct WeightGradient {
+  Matrix dy, x, dweight;
+  float* dbias = nullptr;
+  Index outputs = 0;
+  Index inputs = 0;
+  const std::int32_t* ids = nullptr;
+};
+
+/// Matrix products in one precision. Functions that take a `task` run on the calling thread,
+/// inside that task of the team, and use its scratch space. The others run the team.
+class Products {
+ public:
+  static constexpr std::size_t kMostGradients = 3;
+
+  Products(const Simd& simd, Team& team, Precision precision);
+
+  const Simd& simd() const { return simd_; }
+  Team& team() const { return team_; }
+  Precision precision() const { return precision_; }
+  Format format() const { return format_; }
+  Index panel_width() const { return kPanelVectors * simd_.lanes; }
+
+  /// Panels of at most `vectors` vectors, as a multiple of `parts` if there are enough columns.
+  Panels cut(Index columns, Index parts = 1, Index vectors = kPanelVectors) const;
+  /// The layout, still without memory, in which each panel holds its columns of `gates` matrices.
+  Packed layout(Index depth, const Panels& panels, Index gates = 1) const;
+  /// Fills some panels from a matrix [depth, columns], or one gate's part from its transpose.
+  void pack(Matrix from, const Packed& to, Range panels) const;
+  void pack_transposed(Matrix from, const Packed& to, Range panels, Index gate = 0) const;
+
+  /// The most rows of a left side that `convert` takes at once.
+  static Index most_rows(Index depth);
+  /// `x` in the products' format. It stays valid until the task's next call with that `slot`,
+  /// which is 0 or 1.
+  Left convert(int task, int slot, Matrix x, Index rows, Index depth) const;
+  /// Room for `most_rows` rows of one panel's result.
+  Matrix panel_result(int task) const;
+  /// Completes `product`, of which the panel and depth are left out, with one panel of `right`.
+  /// Unless it names a run to fetch, it fetches the weights ahead, up to those of panel `next`.
+  void multiply_panel(PanelProduct product, const Packed& right, Index panel, Index next) const;
+
+  /// y [rows, columns] = x right + bias. The bias may be null.
+  struct Linear {
+    Matrix x;
+    Packed right;
+    float* bias = nullptr;
+    Matrix y;
+    Index rows = 0;
+  };
+  void multiply(const Linear& linear) const;
+
+  /// It takes at most kMostGradients, which are best given together if they share dy.
+  void add_gradients(std::span<const WeightGradient> gradients, Index rows) const;
+
+ private:
+  void multiply(int task, const Linear& linear, Range panels) const;
+  /// The part of a weight gradient that a task makes at once.
+  struct GradientBlock {
+    const WeightGradient* of = nullptr;
+    Range rows, outputs, inputs;
+
+    Matrix dy() const { return of->dy.from(rows.begin, outputs.begin); }
+    Matrix x() const { return of->x.from(rows.begin, inputs.begin); }
+  };
+  /// Meanwhile it fetches the inputs of `next`.
+  void add_gradient(int task, const GradientBlock& block, const GradientBlock& next) const;
+
+  const Simd& simd_;
+  Team& team_;
+  Precision precision_;
+  Format format_;
+  void (*multiply_)(const PanelProduct&);
+  Buffer scratch_;  ///< a row for each task
+};
+
+}  // namespace cairnn::cpu

@@ -1,0 +1,218 @@
+#include "rnn/layer.h"
+
+#include <limits>
+
+namespace cairnn::cpu {
+namespace {
+
+/// The weights, in floats, that stay in a core's L2 cache beside a step's activations.
+constexpr Index kCachedWeights = 192 * 1024;
+
+void copy_rows(Matrix from, Index rows, Index columns, Matrix to) {
+  for (Index row = 0; row < rows; ++row) std::copy_n(from.row(row), columns, to.row(row));
+}
+
+}  // namespace
+
+RnnLayer::RnnLayer(const Products& products, const RnnSpec& spec)
+    : products_(products), simd_(products.simd()), team_(products.team()), spec_(spec) {
+  const Index hidden = spec.hidden_size;
+  grid_ = choose_grid();
+  lay_out_weights();
+  weights_cached_ = gate_columns() * hidden <= kCachedWeights;
+  constexpr Index kChunkRowsPerTask = 384;
+  chunk_steps_ = std::min(spec.steps, divide_up(kChunkRowsPerTask * team_.size(), spec.streams));
+
+  const Index kept_steps = spec.training ? spec.steps : chunk_steps_;
+  gates_ = Buffer(kept_steps * spec.streams, padded_stride(slot_columns()));
+  bias_ = Buffer(1, slot_columns());
+  h_ = Buffer(row_of(spec.steps + 1, 0), padded_stride(hidden));
+  if (spec.cell == Cell::lstm) c_ = Buffer(row_of(spec.steps + 1, 0), padded_stride(hidden));
+  if (spec.one_hot) table_ = Buffer(spec.input_size, padded_stride(gate_columns()));
+  if (!spec.training) return;
+  carry_ = Buffer(spec.streams, padded_stride(hidden));
+  slot_sums_ = Buffer(grid_.stream_parts, padded_stride(slot_columns()));
+  if (spec.one_hot) {
+    table_gradient_ = Buffer(spec.input_size, padded_stride(gate_columns()));
+    std::fill_n(table_gradient_.data(), table_gradient_.size(), 0.0F);
+  }
+}
+
+void RnnLayer::lay_out_weights() {
+  switch (spec_.cell) {
+    case Cell::rnn:
+      stages_ = {{Stage::rnn, 0, 1}};
+      segments_ = {{0, 1, 0}};
+      break;
+    case Cell::lstm:
+      stages_ = {{Stage::lstm, 0, 4}};
+      segments_ = {{0, 4, 0}};
+      break;
+    case Cell::gru:
+      stages_ = {{Stage::gru, 0, 3}};
+      segments_ = {{0, 2, 0}, {2, 1, 3}};
+      break;
+    case Cell::gru_reset_before:
+      stages_ = {{Stage::reset_gates, 0, 2}, {Stage::reset_candidate, 2, 1}};
+      segments_ = {{0, 2, 0}, {2, 1, 2}};
+      break;
+  }
+  if (!spec_.training) segments_.clear();
+
+  const Index hidden = spec_.hidden_size;
+  std::vector<Packed*> all{&input_weights_, &input_weights_back_};
+  for (ForwardStage& stage : stages_) {
+    const Panels units = products_.cut(hidden, grid_.unit_parts, kPanelVectors / stage.gates);
+    stage.weights = products_.layout(hidden, units, stage.gates);
+    all.push_back(&stage.weights);
+  }
+  for (Segment& segment : segments_) {
+    segment.weights =
+        products_.layout(segment.gates * hidden, products_.cut(hidden, grid_.unit_parts));
+    all.push_back(&segment.weights);
+  }
+  if (!spec_.one_hot) {
+    input_weights_ = products_.layout(spec_.input_size, products_.cut(gate_columns()));
+  }
+  if (!spec_.one_hot && spec_.training) {
+    input_weights_back_ = products_.layout(gate_columns(), products_.cut(spec_.input_size));
+  }
+  Index floats = 0;
+  for (const Packed* packed : all) floats += packed->size();
+  packed_ = Buffer(1, floats);
+  float* next = packed_.data();
+  for (Packed* packed : all) {
+    packed->data = next;
+    next += packed->size();
+  }
+}
+
+StepGrid RnnLayer::choose_grid() const {
+  // Costs are in vector multiply-adds. A tile of few streams waits for its weights, and far longer
+  // if they come from beyond the L2 cache.
+  constexpr Index kMeetingCost = 12'000;
+  const Index meetings = spec_.cell == Cell::gru_reset_before ? 2 : 1;
+  const Index vectors = divide_up(spec_.hidden_size, simd_.lanes);
+  const Index most_unit_parts = std::clamp<Index>(vectors / 2, 1, team_.size());
+  StepGrid best;
+  Index least = std::numeric_limits<Index>::max();
+  for (int unit_parts = 1; unit_parts <= most_unit_parts; ++unit_parts) {
+    const Index weights = gate_columns() * divide_up(vectors, unit_parts);
+    const Index fetch_cost = weights * simd_.lanes <= kCachedWeights ? 3 : 16;
+    const int stream_parts =
+        static_cast<int>(std::min<Index>(team_.size() / unit_parts, spec_.streams));
+    const Index cost = weights * (divide_up(spec_.streams, stream_parts) + fetch_cost) +
+                       (unit_parts > 1 ? kMeetingCost * meetings : 0);
+    if (cost < least) {
+      least = cost;
+      best = {stream_parts, unit_parts};
+    }
+  }
+  return best;
+}
+
+void RnnLayer::set_weights(const RnnWeights& weights) {
+  const Index hidden = spec_.hidden_size;
+  const Matrix input = matrix_of(weights.weight_ih);
+  const Matrix recurrent = matrix_of(weights.weight_hh);
+  const int tasks = team_.tasks_for(packed_.size() + table_.size(), 16 * 1024);
+  team_.run(tasks, [&](int task) {
+    const auto mine = [&](const Packed& packed) { return share(packed.panels.count, tasks, task); };
+    products_.pack_transposed(input, input_weights_, mine(input_weights_));
+    products_.pack(input, input_weights_back_, mine(input_weights_back_));
+    for (const ForwardStage& stage : stages_) {
+      for (Index gate = 0; gate < stage.gates; ++gate) {
+        products_.pack_transposed(recurrent.from((stage.first_gate + gate) * hidden), stage.weights,
+                                  mine(stage.weights), gate);
+      }
+    }
+    for (const Segment& segment : segments_) {
+      products_.pack(recurrent.from(segment.first_gate * hidden), segment.weights,
+                     mine(segment.weights));
+    }
+    if (spec_.one_hot) {
+      const Range columns = share(gate_columns(), tasks, task, kLine);
+      simd_.pack_transposed(Format::fp32, input.from(columns.begin), columns.size(),
+                            spec_.input_size, table_.from(0, columns.begin));
+    }
+    if (task > 0) return;
+    const Index summed = spec_.cell == Cell::gru ? 2 * hidden : gate_columns();
+    simd_.binary(Binary::add, weights.bias_ih.as(), weights.bias_hh.as(), summed, bias_.data());
+    if (spec_.cell == Cell::gru) {
+      std::copy_n(weights.bias_ih.as() + summed, hidden, bias_.data() + summed);
+      std::copy_n(weights.bias_hh.as() + summed, hidden, bias_.data() + summed + hidden);
+    }
+  });
+}
+
+CellBlock RnnLayer::block_at(Index step, Range streams, Range units) const {
+  const Index before = row_of(step, streams.begin);
+  const Index after = before + spec_.streams;
+  return {
+      .streams = streams.size(),
+      .units = units.size(),
+      .hidden = spec_.hidden_size,
+      .gates = gates_at(step, streams.begin).from(0, units.begin),
+      .h_before = h_.from(before, units.begin),
+      .h = h_.from(after, units.begin),
+      .c_before = c_.from(before, units.begin),
+      .c = c_.from(after, units.begin),
+  };
+}
+
+void RnnLayer::forward_stage(int task, const ForwardStage& stage, Index step, const Input& input,
+                             Matrix y) const {
+  const Index hidden = spec_.hidden_size;
+  for_blocks(streams_of(task), Products::most_rows(hidden), 1, [&](Range streams) {
+    const Index row = row_of(step, streams.begin);
+    const Matrix source = stage.stage == Stage::reset_candidate
+                              ? gates_at(step, streams.begin).from(0, 3 * hidden)
+                              : h_.from(row);
+    PanelProduct product{.left = products_.convert(task, 0, source, streams.size(), hidden),
+                         .result = products_.panel_result(task),
+                         .rows = streams.size()};
+    const Panels& panels = stage.weights.panels;
+    for_panels(task, panels, step, step + 1, streams, [&](Index panel, Index next, Prefetch run) {
+      const Range units = panels[panel];
+      const Index first = units.begin;
+      product.columns = stage.gates * panels.padded(panel).size();
+      product.ahead[0] = run;
+      products_.multiply_panel(product, stage.weights, panel, next);
+      CellBlock block = block_at(step, streams, units);
+      block.product = product.result;
+      block.y = y.from(row, first);
+      block.input = spec_.one_hot ? table_.from(0, first) : block.gates;
+      block.ids = spec_.one_hot ? input.ids + row : nullptr;
+      block.bias = bias_.data() + first;
+      simd_.cell_forward(stage.stage, block);
+    });
+  });
+}
+
+void RnnLayer::forward(const Input& input, Matrix h, Matrix c, Matrix y) {
+  const Index streams = spec_.streams;
+
+  copy_rows(h, streams, spec_.hidden_size, h_.from(0));
+  if (c) copy_rows(c, streams, spec_.hidden_size, c_.from(0));
+
+  const Index chunk = spec_.one_hot ? spec_.steps : chunk_steps_;
+  for (Index begin = 0; begin < spec_.steps; begin += chunk) {
+    const Index end = std::min(begin + chunk, spec_.steps);
+    if (!spec_.one_hot) {
+      products_.multiply({.x = input.x.from(row_of(begin, 0)),
+                          .right = input_weights_,
+                          .y = gates_at(begin, 0),
+                          .rows = (end - begin) * streams});
+    }
+    const Index stages = std::ssize(stages_);
+    run_phases((end - begin) * stages, [&](int task, Index phase) {
+      forward_stage(task, stages_[phase % stages], begin + phase / stages, input, y);
+    });
+  }
+
+  const Index last = row_of(spec_.steps, 0);
+  copy_rows(h_.from(last), streams, spec_.hidden_size, h);
+  if (c) copy_rows(c_.from(last), streams, spec_.hidden_size, c);
+}
+
+}  // namespace cairnn::cpu

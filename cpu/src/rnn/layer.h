@@ -1,0 +1,130 @@
+#pragma once
+
+#include <vector>
+
+#include "cairnn/core/rnn_plan.h"
+#include "gemm/gemm.h"
+
+namespace cairnn::cpu {
+
+/// How one time step is divided among tasks. With a single part of the units, streams never meet,
+/// and a task runs through all steps alone. Otherwise the team meets after each stage of each
+/// step, and each core keeps only its part of the recurrent weights in its cache.
+struct StepGrid {
+  int stream_parts = 1;
+  int unit_parts = 1;
+
+  int tasks() const { return stream_parts * unit_parts; }
+};
+
+/// One recurrent layer: its packed weights and its activations. Row t * streams + b of a sequence
+/// belongs to stream b at step t.
+class RnnLayer {
+ public:
+  /// spec.layers is not used.
+  RnnLayer(const Products& products, const RnnSpec& spec);
+
+  void set_weights(const RnnWeights& weights);
+
+  /// Either a matrix or, for one-hot input, ids.
+  struct Input {
+    Matrix x;
+    const std::int32_t* ids = nullptr;
+  };
+
+  /// h and c [streams, hidden] are the state to start from and to replace. y may be absent.
+  void forward(const Input& input, Matrix h, Matrix c, Matrix y);
+  Matrix output() const { return h_.from(spec_.streams); }
+  /// dx may be absent.
+  void backward(const Input& input, Matrix dy, Matrix dx, const RnnWeights& gradients);
+
+ private:
+  /// Gates whose recurrent products are made together, in the forward pass.
+  struct ForwardStage {
+    Stage stage;
+    Index first_gate;
+    Index gates;
+    Packed weights;  ///< a panel holds each of the gates for some units
+  };
+  /// Gates whose gradients lie side by side, in the backward pass.
+  struct Segment {
+    Index first_gate;
+    Index gates;
+    Index first_slot;
+    Packed weights;
+  };
+
+  StepGrid choose_grid() const;
+  void lay_out_weights();
+  Index slot_columns() const { return (spec_.cell == Cell::rnn ? 1 : 4) * spec_.hidden_size; }
+  Index row_of(Index step, Index stream) const { return step * spec_.streams + stream; }
+  Index gate_columns() const { return gate_count(spec_.cell) * spec_.hidden_size; }
+  /// Without training, only a chunk of steps is kept.
+  Matrix gates_at(Index step, Index stream) const {
+    return gates_.from(row_of(spec_.training ? step : step % chunk_steps_, stream));
+  }
+  CellBlock block_at(Index step, Range streams, Range units) const;
+  Range streams_of(int task) const {
+    return share(spec_.streams, grid_.stream_parts, task / grid_.unit_parts);
+  }
+  /// Calls work(task, phase) for all tasks, in the order of the phases.
+  template <class Work>
+  void run_phases(Index phases, const Work& work) const {
+    const Index between_meetings = grid_.unit_parts == 1 ? phases : 1;
+    for (Index first = 0; first < phases; first += between_meetings) {
+      team_.run(grid_.tasks(), [&](int task) {
+        for (Index phase = first; phase < first + between_meetings; ++phase) work(task, phase);
+      });
+    }
+  }
+  /// Calls visit(panel, next, run) for a task's panels at one step, with the run of the gates of
+  /// step `coming` that it should fetch meanwhile, if any.
+  template <class Visit>
+  void for_panels(int task, const Panels& panels, Index step, Index coming, Range streams,
+                  const Visit& visit) const {
+    const Range mine = share(panels.count, grid_.unit_parts, task % grid_.unit_parts);
+    Prefetch gates;
+    if (grid_.unit_parts == 1 && weights_cached_ && coming >= 0 && coming < spec_.steps) {
+      const Matrix rows = gates_at(coming, streams.begin);
+      gates = {{rows.data}, streams.size() * rows.stride};
+    }
+    // A step starts with the weights that the last one ended with, which are still in the cache.
+    const auto nth = [&](Index n) { return step % 2 == 0 ? mine.begin + n : mine.end - 1 - n; };
+    for (Index n = 0; n < mine.size(); ++n) {
+      visit(nth(n), nth(std::min(n + 1, mine.size() - 1)), gates.piece(mine.size(), n));
+    }
+  }
+
+  void forward_stage(int task, const ForwardStage& stage, Index step, const Input& input,
+                     Matrix y) const;
+
+  void backward_stage(int task, Stage stage, Index step, Matrix dy) const;
+  void add_weight_gradients(const Input& input, const RnnWeights& gradients) const;
+  void add_bias_gradients(const RnnWeights& gradients) const;
+
+  const Products& products_;
+  const Simd& simd_;
+  Team& team_;
+  RnnSpec spec_;
+
+  std::vector<ForwardStage> stages_;
+  std::vector<Segment> segments_;
+  Packed input_weights_;
+  Packed input_weights_back_;
+  Buffer packed_;          ///< the memory of all the above
+  Buffer table_;           ///< for one-hot input, weight_ih transposed
+  Buffer table_gradient_;  ///< and its gradient, which is zero between calls
+  Buffer bias_;            ///< bias_ih + bias_hh, but with a GRU's b_hn in a fourth slot
+
+  StepGrid grid_;
+  bool weights_cached_ = false;  ///< whether all the recurrent weights fit in one core's cache
+  /// Input products are hoisted out of chunks of this many steps, whose gates stay in the cache.
+  Index chunk_steps_ = 1;
+
+  Buffer gates_;
+  Buffer h_, c_;  ///< the initial state, and then each step's
+  Buffer carry_;
+  Buffer slot_sums_;  ///< for each part of the streams, the sum of the gates' gradients
+};
+
+}  // namespace cairnn::cpu

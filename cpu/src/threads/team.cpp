@@ -1,0 +1,166 @@
+#include "threads/team.h"
+
+#include <linux/futex.h>
+#include <pthread.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <chrono>
+#include <csignal>
+#include <string>
+#include <system_error>
+
+#include "cairnn/core/error.h"
+
+#if defined(__x86_64__)
+#include <xmmintrin.h>
+#endif
+
+namespace cairnn::cpu {
+namespace {
+
+#if defined(__x86_64__)
+constexpr std::uint64_t kFlushBits = 0x8040;  // flush-to-zero and denormals-are-zero
+std::uint64_t float_mode() { return _mm_getcsr(); }
+void set_float_mode(std::uint64_t mode) { _mm_setcsr(static_cast<unsigned>(mode)); }
+void relax() { _mm_pause(); }
+#elif defined(__aarch64__)
+constexpr std::uint64_t kFlushBits = 1 << 24;
+std::uint64_t float_mode() {
+  std::uint64_t mode = 0;
+  asm volatile("mrs %0, fpcr" : "=r"(mode));
+  return mode;
+}
+void set_float_mode(std::uint64_t mode) { asm volatile("msr fpcr, %0" : : "r"(mode) : "memory"); }
+void relax() { asm volatile("isb"); }
+#else
+constexpr std::uint64_t kFlushBits = 0;
+std::uint64_t float_mode() { return 0; }
+void set_float_mode(std::uint64_t /*mode*/) {}
+void relax() {}
+#endif
+
+/// Vanishing gradients reach the denormal range, where arithmetic is a hundred times slower.
+class FlushDenormals {
+ public:
+  FlushDenormals() { set_float_mode(before_ | kFlushBits); }
+  ~FlushDenormals() { set_float_mode(before_); }
+
+ private:
+  std::uint64_t before_ = float_mode();
+};
+
+/// Threads inherit the mask that is in force when they start.
+class BlockSignals {
+ public:
+  BlockSignals() {
+    sigset_t all;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before_);
+  }
+  ~BlockSignals() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
+
+ private:
+  sigset_t before_{};
+};
+
+// std::atomic::wait would yield the core several times before it slept.
+void sleep_while(std::atomic<int>& word, int value) {
+  while (word.load() == value) syscall(SYS_futex, &word, FUTEX_WAIT_PRIVATE, value, nullptr);
+}
+void wake(std::atomic<int>& word) { syscall(SYS_futex, &word, FUTEX_WAKE_PRIVATE, 1); }
+
+/// Spins for about as long as sleeping and waking would take. Returns whether `ready` came true.
+template <class Ready>
+bool spin_until(const Ready& ready) {
+  using Clock = std::chrono::steady_clock;
+  constexpr std::chrono::microseconds kPatience(100);
+  Clock::time_point deadline;
+  for (int turn = 1; !ready(); ++turn) {
+    relax();
+    if (turn == 64) deadline = Clock::now() + kPatience;
+    if (turn % 64 == 0 && Clock::now() > deadline) return false;
+  }
+  return true;
+}
+
+enum MailState : int { kEmpty, kOffered, kTaken, kAwaited, kClosed };
+
+}  // namespace
+
+/// Two cache lines, as processors fetch them in pairs.
+struct alignas(128) Team::Mailbox {
+  std::atomic<int> state = kEmpty;
+  std::atomic<int> asleep = 0;
+  Job job;
+
+  bool change(int from, int to) { return state.compare_exchange_strong(from, to); }
+  void rouse() {
+    if (asleep.exchange(0) != 0) wake(asleep);
+  }
+};
+
+Team::Team(int size) : size_(size), mailboxes_(std::make_unique<Mailbox[]>(size)), seats_(size) {
+  threads_.reserve(size);
+  const BlockSignals blocked;
+  try {
+    for (int k = 1; k < size; ++k) threads_.emplace_back([this, k] { serve(k); });
+  } catch (const std::system_error& error) {
+    stop();
+    throw DeviceError("cpu: cannot start " + std::to_string(size) + " threads (" + error.what() +
+                      "); ask for fewer");
+  }
+}
+
+Team::~Team() { stop(); }
+
+void Team::stop() {
+  for (int k = 1; k < size_; ++k) {
+    mailboxes_[k].state = kClosed;
+    mailboxes_[k].rouse();
+  }
+  for (std::thread& thread : threads_) thread.join();
+}
+
+void Team::dispatch(int tasks, Job job) {
+  const FlushDenormals flushed;
+  if (tasks > 1) seats_.note(0);
+  for (int k = 1; k < tasks; ++k) {
+    mailboxes_[k].job = job;
+    mailboxes_[k].state.store(kOffered, std::memory_order_release);
+  }
+  // Without a fence, a thread that is just falling asleep can be missed. Its task is taken back.
+  for (int k = 1; k < tasks; ++k) {
+    if (mailboxes_[k].asleep.load(std::memory_order_relaxed) != 0) mailboxes_[k].rouse();
+  }
+  job.call(job.task, 0);
+  for (int k = tasks - 1; k > 0; --k) {
+    Mailbox& box = mailboxes_[k];
+    if (box.state == kOffered && box.change(kOffered, kEmpty)) job.call(job.task, k);
+  }
+  for (int k = 1; k < tasks; ++k) {
+    Mailbox& box = mailboxes_[k];
+    if (!spin_until([&] { return box.state == kEmpty; }) && box.change(kTaken, kAwaited)) {
+      sleep_while(box.state, kAwaited);
+    }
+  }
+}
+
+void Team::serve(int k) {
+  const FlushDenormals flushed;
+  Mailbox& box = mailboxes_[k];
+  while (box.state != kClosed) {
+    seats_.spread(k);
+    if (!spin_until([&] { return box.state != kEmpty; })) {
+      box.asleep = 1;
+      if (box.state == kEmpty) sleep_while(box.asleep, 1);
+      box.asleep = 0;
+    } else if (box.change(kOffered, kTaken)) {
+      box.job.call(box.job.task, k);
+      if (box.state.exchange(kEmpty) == kAwaited) wake(box.state);
+    }
+  }
+}
+
+}  // namespace cairnn::cpu

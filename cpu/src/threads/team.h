@@ -1,0 +1,65 @@
+#pragma once
+
+#include <memory>
+#include <thread>
+#include <vector>
+
+#include "base/matrix.h"
+#include "threads/seats.h"
+
+namespace cairnn::cpu {
+
+/// Persistent threads for fork-join work, driven by one thread, which also works.
+///
+/// Task k is offered to thread k, whose cache then keeps that task's data from call to call. The
+/// driver takes back any task that has not been started when its own is done. So nothing waits for
+/// a thread that is asleep or has lost its core, and tasks must not wait for each other.
+class Team {
+ public:
+  /// `size` counts the driver. The other threads block all signals.
+  explicit Team(int size);
+  ~Team();
+  Team(const Team&) = delete;
+  Team& operator=(const Team&) = delete;
+
+  int size() const { return size_; }
+
+  /// How many tasks `work` deserves, if one is not worth less than `least`.
+  int tasks_for(Index work, Index least) const {
+    return static_cast<int>(std::clamp<Index>(work / least, 1, size_));
+  }
+
+  /// Calls task(0) ... task(tasks - 1), with denormals flushed to zero, and returns when all are
+  /// done. `tasks` is from 1 to size(). A task must not throw or call run.
+  template <class Task>
+  void run(int tasks, const Task& task) {
+    dispatch(tasks,
+             {[](const void* erased, int k) { (*static_cast<const Task*>(erased))(k); }, &task});
+  }
+
+  /// Calls task(range) on shares of [0, count) that are not much smaller than `least`, and are cut
+  /// at multiples of `step`.
+  template <class Task>
+  void for_shares(Index count, Index least, Index step, const Task& task) {
+    const int tasks = tasks_for(count, std::max(least, step));
+    run(tasks, [&](int k) { task(share(count, tasks, k, step)); });
+  }
+
+ private:
+  struct Job {
+    void (*call)(const void* task, int k) = nullptr;
+    const void* task = nullptr;
+  };
+  struct Mailbox;
+
+  void dispatch(int tasks, Job job);
+  void serve(int k);
+  void stop();
+
+  int size_;
+  std::unique_ptr<Mailbox[]> mailboxes_;
+  Seats seats_;
+  std::vector<std::thread> threads_;
+};
+
+}  // namespace cairnn::cpu

@@ -1,0 +1,215 @@
+#include "rnn/cudnn_stack.h"
+
+#include <algorithm>
+#include <array>
+
+#include "cairnn/core/error.h"
+
+namespace cairnn::cuda {
+namespace {
+
+constexpr const char* kDescribing = "setting up a recurrent layer";
+constexpr std::int64_t kMaxSteps = 65535;
+
+cudnnRNNMode_t cell_mode(Cell cell) {
+  return cell == Cell::lstm ? CUDNN_LSTM : (cell == Cell::gru ? CUDNN_GRU : CUDNN_RNN_TANH);
+}
+
+cudnnRNNAlgo_t cudnn_algorithm(RnnAlgorithm algorithm) {
+  if (algorithm == RnnAlgorithm::persistent) return CUDNN_RNN_ALGO_PERSIST_STATIC;
+  if (algorithm == RnnAlgorithm::persistent_small) return CUDNN_RNN_ALGO_PERSIST_STATIC_SMALL_H;
+  return CUDNN_RNN_ALGO_STANDARD;
+}
+
+cudnnMathType_t math_type(Precision precision) {
+  switch (precision) {
+    case Precision::tf32:
+      return CUDNN_DEFAULT_MATH;
+    case Precision::bf16:
+      return CUDNN_TENSOR_OP_MATH;
+    case Precision::fp32:
+      break;
+  }
+  return CUDNN_FMA_MATH;
+}
+
+}  // namespace
+
+CudnnStack::CudnnStack(Context& context, Lane& lane, const RnnSpec& spec, const RnnMethod& method)
+    : context_(context),
+      lane_(lane),
+      spec_(spec),
+      input_width_((spec.input_size + 7) / 8 * 8),
+      element_(method.precision == Precision::bf16 ? Element::bf16 : Element::f32) {
+  if (spec.steps > kMaxSteps) {
+    throw InputError("cuDNN takes at most " + std::to_string(kMaxSteps) +
+                     " time steps at once, not " + std::to_string(spec.steps) +
+                     ". Lower --num_unrollings");
+  }
+  describe_rnn(method);
+  state_layout_ = describe_state();
+  allocate(method.chunks);
+}
+
+cudnnDataType_t CudnnStack::data_type() const {
+  return element_ == Element::bf16 ? CUDNN_DATA_BFLOAT16 : CUDNN_DATA_FLOAT;
+}
+
+cudnnForwardMode_t CudnnStack::mode() const {
+  return spec_.training ? CUDNN_FWD_MODE_TRAINING : CUDNN_FWD_MODE_INFERENCE;
+}
+
+void CudnnStack::describe_rnn(const RnnMethod& method) {
+  // cuDNN's dropout has a hidden state that no checkpoint could carry to another device. Its rate
+  // is zero rather than its descriptor null, which the setter takes but no document allows.
+  no_dropout_ = create<DropoutDescriptor>(kDescribing, cudnnCreateDropoutDescriptor);
+  check(cudnnSetDropoutDescriptor(no_dropout_.get(), lane_.cudnn(), 0, nullptr, 0, 0), kDescribing);
+  rnn_ = create<RnnDescriptor>(kDescribing, cudnnCreateRNNDescriptor);
+  const int hidden = library_size(spec_.hidden_size);
+  // A projection of the hidden size means none.
+  check(cudnnSetRNNDescriptor_v8(
+            rnn_.get(), cudnn_algorithm(method.algorithm), cell_mode(spec_.cell),
+            CUDNN_RNN_DOUBLE_BIAS, CUDNN_UNIDIRECTIONAL, CUDNN_LINEAR_INPUT, data_type(),
+            CUDNN_DATA_FLOAT, math_type(method.precision), library_size(input_width_), hidden,
+            hidden, library_size(spec_.layers), no_dropout_.get(), CUDNN_RNN_PADDED_IO_ENABLED),
+        kDescribing);
+}
+
+CudnnStack::DataDescriptor CudnnStack::describe_sequence(std::int64_t steps,
+                                                         std::int64_t width) const {
+  auto layout = create<DataDescriptor>(kDescribing, cudnnCreateRNNDataDescriptor);
+  const int length = library_size(steps);
+  const std::vector<int> lengths(spec_.streams, length);
+  check(cudnnSetRNNDataDescriptor(
+            layout.get(), data_type(), CUDNN_RNN_DATA_LAYOUT_SEQ_MAJOR_UNPACKED, length,
+            library_size(spec_.streams), library_size(width), lengths.data(), nullptr),
+        kDescribing);
+  return layout;
+}
+
+CudnnStack::TensorDescriptor CudnnStack::describe_state() const {
+  auto layout = create<TensorDescriptor>(kDescribing, cudnnCreateTensorDescriptor);
+  const int hidden = library_size(spec_.hidden_size);
+  const std::array sizes = {library_size(spec_.layers), library_size(spec_.streams), hidden};
+  const std::array strides = {library_size(spec_.streams * hidden), hidden, 1};
+  check(cudnnSetTensorNdDescriptor(layout.get(), data_type(), 3, sizes.data(), strides.data()),
+        kDescribing);
+  return layout;
+}
+
+void CudnnStack::allocate(std::int64_t chunks) {
+  std::size_t weight_bytes = 0;
+  check(cudnnGetRNNWeightSpaceSize(lane_.cudnn(), rnn_.get(), &weight_bytes), kDescribing);
+  weights_ = new_buffer(weight_bytes);
+  x = new_place(spec_.steps * spec_.streams, input_width_);
+  if (spec_.training) {
+    gradients_ = new_buffer(weight_bytes);
+    dx = new_place(spec_.steps * spec_.streams, input_width_);
+  }
+  std::size_t work_bytes = 0;
+  for (std::int64_t index = 0; index < chunks; ++index) {
+    const std::int64_t first = spec_.steps * index / chunks;
+    work_bytes = std::max(work_bytes, add_call(first, spec_.steps * (index + 1) / chunks - first));
+    states_.push_back(new_state());
+    state_gradients_.push_back(index > 0 && spec_.training ? new_state() : State{});
+  }
+  states_.push_back(new_state());
+  state_gradients_.emplace_back();
+  work_ = new_buffer(work_bytes);
+}
+
+std::size_t CudnnStack::add_call(std::int64_t first_step, std::int64_t steps) {
+  Call& call = calls_.emplace_back();
+  call.x_layout = describe_sequence(steps, input_width_);
+  call.y_layout = describe_sequence(steps, spec_.hidden_size);
+  std::size_t work_bytes = 0;
+  std::size_t reserve_bytes = 0;
+  check(cudnnGetRNNTempSpaceSizes(lane_.cudnn(), rnn_.get(), mode(), call.x_layout.get(),
+                                  &work_bytes, &reserve_bytes),
+        kDescribing);
+  // The rows of y are not padded, so only a buffer of its own starts where cuDNN wants it to.
+  call.chunk = {.first_step = first_step,
+                .steps = steps,
+                .x = x.at(first_step * spec_.streams),
+                .y = new_place(steps * spec_.streams, spec_.hidden_size)};
+  if (spec_.training) {
+    call.chunk.dx = dx.at(first_step * spec_.streams);
+    call.chunk.dy = new_place(steps * spec_.streams, spec_.hidden_size);
+    call.reserve = new_buffer(reserve_bytes);
+  }
+  return work_bytes;
+}
+
+CudnnStack::Buffer CudnnStack::new_buffer(std::size_t bytes) {
+  memory_.push_back(context_.gpu().allocate(bytes));
+  context_.stream().zero(memory_.back().get(), bytes);
+  return {memory_.back().get(), bytes};
+}
+
+Place CudnnStack::new_place(std::int64_t rows, std::int64_t width) {
+  return {new_buffer(rows * width * size_of(element_)).data, width, element_};
+}
+
+CudnnStack::State CudnnStack::new_state() {
+  const std::int64_t rows = spec_.layers * spec_.streams;
+  return {new_place(rows, spec_.hidden_size),
+          spec_.cell == Cell::lstm ? new_place(rows, spec_.hidden_size) : Place{}};
+}
+
+CudnnStack::Gate CudnnStack::gate(Space space, std::int64_t layer, Side side,
+                                  std::int64_t index) const {
+  // cuDNN numbers the gates in PyTorch's order: the input's, and then the recurrent ones.
+  const std::int64_t id = side == Side::input ? index : gate_count(spec_.cell) + index;
+  const Buffer& buffer = space == Space::weights ? weights_ : gradients_;
+  const auto matrix_layout = create<TensorDescriptor>(kDescribing, cudnnCreateTensorDescriptor);
+  const auto bias_layout = create<TensorDescriptor>(kDescribing, cudnnCreateTensorDescriptor);
+  const std::int64_t width = layer == 0 && side == Side::input ? input_width_ : spec_.hidden_size;
+  Gate found{{nullptr, width, element_}, {nullptr, spec_.hidden_size, element_}};
+  check(cudnnGetRNNWeightParams(lane_.cudnn(), rnn_.get(), library_size(layer), buffer.bytes,
+                                buffer.data, library_size(id), matrix_layout.get(),
+                                &found.matrix.data, bias_layout.get(), &found.bias.data),
+        kDescribing);
+  return found;
+}
+
+// Since cuDNN 8.9.1 the lengths come from the layouts, and their copy on the device is null.
+void CudnnStack::forward(std::int64_t index) {
+  const auto& [chunk, x_layout, y_layout, reserve] = calls_[index];
+  const State& before = states_[index];
+  const State& after = states_[index + 1];
+  check(cudnnRNNForward(lane_.cudnn(), rnn_.get(), mode(), nullptr, x_layout.get(), chunk.x.data,
+                        y_layout.get(), chunk.y.data, state_layout_.get(), before.h.data,
+                        after.h.data, state_layout_.get(), before.c.data, after.c.data,
+                        weights_.bytes, weights_.data, work_.bytes, work_.data, reserve.bytes,
+                        reserve.data),
+        "running a recurrent layer");
+}
+
+void CudnnStack::backward_data(std::int64_t index) {
+  const auto& [chunk, x_layout, y_layout, reserve] = calls_[index];
+  const State& before = states_[index];
+  const State& dbefore = state_gradients_[index];
+  const State& dafter = state_gradients_[index + 1];
+  check(cudnnRNNBackwardData_v8(
+            lane_.cudnn(), rnn_.get(), nullptr, y_layout.get(), chunk.y.data, chunk.dy.data,
+            x_layout.get(), chunk.dx.data, state_layout_.get(), before.h.data, dafter.h.data,
+            dbefore.h.data, state_layout_.get(), before.c.data, dafter.c.data, dbefore.c.data,
+            weights_.bytes, weights_.data, work_.bytes, work_.data, reserve.bytes, reserve.data),
+        "running a recurrent layer backwards");
+}
+
+void CudnnStack::backward_weights() {
+  // cuDNN can only add to the gradients.
+  stream().zero(gradients_.data, gradients_.bytes);
+  for (std::size_t index = 0; index < calls_.size(); ++index) {
+    const auto& [chunk, x_layout, y_layout, reserve] = calls_[index];
+    check(cudnnRNNBackwardWeights_v8(lane_.cudnn(), rnn_.get(), CUDNN_WGRAD_MODE_ADD, nullptr,
+                                     x_layout.get(), chunk.x.data, state_layout_.get(),
+                                     states_[index].h.data, y_layout.get(), chunk.y.data,
+                                     gradients_.bytes, gradients_.data, work_.bytes, work_.data,
+                                     reserve.bytes, reserve.data),
+          "finding a recurrent layer's gradients");
+  }
+}
+
+}  // namespace cairnn::cuda

@@ -1,0 +1,99 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "cairnn/core/rnn_plan.h"
+#include "kernels/kernels.h"
+#include "rnn/method.h"
+#include "runtime/context.h"
+
+namespace cairnn::cuda {
+
+/// cuDNN's side of a stack of recurrent layers: its descriptors, and every buffer that it touches.
+/// They are its own, so that they have the element type and alignment that cuDNN wants, and stay
+/// untouched from the forward pass to the end of the backward pass. All start as zeros.
+class CudnnStack {
+ public:
+  /// One gate's [hidden, width] matrix and its bias.
+  struct Gate {
+    Place matrix;
+    Place bias;
+  };
+  enum class Side { input, recurrent };
+  enum class Space { weights, gradients };
+
+  /// A stretch of time that one call covers. Its inputs lie inside the stack's x and dx.
+  struct Chunk {
+    std::int64_t first_step = 0;
+    std::int64_t steps = 0;
+    Place x, y, dx, dy;
+  };
+  struct State {
+    Place h, c;
+  };
+
+  /// The spec's input is dense, and its dropout is ignored. The passes queue on `lane`; they must
+  /// follow the compute stream, which clears the buffers.
+  CudnnStack(Context& context, Lane& lane, const RnnSpec& spec, const RnnMethod& method);
+
+  CudaStream& stream() const { return lane_.stream(); }
+  Gate gate(Space space, std::int64_t layer, Side side, std::int64_t index) const;
+  const Chunk& chunk(std::int64_t index) const { return calls_[index].chunk; }
+  const State& initial_state() const { return states_.front(); }
+  const State& final_state() const { return states_.back(); }
+
+  /// From a chunk's x to its y. Chunks go in the order of time.
+  void forward(std::int64_t index);
+  /// From a chunk's dy to its dx. Chunks go against the order of time.
+  void backward_data(std::int64_t index);
+  /// Overwrites the gradients, after the data's pass over all chunks.
+  void backward_weights();
+
+  /// The rows are padded with zeros to a multiple of 8, as tensor cores want.
+  Place x, dx;
+
+ private:
+  using DropoutDescriptor = Owned<cudnnDropoutDescriptor_t, cudnnDestroyDropoutDescriptor>;
+  using RnnDescriptor = Owned<cudnnRNNDescriptor_t, cudnnDestroyRNNDescriptor>;
+  using DataDescriptor = Owned<cudnnRNNDataDescriptor_t, cudnnDestroyRNNDataDescriptor>;
+  using TensorDescriptor = Owned<cudnnTensorDescriptor_t, cudnnDestroyTensorDescriptor>;
+
+  struct Buffer {
+    void* data = nullptr;
+    std::size_t bytes = 0;
+  };
+  struct Call {
+    Chunk chunk;
+    DataDescriptor x_layout, y_layout;
+    Buffer reserve;
+  };
+
+  void describe_rnn(const RnnMethod& method);
+  DataDescriptor describe_sequence(std::int64_t steps, std::int64_t width) const;
+  TensorDescriptor describe_state() const;
+  void allocate(std::int64_t chunks);
+  /// Returns the bytes of work space that the call needs.
+  std::size_t add_call(std::int64_t first_step, std::int64_t steps);
+  Buffer new_buffer(std::size_t bytes);
+  Place new_place(std::int64_t rows, std::int64_t width);
+  State new_state();
+  cudnnDataType_t data_type() const;
+  cudnnForwardMode_t mode() const;
+
+  Context& context_;
+  Lane& lane_;
+  RnnSpec spec_;
+  std::int64_t input_width_;
+  Element element_;
+  DropoutDescriptor no_dropout_;
+  RnnDescriptor rnn_;
+  TensorDescriptor state_layout_;
+  std::vector<Call> calls_;
+  /// Before each chunk, and after the last. The gradients at the two ends are null.
+  std::vector<State> states_, state_gradients_;
+  Buffer weights_, gradients_, work_;
+  std::vector<Memory> memory_;
+};
+
+}  // namespace cairnn::cuda

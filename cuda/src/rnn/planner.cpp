@@ -1,0 +1,150 @@
+#include "rnn/planner.h"
+
+#include <cstdlib>
+#include <sstream>
+
+#include "cairnn/core/error.h"
+#include "cairnn/core/precision.h"
+#include "rnn/cudnn_rnn.h"
+#include "rnn/reset_before_gru.h"
+#include "rnn/trial.h"
+
+namespace cairnn::cuda {
+namespace {
+
+std::string shape_key(const RnnSpec& spec, Precision precision) {
+  std::ostringstream key;
+  key << (spec.cell == Cell::lstm ? "lstm" : (spec.cell == Cell::gru ? "gru" : "rnn")) << ','
+      << spec.layers << 'x' << spec.hidden_size << (spec.dropout.empty() ? "," : ",dropout,")
+      << (spec.one_hot ? "one_hot" : "input") << spec.input_size << ',' << spec.streams << 'x'
+      << spec.steps << ',' << (spec.training ? "train" : "infer") << ','
+      << cairnn::name_of(precision);
+  return key.str();
+}
+
+// A trial cannot recover from a kernel that hangs or faults, so users have a way round it.
+std::optional<RnnAlgorithm> algorithm_from_environment() {
+  const char* set = std::getenv("CAIRNN_RNN_ALGORITHM");
+  const std::string value = set == nullptr ? "" : set;
+  const std::optional<RnnAlgorithm> asked = algorithm_named(value);
+  if (asked || value.empty() || value == "auto") return asked;
+  throw InputError("CAIRNN_RNN_ALGORITHM cannot be '" + value +
+                   "'. Use auto or standard, or else persistent, persistent_small or wavefront");
+}
+
+struct Verdict {
+  RnnMethod method;
+  std::string fault;  ///< why it cannot be used, or nothing
+};
+
+// One layer that cannot be captured costs the whole step its graph, so that outranks speed.
+bool beats(const RnnTrial::Outcome& later, const RnnTrial::Outcome& best) {
+  // A later method must win by more than timings scatter, so that runs tend to choose alike.
+  constexpr double kShareToBeat = 0.95;
+  if (!later.fault.empty() || !best.fault.empty()) return later.fault.empty();
+  if (later.captured != best.captured) return later.captured;
+  return later.milliseconds < kShareToBeat * best.milliseconds;
+}
+
+Verdict find_fastest(RnnTrial& trial, const std::vector<RnnMethod>& methods) {
+  RnnMethod best = methods.front();
+  RnnTrial::Outcome to_beat = trial.examine(best);
+  for (const RnnMethod& method : std::span(methods).subspan(1)) {
+    if (RnnTrial::Outcome outcome = trial.examine(method); beats(outcome, to_beat)) {
+      best = method;
+      to_beat = std::move(outcome);
+    }
+  }
+  return {best, to_beat.fault};
+}
+
+Verdict confirm(RnnTrial& trial, const RnnMethod& method, const RnnMethod& standard) {
+  const RnnTrial::Outcome outcome = trial.examine(method);
+  if (outcome.fault.empty() && !outcome.captured && trial.examine(standard).captured) {
+    return {method, "it cannot be captured in a CUDA graph"};
+  }
+  return {method, outcome.fault};
+}
+
+}  // namespace
+
+RnnPlanner::RnnPlanner(Context& context, std::vector<std::string>& warnings)
+    : context_(context), warnings_(warnings), asked_(algorithm_from_environment()) {}
+
+std::unique_ptr<RnnPlan> RnnPlanner::make(const RnnSpec& spec) {
+  context_.gpu().refuse_in_capture("making a plan");
+  if (spec.cell == Cell::gru_reset_before) return make_reset_before_gru(context_, spec);
+
+  const std::string shape = shape_key(spec, context_.precision());
+  const RnnMethod method = choose(spec, shape);
+  auto plan = make_cudnn_rnn(context_, spec, method);
+  if (spec.algorithm.empty()) chosen_[shape] = method.name(context_.precision());
+  return plan;
+}
+
+RnnMethod RnnPlanner::choose(const RnnSpec& spec, const std::string& shape) {
+  const std::vector<RnnMethod> methods = candidate_methods(spec, context_.precision());
+  const RnnMethod& standard = methods.front();
+  const std::optional<RnnMethod> wanted =
+      methods.size() == 1 ? standard : prescribed(spec, shape, methods);
+  if (wanted) {
+    if (wanted->algorithm == RnnAlgorithm::standard) return standard;
+    const auto known = usable_.find({shape, wanted->name(context_.precision())});
+    if (known != usable_.end()) return known->second ? *wanted : standard;
+  }
+  Verdict verdict{wanted.value_or(standard)};
+  try {
+    RnnTrial trial(context_, spec);
+    verdict = wanted ? confirm(trial, *wanted, standard) : find_fastest(trial, methods);
+  } catch (const DeviceError& error) {
+    // The trial needs more memory than a plan. Any other failure comes again, and ends the run.
+    verdict.fault = std::string("no trial could be set up. ") + error.what();
+  }
+  const std::string name = verdict.method.name(context_.precision());
+  usable_[{shape, name}] = verdict.fault.empty();
+  if (verdict.fault.empty()) return verdict.method;
+  warnings_.push_back("the layers " + shape + " get the standard algorithm" +
+                      (wanted ? " in place of " + name + ", which rounds differently"
+                              : ", since none passed a trial") +
+                      ". The cause: " + verdict.fault);
+  return standard;
+}
+
+std::optional<RnnMethod> RnnPlanner::prescribed(const RnnSpec& spec, const std::string& shape,
+                                                std::vector<RnnMethod> methods) const {
+  const std::optional<RnnAlgorithm> asked =
+      spec.algorithm.empty() ? asked_ : algorithm_named(spec.algorithm);
+  const auto recorded = chosen_.find(shape);
+  if (!asked && recorded == chosen_.end()) return std::nullopt;
+
+  const RnnMethod standard = methods.front();
+  if (asked)
+    std::erase_if(methods, [&](const RnnMethod& each) { return each.algorithm != *asked; });
+  for (const RnnMethod& method : methods) {
+    if (recorded != chosen_.end() && method.name(context_.precision()) == recorded->second)
+      return method;
+  }
+  // A record of a persistent algorithm in bf16 ends here too, with what that run really used.
+  return methods.empty() ? standard : methods.front();
+}
+
+std::string RnnPlanner::tuning() const {
+  std::string text;
+  for (const auto& [shape, method] : chosen_) {
+    text.append(text.empty() ? "" : " ").append(shape).append("=").append(method);
+  }
+  return text;
+}
+
+void RnnPlanner::adopt_tuning(const std::string& tuning) {
+  std::istringstream words(tuning);
+  for (std::string word; words >> word;) {
+    const std::size_t equals = word.find('=');
+    if (equals == std::string::npos) continue;
+    const std::string method = word.substr(equals + 1);
+    if (algorithm_named(method.substr(0, method.find(':'))))
+      chosen_[word.substr(0, equals)] = method;
+  }
+}
+
+}  // namespace cairnn::cuda

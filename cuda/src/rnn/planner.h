@@ -1,0 +1,42 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "cairnn/core/rnn_plan.h"
+#include "rnn/method.h"
+#include "runtime/context.h"
+
+namespace cairnn::cuda {
+
+/// Makes plans, each with the method that was right and fastest in a trial on this GPU. Methods
+/// round differently, so a shape keeps the one that it first got, or that an earlier run recorded.
+class RnnPlanner {
+ public:
+  /// It adds to `warnings` when it falls back on the standard algorithm. Both must outlive it.
+  RnnPlanner(Context& context, std::vector<std::string>& warnings);
+
+  std::unique_ptr<RnnPlan> make(const RnnSpec& spec);
+  /// Words of the form shape=method.
+  std::string tuning() const;
+  /// Words that it cannot read are ignored.
+  void adopt_tuning(const std::string& tuning);
+
+ private:
+  RnnMethod choose(const RnnSpec& spec, const std::string& shape);
+  /// Of the candidates, the one that the user's wish or the record leaves, if there is either.
+  std::optional<RnnMethod> prescribed(const RnnSpec& spec, const std::string& shape,
+                                      std::vector<RnnMethod> methods) const;
+
+  Context& context_;
+  std::vector<std::string>& warnings_;
+  std::optional<RnnAlgorithm> asked_;
+  std::map<std::string, std::string> chosen_;
+  /// Whether a method can be used for a shape, once this process knows.
+  std::map<std::pair<std::string, std::string>, bool> usable_;
+};
+
+}  // namespace cairnn::cuda

@@ -1,0 +1,174 @@
+#include "rnn/reset_before_gru.h"
+
+#include <optional>
+#include <vector>
+
+#include "cairnn/core/error.h"
+#include "kernels/kernels.h"
+#include "rnn/input_table.h"
+
+namespace cairnn::cuda {
+namespace {
+
+class ResetBeforeGru final : public RnnPlan {
+ public:
+  ResetBeforeGru(Context& context, const RnnSpec& spec)
+      : context_(context),
+        spec_(spec),
+        rows_(spec.steps * spec.streams),
+        dh_(new_matrix(spec.streams, spec.hidden_size)),
+        dreset_h_(new_matrix(spec.streams, spec.hidden_size)),
+        dbetween_(new_matrix(spec.training && spec.layers > 1 ? rows_ : 0, spec.hidden_size)) {
+    for (std::int64_t i = 0; i < spec.layers; ++i) {
+      layers_.push_back({{},
+                         new_matrix(rows_, 3 * spec.hidden_size),
+                         new_matrix(rows_, spec.hidden_size),
+                         new_matrix(rows_ + spec.streams, spec.hidden_size)});
+    }
+    if (spec.one_hot) table_.emplace(context, spec);
+  }
+
+  RnnChoice choice() const override {
+    return {"stepwise", context_.precision(), context_.would_gain_from_tf32(spec_.hidden_size)};
+  }
+
+  void set_weights(std::span<const RnnWeights> weights) override {
+    if (table_) table_->set(weights[0].weight_ih);
+    for (std::size_t i = 0; i < layers_.size(); ++i) layers_[i].weights = weights[i];
+  }
+
+  void forward(const Tensor& x, const RnnState& state, const Tensor& y) override {
+    const std::size_t state_bytes = spec_.streams * spec_.hidden_size * sizeof(float);
+    for (std::int64_t i = 0; i < spec_.layers; ++i) {
+      const Layer& layer = layers_[i];
+      float* carried = at_step(state.h, i).data;
+      context_.stream().copy(layer.states.data, carried, state_bytes);
+      if (i == 0 && table_) {
+        table_->look_up(x, {layer.gates.data, layer.gates.stride});
+      } else {
+        context_.multiply(Transpose::second, input_of(i, x), layer.weights.weight_ih,
+                          Write::overwrite, layer.gates);
+      }
+      for (std::int64_t t = 0; t < spec_.steps; ++t) forward_step(layer, t);
+      context_.stream().copy(carried, at_step(layer.states, spec_.steps).data, state_bytes);
+    }
+    context_.stream().copy(y.data, output_of(layers_.back()).data, y.bytes());
+  }
+
+  void backward(const Tensor& x, const Tensor& /*y*/, const Tensor& dy, const Tensor& dx,
+                std::span<const RnnWeights> gradients) override {
+    for (std::int64_t i = spec_.layers - 1; i >= 0; --i) {
+      const Layer& layer = layers_[i];
+      const Matrix doutput = i == spec_.layers - 1 ? Matrix(dy) : dbetween_;
+      context_.stream().zero(dh_.data, dh_.rows * dh_.columns * sizeof(float));
+      for (std::int64_t t = spec_.steps - 1; t >= 0; --t) backward_step(layer, t, doutput);
+      add_recurrent_gradients(layer, gradients[i]);
+      if (i == 0 && spec_.one_hot) {
+        add_by_id(context_, x, {layer.gates.data, layer.gates.stride},
+                  Table::of_columns(gradients[i].weight_ih));
+        break;
+      }
+      context_.multiply(Transpose::first, layer.gates, input_of(i, x), Write::add,
+                        gradients[i].weight_ih);
+      if (i > 0 || dx) {
+        context_.multiply(Transpose::none, layer.gates, layer.weights.weight_ih, Write::overwrite,
+                          i > 0 ? dbetween_ : Matrix(dx));
+      }
+    }
+  }
+
+ private:
+  struct Layer {
+    RnnWeights weights;
+    Matrix gates;    ///< see GruStep
+    Matrix reset_h;  ///< r h
+    Matrix states;   ///< the initial state, and then the output
+  };
+
+  Matrix new_matrix(std::int64_t rows, std::int64_t columns) {
+    memory_.push_back(context_.gpu().allocate(rows * columns * sizeof(float)));
+    return {reinterpret_cast<float*>(memory_.back().get()), rows, columns, columns};
+  }
+
+  Matrix at_step(const Matrix& sequence, std::int64_t t) const {
+    return sequence.row_range(t * spec_.streams, spec_.streams);
+  }
+  Matrix output_of(const Layer& layer) const {
+    return layer.states.row_range(spec_.streams, rows_);
+  }
+  Matrix input_of(std::int64_t layer, const Tensor& x) const {
+    return layer == 0 ? Matrix(x) : output_of(layers_[layer - 1]);
+  }
+  GruStep step_of(const Layer& layer, std::int64_t t) const {
+    return {spec_.streams, spec_.hidden_size, at_step(layer.gates, t).data,
+            at_step(layer.states, t).data};
+  }
+
+  // r and z multiply h, and n multiplies r h, so each matrix is used in two parts.
+  Matrix rz_columns(const Matrix& gates) const {
+    return gates.column_range(0, 2 * spec_.hidden_size);
+  }
+  Matrix n_columns(const Matrix& gates) const {
+    return gates.column_range(2 * spec_.hidden_size, spec_.hidden_size);
+  }
+  Matrix rz_rows(const Matrix& weight) const { return weight.row_range(0, 2 * spec_.hidden_size); }
+  Matrix n_rows(const Matrix& weight) const {
+    return weight.row_range(2 * spec_.hidden_size, spec_.hidden_size);
+  }
+
+  void forward_step(const Layer& layer, std::int64_t t) {
+    const Matrix gates = at_step(layer.gates, t);
+    const Matrix reset_h = at_step(layer.reset_h, t);
+    const Matrix weight = layer.weights.weight_hh;
+    context_.multiply(Transpose::second, at_step(layer.states, t), rz_rows(weight), Write::add,
+                      rz_columns(gates));
+    gru_gates(context_, step_of(layer, t), layer.weights, reset_h.data);
+    context_.multiply(Transpose::second, reset_h, n_rows(weight), Write::add, n_columns(gates));
+    gru_output(context_, step_of(layer, t), layer.weights, at_step(layer.states, t + 1).data);
+  }
+
+  void backward_step(const Layer& layer, std::int64_t t, const Matrix& doutput) {
+    const Matrix dgates = at_step(layer.gates, t);
+    const Matrix weight = layer.weights.weight_hh;
+    gru_output_backward(context_, step_of(layer, t), at_step(doutput, t).data, dh_.data);
+    context_.multiply(Transpose::none, n_columns(dgates), n_rows(weight), Write::overwrite,
+                      dreset_h_);
+    gru_gates_backward(context_, step_of(layer, t), dreset_h_.data, dh_.data);
+    if (t > 0) {
+      context_.multiply(Transpose::none, rz_columns(dgates), rz_rows(weight), Write::add, dh_);
+    }
+  }
+
+  void add_recurrent_gradients(const Layer& layer, const RnnWeights& gradients) {
+    context_.multiply(Transpose::first, rz_columns(layer.gates), layer.states.row_range(0, rows_),
+                      Write::add, rz_rows(gradients.weight_hh));
+    context_.multiply(Transpose::first, n_columns(layer.gates), layer.reset_h, Write::add,
+                      n_rows(gradients.weight_hh));
+    add_column_sums(context_, layer.gates, gradients.bias_ih.as());
+    add_column_sums(context_, layer.gates, gradients.bias_hh.as());
+  }
+
+  Context& context_;
+  RnnSpec spec_;
+  std::int64_t rows_;
+  std::vector<Memory> memory_;
+  std::vector<Layer> layers_;
+  std::optional<InputTable> table_;
+  Matrix dh_;
+  Matrix dreset_h_;
+  Matrix dbetween_;  ///< the gradient that passes from a layer to the one below
+};
+
+}  // namespace
+
+std::unique_ptr<RnnPlan> make_reset_before_gru(Context& context, const RnnSpec& spec) {
+  if (!spec.dropout.empty()) throw InputError("a gru_reset_before plan takes no dropout");
+  auto plan = std::make_unique<ResetBeforeGru>(context, spec);
+  // A plan's first pass may already be captured, and then cannot make the scratch space grow.
+  if (spec.training) {
+    context.scratch<float>(column_sums_scratch(spec.steps * spec.streams, 3 * spec.hidden_size));
+  }
+  return plan;
+}
+
+}  // namespace cairnn::cuda

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <limits>
+#include <string>
+#include <vector>
+
+#include "cairnn/core/rnn_plan.h"
+#include "rnn/method.h"
+#include "runtime/context.h"
+
+namespace cairnn::cuda {
+
+/// One problem of a plan's shape, the same in every process, on which methods are checked and
+/// timed. cuDNN accepts persistent algorithms for sizes that they cannot run, and each size has
+/// kernels of its own, so the check on opening the GPU does not vouch for them.
+class RnnTrial {
+ public:
+  struct Outcome {
+    /// Empty if it ran, repeated its bits, and gave the results of the standard algorithm in strict
+    /// fp32.
+    std::string fault;
+    bool captured = false;
+    /// Of a pass as training or scoring runs it: from a graph, if it was captured.
+    double milliseconds = std::numeric_limits<double>::infinity();
+  };
+
+  /// Throws DeviceError if even the standard algorithm fails. `spec` must outlive it.
+  RnnTrial(Context& context, const RnnSpec& spec);
+
+  Outcome examine(const RnnMethod& method);
+
+ private:
+  /// All that is kept of a pass's results, since a copy can take gigabytes of the host's memory.
+  struct Summary {
+    std::vector<std::size_t> hashes;
+    double error = 0;  ///< the largest relative_error of a tensor
+  };
+
+  void add_layer(std::int64_t inputs);
+  std::int32_t draw(std::int64_t limit);
+  Tensor noise(const Shape& shape, float limit);
+  Tensor ids(const Shape& shape, std::int64_t limit);
+  Tensor uploaded(const Shape& shape, DType dtype, const void* values);
+  Tensor output(const Shape& shape);
+  Tensor new_tensor(const Shape& shape, DType dtype);
+
+  void reset();
+  void run(RnnPlan& plan);
+  double fastest_of_replays(const std::function<void()>& replay);
+  std::vector<float> download(const Tensor& tensor);
+  Summary summarise();
+
+  Context& context_;
+  const RnnSpec& spec_;
+  std::uint32_t seed_ = 1;
+  std::vector<Memory> memory_;
+  std::vector<Tensor> outputs_;
+  Tensor x_, y_, dx_, dy_;
+  RnnState first_, state_;
+  std::vector<RnnWeights> weights_, gradients_;
+  std::vector<std::vector<float>> expected_;
+};
+
+}  // namespace cairnn::cuda

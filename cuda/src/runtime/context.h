@@ -1,0 +1,87 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+
+#include "cairnn/core/device.h"
+#include "runtime/gpu.h"
+#include "runtime/status.h"
+#include "runtime/stream.h"
+
+namespace cairnn::cuda {
+
+/// A row-major matrix on the device, whose rows start `stride` elements apart.
+struct Matrix {
+  Matrix(float* first, std::int64_t row_count, std::int64_t column_count, std::int64_t row_stride)
+      : data(first), rows(row_count), columns(column_count), stride(row_stride) {}
+  Matrix(const Tensor& tensor)  // NOLINT(google-explicit-constructor): every tensor is one
+      : Matrix(tensor.as(), tensor.rows(), tensor.columns(), tensor.columns()) {}
+
+  Matrix row_range(std::int64_t first, std::int64_t count) const {
+    return {data + first * stride, count, columns, stride};
+  }
+  Matrix column_range(std::int64_t first, std::int64_t count) const {
+    return {data + first, rows, count, stride};
+  }
+
+  float* data;
+  std::int64_t rows;
+  std::int64_t columns;
+  std::int64_t stride;
+};
+
+/// Which factor of a product is read transposed.
+enum class Transpose { none, first, second };
+enum class Write { overwrite, add };
+
+/// A stream, and a cuDNN handle that queues on it.
+class Lane {
+ public:
+  explicit Lane(Gpu& gpu);
+
+  CudaStream& stream() { return stream_; }
+  cudnnHandle_t cudnn();
+
+ private:
+  Gpu& gpu_;
+  CudaStream stream_;
+  Owned<cudnnHandle_t, cudnnDestroy> cudnn_;
+};
+
+/// What all arithmetic on one GPU shares: the compute stream and the libraries bound to it.
+class Context {
+ public:
+  Context(Gpu& gpu, Precision precision);
+
+  Gpu& gpu() { return gpu_; }
+  Precision precision() const { return precision_; }
+  CudaStream& stream() { return lanes_.front().stream(); }
+  /// Lane 0 has the compute stream. The others run beside it, and are made when first asked for.
+  Lane& lane(std::size_t index);
+
+  /// Whether a recurrent layer this wide is bound by products that TF32 would speed up.
+  bool would_gain_from_tf32(std::int64_t hidden_size) const;
+
+  /// Holds `count` values until the next call.
+  template <class T>
+  T* scratch(std::int64_t count) {
+    return static_cast<T*>(scratch_.reserve(static_cast<std::size_t>(count) * sizeof(T)));
+  }
+
+  /// c = a b or c += a b, in the context's precision.
+  void multiply(Transpose transpose, const Matrix& a, const Matrix& b, Write write,
+                const Matrix& c);
+
+ private:
+  Gpu& gpu_;
+  Precision precision_;
+  std::deque<Lane> lanes_;
+  Scratch scratch_;
+  Memory cublas_workspace_;
+  Owned<cublasHandle_t, cublasDestroy> cublas_;
+};
+
+/// A size as cuBLAS and cuDNN take it. Throws DeviceError if it is too large for them.
+int library_size(std::int64_t size);
+
+}  // namespace cairnn::cuda
