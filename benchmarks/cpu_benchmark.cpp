@@ -124,7 +124,8 @@ struct Parameters {
 
   static std::int64_t count(const RnnSpec& spec) {
     const std::int64_t hidden = spec.hidden_size;
-    return gate_count(spec.cell) * hidden * (kSymbols - hidden + 2 * spec.layers * (hidden + 1)) +
+    return describe(spec.cell).gates * hidden *
+               (kSymbols - hidden + 2 * spec.layers * (hidden + 1)) +
            kSymbols * (hidden + 1);
   }
 
@@ -133,7 +134,7 @@ struct Parameters {
     const auto next = [&](const Shape& shape) {
       return flat.view(std::exchange(end, end + shape.elements()), shape);
     };
-    const std::int64_t hidden = spec.hidden_size, gates = gate_count(spec.cell) * hidden;
+    const std::int64_t hidden = spec.hidden_size, gates = describe(spec.cell).gates * hidden;
     for (std::int64_t layer = 0; layer < spec.layers; ++layer) {
       layers.push_back({next({gates, layer == 0 ? kSymbols : hidden}), next({gates, hidden}),
                         next({gates}), next({gates})});
@@ -176,7 +177,8 @@ void step(benchmark::State& state, Cell cell, Precision precision) {
   };
   take_step();  // maps the work space
   while (state.KeepRunning()) take_step();
-  const std::int64_t weights = hidden * (gate_count(cell) * hidden * (2 * layers - 1) + kSymbols);
+  const std::int64_t weights =
+      hidden * (describe(cell).gates * hidden * (2 * layers - 1) + kSymbols);
   report_flops(state, 6.0 * static_cast<double>(steps * streams * weights));
   state.SetItemsProcessed(state.iterations() * steps * streams);
 }

@@ -13,7 +13,8 @@ set(CMAKE_ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
 
 # GCC 12 reports -Wrestrict inside std::string, and designated initializers omit fields on purpose.
-set(warnings -Wall -Wextra -Wshadow -Wno-missing-field-initializers)
+# A switch that leaves out a case, such as a new cell, never compiles.
+set(warnings -Wall -Wextra -Wshadow -Werror=switch -Wno-missing-field-initializers)
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   list(APPEND warnings -Wno-restrict)
 endif()

@@ -9,6 +9,7 @@
 #include "cairnn/backends/diagnose.h"
 #include "cairnn/backends/probes.h"
 #include "cairnn/core/adam_update.h"
+#include "cairnn/core/cell.h"
 #include "cairnn/core/dropout_mask.h"
 #include "cairnn/core/error.h"
 #include "cairnn/core/precision.h"
@@ -83,18 +84,18 @@ class Workbench {
   std::uint32_t seed_ = 1;
 };
 
-void check_cell(Workbench& bench, const char* name, Cell cell) {
-  const std::int64_t rows = gate_count(cell) * kUnits;
+void check_cell(Workbench& bench, const CellDescription& cell) {
+  const std::int64_t rows = cell.gates * kUnits;
   const RnnWeights weights{bench.noise({rows, kSymbols}), bench.noise({rows, kUnits}),
                            bench.noise({rows}), bench.noise({rows})};
   const RnnWeights gradients{bench.zeros({rows, kSymbols}), bench.zeros({rows, kUnits}),
                              bench.zeros({rows}), bench.zeros({rows})};
   RnnState state{bench.noise({1, kStreams, kUnits})};
-  if (cell == Cell::lstm) state.c = bench.noise(state.h.shape);
+  if (cell.has_cell_state) state.c = bench.noise(state.h.shape);
   const Tensor x = bench.symbols({kSteps, kStreams});
   const Tensor y = bench.zeros({kSteps, kStreams, kUnits});
   // Any other algorithm is checked against this one before it is used.
-  const auto plan = bench.kernels().make_rnn({.cell = cell,
+  const auto plan = bench.kernels().make_rnn({.cell = cell.cell,
                                               .input_size = kSymbols,
                                               .hidden_size = kUnits,
                                               .steps = kSteps,
@@ -105,7 +106,8 @@ void check_cell(Workbench& bench, const char* name, Cell cell) {
   plan->set_weights({&weights, 1});
   plan->forward(x, state, y);
   plan->backward(x, y, bench.noise(y.shape), {}, {&gradients, 1});
-  bench.report(name, {y, state.h, gradients.weight_ih, gradients.weight_hh, gradients.bias_hh});
+  bench.report(std::string(cell.name),
+               {y, state.h, gradients.weight_ih, gradients.weight_hh, gradients.bias_hh});
 }
 
 void check_input(Workbench& bench) {
@@ -155,10 +157,7 @@ void check_update(Workbench& bench) {
 std::vector<Workbench::Result> run_checks(Device& device) {
   Workbench bench(device);
   check_input(bench);
-  check_cell(bench, "rnn", Cell::rnn);
-  check_cell(bench, "lstm", Cell::lstm);
-  check_cell(bench, "gru", Cell::gru);
-  check_cell(bench, "gru_reset_before", Cell::gru_reset_before);
+  for (const CellDescription& cell : kCells) check_cell(bench, cell);
   check_output(bench);
   check_update(bench);
   return std::move(bench.results());

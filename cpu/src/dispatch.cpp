@@ -1,4 +1,5 @@
-// Compiles the vector routines for each instruction set, and picks one at run time.
+// Compiles the vector routines for each instruction set, and picks one at run time. Highway
+// includes this file once for each set, so a header that only it includes has no guard.
 
 // Tiles are arrays of vectors, which scalable vectors cannot be. x86 processors older than AVX2
 // get the portable routines.
@@ -14,9 +15,26 @@
 #include "gemm/multiply-inl.h"
 #include "gemm/pack-inl.h"
 #include "pointwise/pointwise-inl.h"
-#include "rnn/cells/stage-inl.h"
+#include "rnn/cells/gru-inl.h"
+#include "rnn/cells/gru_reset_before-inl.h"
+#include "rnn/cells/lstm-inl.h"
+#include "rnn/cells/rnn-inl.h"
 
 namespace cairnn::cpu::HWY_NAMESPACE {
+
+CpuCell cpu_cell(Cell cell) {
+  switch (cell) {
+    case Cell::rnn:
+      return kRnn;
+    case Cell::lstm:
+      return kLstm;
+    case Cell::gru:
+      return kGru;
+    case Cell::gru_reset_before:
+      return kGruResetBefore;
+  }
+  return {};
+}
 
 Simd routines() {
   Simd simd{
@@ -30,8 +48,7 @@ Simd routines() {
       .add_transposed = add_transposed,
       .add_rows = add_rows,
       .scatter_rows = scatter_rows,
-      .cell_forward = run_cell<true>,
-      .cell_backward = run_cell<false>,
+      .cell = cpu_cell,
       .unary = unary,
       .unary_backward = unary_backward,
       .binary = binary,

@@ -4,6 +4,7 @@
 #include "cairnn/core/dropout_mask.h"
 #include "cairnn/core/rnn_plan.h"
 #include "kernels/kernels.h"
+#include "rnn/cells.h"
 
 namespace cairnn::cuda {
 namespace {
@@ -13,7 +14,7 @@ class CudaKernels final : public Kernels {
   CudaKernels(Context& context, RnnPlanner& planner) : context_(context), planner_(planner) {}
 
   std::unique_ptr<RnnPlan> make_rnn(const RnnSpec& spec) override { return planner_.make(spec); }
-  bool overlaps_layers(Cell cell) const override { return cell != Cell::gru_reset_before; }
+  bool overlaps_layers(Cell cell) const override { return gpu_cell(cell).make_own_plan == nullptr; }
 
   void gather_windows(const Tensor& tokens, const Tensor& starts, const Tensor& inputs,
                       const Tensor& targets) override {

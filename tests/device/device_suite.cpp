@@ -124,7 +124,7 @@ std::vector<std::int32_t> DeviceTest::random_ids(std::int64_t count, std::int64_
 
 std::vector<RnnWeights> DeviceTest::upload(const RnnSpec& spec,
                                            const std::vector<LayerValues>& layers) {
-  const std::int64_t gates = gate_count(spec.cell) * spec.hidden_size;
+  const std::int64_t gates = describe(spec.cell).gates * spec.hidden_size;
   std::vector<RnnWeights> tensors;
   for (const LayerValues& layer : layers) {
     const std::int64_t inputs = tensors.empty() ? spec.input_size : spec.hidden_size;
@@ -137,7 +137,7 @@ std::vector<RnnWeights> DeviceTest::upload(const RnnSpec& spec,
 
 RnnProblem DeviceTest::random_problem(const RnnSpec& spec) {
   const std::int64_t hidden = spec.hidden_size;
-  const std::int64_t gates = gate_count(spec.cell) * hidden;
+  const std::int64_t gates = describe(spec.cell).gates * hidden;
   const std::int64_t rows = spec.steps * spec.streams;
   RnnProblem problem{spec};
   problem.batch_count = 77;

@@ -36,7 +36,7 @@ struct FlatModel {
       offset += shape.elements();
       return flat.view(offset - shape.elements(), shape);
     };
-    const std::int64_t hidden = spec.hidden_size, gates = gate_count(spec.cell) * hidden;
+    const std::int64_t hidden = spec.hidden_size, gates = describe(spec.cell).gates * hidden;
     for (std::int64_t layer = 0; layer < spec.layers; ++layer) {
       layers.push_back({next({gates, layer == 0 ? spec.input_size : hidden}), next({gates, hidden}),
                         next({gates}), next({gates})});

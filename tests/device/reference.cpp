@@ -90,7 +90,7 @@ struct CellStep {
       d_reset_h =
           affine_backward(reset_h, w.weight_hh, db_n, gradients.weight_hh, gradients.bias_hh);
     }
-    for (std::size_t j = 0; gate_count(cell) == 3 && j < n; ++j) {
+    for (std::size_t j = 0; describe(cell).gates == 3 && j < n; ++j) {
       const double r = logistic(sum(0, j));
       const double dr = cell == Cell::gru ? da[2 * n + j] * b[2 * n + j] : d_reset_h[j] * h[j];
       da[j] = db[j] = dr * r * (1 - r);

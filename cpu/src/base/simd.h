@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <span>
 
 #include "base/matrix.h"
 #include "cairnn/core/adam_update.h"
@@ -81,8 +82,28 @@ struct CellBlock {
   Matrix carry;  ///< backward: what reaches the step before, other than through the product
 };
 
-/// The pointwise work that follows a recurrent product. gru_reset_before has two in each step.
-enum class Stage { rnn, lstm, gru, reset_gates, reset_candidate };
+/// One recurrent product of a time step, for gates [first_gate, first_gate + gates), and the
+/// pointwise work that follows it.
+struct CellStage {
+  static constexpr Index kState = -1;
+
+  void (*forward)(const CellBlock& block);
+  void (*backward)(const CellBlock& block);
+  Index first_gate;
+  Index gates;  ///< at most kPanelVectors
+  /// What the weights multiply: h in the first stage, and else a slot that the one before wrote.
+  Index operand = kState;
+};
+
+/// How the CPU computes a cell. A step keeps `slots` values for each unit: the gates, and then
+/// whatever else its backward pass needs.
+struct CpuCell {
+  std::span<const CellStage> stages;
+  Index slots;
+  /// The last gates, whose recurrent product and bias are not simply added to the input's. Those
+  /// biases, and the gradients of those products, have the slots that follow the gates.
+  Index split_gates = 0;
+};
 
 struct AdamFactors {
   float gradient_scale, beta1, beta2, epsilon;
@@ -116,8 +137,7 @@ struct Simd {
   /// to[ids[i]] += from[i].
   void (*scatter_rows)(Matrix from, Index rows, Index columns, const std::int32_t* ids, Matrix to);
 
-  void (*cell_forward)(Stage stage, const CellBlock& block);
-  void (*cell_backward)(Stage stage, const CellBlock& block);
+  CpuCell (*cell)(Cell cell);
 
   void (*unary)(Unary op, const float* x, Index count, float* y);
   void (*unary_backward)(Unary op, const float* y, const float* dy, Index count, float* dx);

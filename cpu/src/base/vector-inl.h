@@ -1,10 +1,10 @@
 // Vectors of floats: loops with partial ends, and the activation functions.
 // Highway includes this once for each instruction set, so the guard toggles.
-#if defined(CAIRNN_SIMD_VECTOR_INL_H) == defined(HWY_TARGET_TOGGLE)
-#ifdef CAIRNN_SIMD_VECTOR_INL_H
-#undef CAIRNN_SIMD_VECTOR_INL_H
+#if defined(CAIRNN_CPU_VECTOR_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef CAIRNN_CPU_VECTOR_INL_H
+#undef CAIRNN_CPU_VECTOR_INL_H
 #else
-#define CAIRNN_SIMD_VECTOR_INL_H
+#define CAIRNN_CPU_VECTOR_INL_H
 #endif
 
 #include <hwy/highway.h>

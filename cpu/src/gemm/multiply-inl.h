@@ -1,11 +1,4 @@
 // The micro-kernel behind every matrix product.
-// Highway includes this once for each instruction set, so the guard toggles.
-#if defined(CAIRNN_SIMD_MULTIPLY_INL_H) == defined(HWY_TARGET_TOGGLE)
-#ifdef CAIRNN_SIMD_MULTIPLY_INL_H
-#undef CAIRNN_SIMD_MULTIPLY_INL_H
-#else
-#define CAIRNN_SIMD_MULTIPLY_INL_H
-#endif
 
 #include <utility>
 
@@ -273,5 +266,3 @@ inline void multiply_vector(Matrix weight, Index rows, Index columns, const floa
 
 }  // namespace cairnn::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
-
-#endif

@@ -1,11 +1,4 @@
 // Moving matrices: packing for products, transposing, and sums of rows.
-// Highway includes this once for each instruction set, so the guard toggles.
-#if defined(CAIRNN_SIMD_PACK_INL_H) == defined(HWY_TARGET_TOGGLE)
-#ifdef CAIRNN_SIMD_PACK_INL_H
-#undef CAIRNN_SIMD_PACK_INL_H
-#else
-#define CAIRNN_SIMD_PACK_INL_H
-#endif
 
 #include "base/vector-inl.h"
 
@@ -159,5 +152,3 @@ inline void scatter_rows(Matrix from, Index rows, Index columns, const std::int3
 
 }  // namespace cairnn::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
-
-#endif

@@ -1,11 +1,4 @@
 // Routines over flat ranges: pointwise operations, dropout, the loss and the update.
-// Highway includes this once for each instruction set, so the guard toggles.
-#if defined(CAIRNN_SIMD_POINTWISE_INL_H) == defined(HWY_TARGET_TOGGLE)
-#ifdef CAIRNN_SIMD_POINTWISE_INL_H
-#undef CAIRNN_SIMD_POINTWISE_INL_H
-#else
-#define CAIRNN_SIMD_POINTWISE_INL_H
-#endif
 
 #include <cmath>
 #include <limits>
@@ -160,5 +153,3 @@ inline void adam(const AdamUpdate& update, const AdamFactors& factors, Range ran
 
 }  // namespace cairnn::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
-
-#endif

@@ -13,18 +13,17 @@ void zero_rows(Matrix matrix, Index rows, Index columns) {
 
 }  // namespace
 
-void RnnLayer::backward_stage(int task, Stage stage, Index step, Matrix dy) const {
+void RnnLayer::backward_stage(int task, Index index, Index step, Matrix dy) const {
   const Index hidden = spec_.hidden_size;
-  const Panels& panels = segments_.front().weights.panels;
+  const Panels& panels = stages_[index].groups.front().weights.panels;
 
-  // The gradients that flow in are the next step's, except for that of r h.
-  std::span<const Segment> sources = segments_;
-  if (stage == Stage::reset_candidate) sources = sources.first(1);
-  if (stage == Stage::reset_gates) sources = sources.last(1);
-  const Index source_step = stage == Stage::reset_gates ? step : step + 1;
+  // The gradients flow in from the stage that comes next, which after the last is the next step's.
+  const bool is_last = index + 1 == std::ssize(stages_);
+  std::span<const GateGroup> sources = stages_[is_last ? 0 : index + 1].groups;
+  const Index source_step = is_last ? step + 1 : step;
   if (source_step == spec_.steps) sources = {};
 
-  for_blocks(streams_of(task), Products::most_rows(gate_columns()), 1, [&](Range streams) {
+  for_blocks(streams_of(task), Products::most_rows(spec_.gate_units()), 1, [&](Range streams) {
     std::array<Left, 2> lefts;
     for (std::size_t i = 0; i < sources.size(); ++i) {
       const Matrix gradients = gates_at(source_step, streams.begin);
@@ -53,7 +52,7 @@ void RnnLayer::backward_stage(int task, Stage stage, Index step, Matrix dy) cons
                                   .ahead = {run.piece(std::ssize(sources), i)}},
                                  sources[i].weights, panel, next);
       }
-      simd_.cell_backward(stage, block);
+      stages_[index].backward(block);
     });
   });
 }
@@ -64,7 +63,7 @@ void RnnLayer::backward(const Input& input, Matrix dy, Matrix dx, const RnnWeigh
   const Index phases = spec_.steps * stages;
   run_phases(phases, [&](int task, Index done) {
     const Index phase = phases - 1 - done;
-    backward_stage(task, stages_[phase % stages].stage, phase / stages, dy);
+    backward_stage(task, phase % stages, phase / stages, dy);
   });
   if (dx)
     products_.multiply({gates_.from(0), input_weights_back_, nullptr, dx, row_of(spec_.steps, 0)});
@@ -80,22 +79,23 @@ void RnnLayer::add_weight_gradients(const Input& input, const RnnWeights& gradie
   all[count++] = {.dy = gates_.from(0),
                   .x = input.x,
                   .dweight = spec_.one_hot ? table_gradient_.from(0) : dweight,
-                  .outputs = gate_columns(),
+                  .outputs = spec_.gate_units(),
                   .inputs = spec_.input_size,
                   .ids = input.ids};
-  for (const Segment& segment : segments_) {
-    const bool of_reset_state = spec_.cell == Cell::gru_reset_before && segment.first_gate > 0;
-    all[count++] = {.dy = gates_.from(0, segment.first_slot * hidden),
-                    .x = of_reset_state ? gates_.from(0, 3 * hidden) : h_.from(0),
-                    .dweight = matrix_of(gradients.weight_hh).from(segment.first_gate * hidden),
-                    .outputs = segment.gates * hidden,
-                    .inputs = hidden};
+  for (const Stage& stage : stages_) {
+    for (const GateGroup& group : stage.groups) {
+      all.at(count++) = {.dy = gates_.from(0, group.first_slot * hidden),
+                         .x = operand_at(stage, 0, 0),
+                         .dweight = matrix_of(gradients.weight_hh).from(group.first_gate * hidden),
+                         .outputs = group.gates * hidden,
+                         .inputs = hidden};
+    }
   }
   products_.add_gradients({all.data(), count}, row_of(spec_.steps, 0));
   if (!spec_.one_hot) return;
 
   const Index symbols = spec_.input_size;
-  team_.for_shares(gate_columns(), 8 * 1024 / symbols, kLine, [&](Range columns) {
+  team_.for_shares(spec_.gate_units(), 8 * 1024 / symbols, kLine, [&](Range columns) {
     const Matrix sums = table_gradient_.from(0, columns.begin);
     simd_.add_transposed(sums, symbols, columns.size(), dweight.from(columns.begin));
     zero_rows(sums, symbols, columns.size());
@@ -105,10 +105,13 @@ void RnnLayer::add_weight_gradients(const Input& input, const RnnWeights& gradie
 void RnnLayer::add_bias_gradients(const RnnWeights& gradients) const {
   const Index hidden = spec_.hidden_size;
   team_.run(1, [&](int /*task*/) {
-    simd_.add_rows(slot_sums_.from(0), grid_.stream_parts, gate_columns(), gradients.bias_ih.as());
-    for (const Segment& segment : segments_) {
-      simd_.add_rows(slot_sums_.from(0, segment.first_slot * hidden), grid_.stream_parts,
-                     segment.gates * hidden, gradients.bias_hh.as() + segment.first_gate * hidden);
+    simd_.add_rows(slot_sums_.from(0), grid_.stream_parts, spec_.gate_units(),
+                   gradients.bias_ih.as());
+    for (const Stage& stage : stages_) {
+      for (const GateGroup& group : stage.groups) {
+        simd_.add_rows(slot_sums_.from(0, group.first_slot * hidden), grid_.stream_parts,
+                       group.gates * hidden, gradients.bias_hh.as() + group.first_gate * hidden);
+      }
     }
   });
 }

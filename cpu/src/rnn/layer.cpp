@@ -15,11 +15,15 @@ void copy_rows(Matrix from, Index rows, Index columns, Matrix to) {
 }  // namespace
 
 RnnLayer::RnnLayer(const Products& products, const RnnSpec& spec)
-    : products_(products), simd_(products.simd()), team_(products.team()), spec_(spec) {
+    : products_(products),
+      simd_(products.simd()),
+      team_(products.team()),
+      spec_(spec),
+      cell_(simd_.cell(spec.cell)) {
   const Index hidden = spec.hidden_size;
   grid_ = choose_grid();
   lay_out_weights();
-  weights_cached_ = gate_columns() * hidden <= kCachedWeights;
+  weights_cached_ = spec_.gate_units() * hidden <= kCachedWeights;
   constexpr Index kChunkRowsPerTask = 384;
   chunk_steps_ = std::min(spec.steps, divide_up(kChunkRowsPerTask * team_.size(), spec.streams));
 
@@ -27,55 +31,45 @@ RnnLayer::RnnLayer(const Products& products, const RnnSpec& spec)
   gates_ = Buffer(kept_steps * spec.streams, padded_stride(slot_columns()));
   bias_ = Buffer(1, slot_columns());
   h_ = Buffer(row_of(spec.steps + 1, 0), padded_stride(hidden));
-  if (spec.cell == Cell::lstm) c_ = Buffer(row_of(spec.steps + 1, 0), padded_stride(hidden));
-  if (spec.one_hot) table_ = Buffer(spec.input_size, padded_stride(gate_columns()));
+  if (describe(spec.cell).has_cell_state)
+    c_ = Buffer(row_of(spec.steps + 1, 0), padded_stride(hidden));
+  if (spec.one_hot) table_ = Buffer(spec.input_size, padded_stride(spec_.gate_units()));
   if (!spec.training) return;
   carry_ = Buffer(spec.streams, padded_stride(hidden));
   slot_sums_ = Buffer(grid_.stream_parts, padded_stride(slot_columns()));
   if (spec.one_hot) {
-    table_gradient_ = Buffer(spec.input_size, padded_stride(gate_columns()));
+    table_gradient_ = Buffer(spec.input_size, padded_stride(spec_.gate_units()));
     std::fill_n(table_gradient_.data(), table_gradient_.size(), 0.0F);
   }
 }
 
 void RnnLayer::lay_out_weights() {
-  switch (spec_.cell) {
-    case Cell::rnn:
-      stages_ = {{Stage::rnn, 0, 1}};
-      segments_ = {{0, 1, 0}};
-      break;
-    case Cell::lstm:
-      stages_ = {{Stage::lstm, 0, 4}};
-      segments_ = {{0, 4, 0}};
-      break;
-    case Cell::gru:
-      stages_ = {{Stage::gru, 0, 3}};
-      segments_ = {{0, 2, 0}, {2, 1, 3}};
-      break;
-    case Cell::gru_reset_before:
-      stages_ = {{Stage::reset_gates, 0, 2}, {Stage::reset_candidate, 2, 1}};
-      segments_ = {{0, 2, 0}, {2, 1, 2}};
-      break;
-  }
-  if (!spec_.training) segments_.clear();
-
   const Index hidden = spec_.hidden_size;
+  const Index first_split = describe(spec_.cell).gates - cell_.split_gates;
   std::vector<Packed*> all{&input_weights_, &input_weights_back_};
-  for (ForwardStage& stage : stages_) {
-    const Panels units = products_.cut(hidden, grid_.unit_parts, kPanelVectors / stage.gates);
-    stage.weights = products_.layout(hidden, units, stage.gates);
-    all.push_back(&stage.weights);
+  for (const CellStage& each : cell_.stages) {
+    const Panels units = products_.cut(hidden, grid_.unit_parts, kPanelVectors / each.gates);
+    Stage& stage = stages_.emplace_back(Stage{each, products_.layout(hidden, units, each.gates)});
+    const auto add_group = [&](Index first, Index end, Index first_slot) {
+      if (!spec_.training || first == end) return;
+      const Panels panels = products_.cut(hidden, grid_.unit_parts);
+      stage.groups.push_back(
+          {first, end - first, first_slot, products_.layout((end - first) * hidden, panels)});
+    };
+    const Index end = each.first_gate + each.gates;
+    const Index split = std::clamp(first_split, each.first_gate, end);
+    add_group(each.first_gate, split, each.first_gate);
+    add_group(split, end, split + cell_.split_gates);
   }
-  for (Segment& segment : segments_) {
-    segment.weights =
-        products_.layout(segment.gates * hidden, products_.cut(hidden, grid_.unit_parts));
-    all.push_back(&segment.weights);
+  for (Stage& stage : stages_) all.push_back(&stage.weights);
+  for (Stage& stage : stages_) {
+    for (GateGroup& group : stage.groups) all.push_back(&group.weights);
   }
   if (!spec_.one_hot) {
-    input_weights_ = products_.layout(spec_.input_size, products_.cut(gate_columns()));
+    input_weights_ = products_.layout(spec_.input_size, products_.cut(spec_.gate_units()));
   }
   if (!spec_.one_hot && spec_.training) {
-    input_weights_back_ = products_.layout(gate_columns(), products_.cut(spec_.input_size));
+    input_weights_back_ = products_.layout(spec_.gate_units(), products_.cut(spec_.input_size));
   }
   Index floats = 0;
   for (const Packed* packed : all) floats += packed->size();
@@ -91,13 +85,13 @@ StepGrid RnnLayer::choose_grid() const {
   // Costs are in vector multiply-adds. A tile of few streams waits for its weights, and far longer
   // if they come from beyond the L2 cache.
   constexpr Index kMeetingCost = 12'000;
-  const Index meetings = spec_.cell == Cell::gru_reset_before ? 2 : 1;
+  const Index meetings = std::ssize(cell_.stages);
   const Index vectors = divide_up(spec_.hidden_size, simd_.lanes);
   const Index most_unit_parts = std::clamp<Index>(vectors / 2, 1, team_.size());
   StepGrid best;
   Index least = std::numeric_limits<Index>::max();
   for (int unit_parts = 1; unit_parts <= most_unit_parts; ++unit_parts) {
-    const Index weights = gate_columns() * divide_up(vectors, unit_parts);
+    const Index weights = spec_.gate_units() * divide_up(vectors, unit_parts);
     const Index fetch_cost = weights * simd_.lanes <= kCachedWeights ? 3 : 16;
     const int stream_parts =
         static_cast<int>(std::min<Index>(team_.size() / unit_parts, spec_.streams));
@@ -120,28 +114,27 @@ void RnnLayer::set_weights(const RnnWeights& weights) {
     const auto mine = [&](const Packed& packed) { return share(packed.panels.count, tasks, task); };
     products_.pack_transposed(input, input_weights_, mine(input_weights_));
     products_.pack(input, input_weights_back_, mine(input_weights_back_));
-    for (const ForwardStage& stage : stages_) {
+    for (const Stage& stage : stages_) {
       for (Index gate = 0; gate < stage.gates; ++gate) {
         products_.pack_transposed(recurrent.from((stage.first_gate + gate) * hidden), stage.weights,
                                   mine(stage.weights), gate);
       }
-    }
-    for (const Segment& segment : segments_) {
-      products_.pack(recurrent.from(segment.first_gate * hidden), segment.weights,
-                     mine(segment.weights));
+      for (const GateGroup& group : stage.groups) {
+        products_.pack(recurrent.from(group.first_gate * hidden), group.weights,
+                       mine(group.weights));
+      }
     }
     if (spec_.one_hot) {
-      const Range columns = share(gate_columns(), tasks, task, kLine);
+      const Range columns = share(spec_.gate_units(), tasks, task, kLine);
       simd_.pack_transposed(Format::fp32, input.from(columns.begin), columns.size(),
                             spec_.input_size, table_.from(0, columns.begin));
     }
     if (task > 0) return;
-    const Index summed = spec_.cell == Cell::gru ? 2 * hidden : gate_columns();
+    const Index split = cell_.split_gates * hidden;
+    const Index summed = spec_.gate_units() - split;
     simd_.binary(Binary::add, weights.bias_ih.as(), weights.bias_hh.as(), summed, bias_.data());
-    if (spec_.cell == Cell::gru) {
-      std::copy_n(weights.bias_ih.as() + summed, hidden, bias_.data() + summed);
-      std::copy_n(weights.bias_hh.as() + summed, hidden, bias_.data() + summed + hidden);
-    }
+    std::copy_n(weights.bias_ih.as() + summed, split, bias_.data() + summed);
+    std::copy_n(weights.bias_hh.as() + summed, split, bias_.data() + summed + split);
   });
 }
 
@@ -160,14 +153,12 @@ CellBlock RnnLayer::block_at(Index step, Range streams, Range units) const {
   };
 }
 
-void RnnLayer::forward_stage(int task, const ForwardStage& stage, Index step, const Input& input,
+void RnnLayer::forward_stage(int task, const Stage& stage, Index step, const Input& input,
                              Matrix y) const {
   const Index hidden = spec_.hidden_size;
   for_blocks(streams_of(task), Products::most_rows(hidden), 1, [&](Range streams) {
     const Index row = row_of(step, streams.begin);
-    const Matrix source = stage.stage == Stage::reset_candidate
-                              ? gates_at(step, streams.begin).from(0, 3 * hidden)
-                              : h_.from(row);
+    const Matrix source = operand_at(stage, step, streams.begin);
     PanelProduct product{.left = products_.convert(task, 0, source, streams.size(), hidden),
                          .result = products_.panel_result(task),
                          .rows = streams.size()};
@@ -184,7 +175,7 @@ void RnnLayer::forward_stage(int task, const ForwardStage& stage, Index step, co
       block.input = spec_.one_hot ? table_.from(0, first) : block.gates;
       block.ids = spec_.one_hot ? input.ids + row : nullptr;
       block.bias = bias_.data() + first;
-      simd_.cell_forward(stage.stage, block);
+      stage.forward(block);
     });
   });
 }

@@ -39,29 +39,30 @@ class RnnLayer {
   void backward(const Input& input, Matrix dy, Matrix dx, const RnnWeights& gradients);
 
  private:
-  /// Gates whose recurrent products are made together, in the forward pass.
-  struct ForwardStage {
-    Stage stage;
-    Index first_gate;
-    Index gates;
-    Packed weights;  ///< a panel holds each of the gates for some units
-  };
-  /// Gates whose gradients lie side by side, in the backward pass.
-  struct Segment {
+  /// Gates whose gradients lie side by side, and so are one product in the backward pass.
+  struct GateGroup {
     Index first_gate;
     Index gates;
     Index first_slot;
     Packed weights;
   };
+  struct Stage : CellStage {
+    Packed weights;                 ///< a panel holds each of the gates for some units
+    std::vector<GateGroup> groups;  ///< one or two, if training
+  };
 
   StepGrid choose_grid() const;
   void lay_out_weights();
-  Index slot_columns() const { return (spec_.cell == Cell::rnn ? 1 : 4) * spec_.hidden_size; }
+  Index slot_columns() const { return cell_.slots * spec_.hidden_size; }
   Index row_of(Index step, Index stream) const { return step * spec_.streams + stream; }
-  Index gate_columns() const { return gate_count(spec_.cell) * spec_.hidden_size; }
   /// Without training, only a chunk of steps is kept.
   Matrix gates_at(Index step, Index stream) const {
     return gates_.from(row_of(spec_.training ? step : step % chunk_steps_, stream));
+  }
+  /// What a stage's weights multiply.
+  Matrix operand_at(const Stage& stage, Index step, Index stream) const {
+    if (stage.operand == CellStage::kState) return h_.from(row_of(step, stream));
+    return gates_at(step, stream).from(0, stage.operand * spec_.hidden_size);
   }
   CellBlock block_at(Index step, Range streams, Range units) const;
   Range streams_of(int task) const {
@@ -95,10 +96,9 @@ class RnnLayer {
     }
   }
 
-  void forward_stage(int task, const ForwardStage& stage, Index step, const Input& input,
-                     Matrix y) const;
+  void forward_stage(int task, const Stage& stage, Index step, const Input& input, Matrix y) const;
 
-  void backward_stage(int task, Stage stage, Index step, Matrix dy) const;
+  void backward_stage(int task, Index index, Index step, Matrix dy) const;
   void add_weight_gradients(const Input& input, const RnnWeights& gradients) const;
   void add_bias_gradients(const RnnWeights& gradients) const;
 
@@ -106,15 +106,15 @@ class RnnLayer {
   const Simd& simd_;
   Team& team_;
   RnnSpec spec_;
+  CpuCell cell_;
 
-  std::vector<ForwardStage> stages_;
-  std::vector<Segment> segments_;
+  std::vector<Stage> stages_;
   Packed input_weights_;
   Packed input_weights_back_;
   Buffer packed_;          ///< the memory of all the above
   Buffer table_;           ///< for one-hot input, weight_ih transposed
   Buffer table_gradient_;  ///< and its gradient, which is zero between calls
-  Buffer bias_;            ///< bias_ih + bias_hh, but with a GRU's b_hn in a fourth slot
+  Buffer bias_;            ///< bias_ih + bias_hh, but apart for split gates
 
   StepGrid grid_;
   bool weights_cached_ = false;  ///< whether all the recurrent weights fit in one core's cache

@@ -31,7 +31,7 @@ class LayerStack final : public RnnPlan {
   }
 
   void forward(const Tensor& x, const RnnState& state, const Tensor& y) override {
-    const Matrix c = spec_.cell == Cell::lstm ? matrix_of(state.c) : Matrix{};
+    const Matrix c = describe(spec_.cell).has_cell_state ? matrix_of(state.c) : Matrix{};
     for (Index layer = 0; layer < spec_.layers; ++layer) {
       const Index row = layer * spec_.streams;
       layers_[layer].forward(input_of(layer, x), matrix_of(state.h).from(row), c.from(row),
@@ -71,7 +71,7 @@ std::unique_ptr<RnnPlan> make_rnn_plan(const Products& products, const RnnSpec& 
     throw InputError("a recurrent plan's sizes must all be at least 1");
   }
   if (!spec.dropout.empty()) throw InputError("cpu: a recurrent plan takes no dropout");
-  if (Products::most_rows(gate_count(spec.cell) * spec.hidden_size) < 1) {
+  if (Products::most_rows(spec.gate_units()) < 1) {
     throw InputError("cpu: a hidden size of " + std::to_string(spec.hidden_size) +
                      " is too large; use fewer units");
   }

@@ -1,9 +1,8 @@
-#include "rnn/cudnn_rnn.h"
-
 #include <optional>
 #include <utility>
 #include <vector>
 
+#include "rnn/cells.h"
 #include "rnn/cudnn_layers.h"
 #include "rnn/input_table.h"
 
@@ -16,12 +15,10 @@ using Space = CudnnStack::Space;
 // cuDNN multiplies its input by a matrix even when that is one-hot. Once the vocabulary is wider
 // than the gates, it is cheaper to look the products up and pass them through an identity matrix,
 // and then the cost no longer grows with the vocabulary.
-bool looks_up(const RnnSpec& spec) {
-  return spec.one_hot && spec.input_size > gate_count(spec.cell) * spec.hidden_size;
-}
+bool looks_up(const RnnSpec& spec) { return spec.one_hot && spec.input_size > spec.gate_units(); }
 
 RnnSpec with_dense_input(RnnSpec spec) {
-  if (looks_up(spec)) spec.input_size = gate_count(spec.cell) * spec.hidden_size;
+  if (looks_up(spec)) spec.input_size = spec.gate_units();
   spec.one_hot = false;
   return spec;
 }
@@ -110,7 +107,7 @@ class CudnnRnn final : public RnnPlan {
     std::vector<ListedGate> gates;
     for (std::int64_t layer = 0; layer < spec_.layers; ++layer) {
       for (const Side side : {Side::input, Side::recurrent}) {
-        for (std::int64_t index = 0; index < gate_count(spec_.cell); ++index) {
+        for (std::int64_t index = 0; index < describe(spec_.cell).gates; ++index) {
           gates.push_back({layer, side, index, layers_.gate(space, layer, side, index)});
         }
       }
@@ -152,7 +149,7 @@ class CudnnRnn final : public RnnPlan {
     for (const CudnnStack& stack : layers_.stacks()) {
       const CudnnStack::State& places = (stack.*which)();
       copies_.push_back(into_stack(state.h.view(first, part), places.h));
-      if (spec_.cell == Cell::lstm)
+      if (places.c.data != nullptr)
         copies_.push_back(into_stack(state.c.view(first, part), places.c));
       first += part.elements();
     }

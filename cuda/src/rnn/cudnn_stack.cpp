@@ -4,16 +4,13 @@
 #include <array>
 
 #include "cairnn/core/error.h"
+#include "rnn/cells.h"
 
 namespace cairnn::cuda {
 namespace {
 
 constexpr const char* kDescribing = "setting up a recurrent layer";
 constexpr std::int64_t kMaxSteps = 65535;
-
-cudnnRNNMode_t cell_mode(Cell cell) {
-  return cell == Cell::lstm ? CUDNN_LSTM : (cell == Cell::gru ? CUDNN_GRU : CUDNN_RNN_TANH);
-}
 
 cudnnRNNAlgo_t cudnn_algorithm(RnnAlgorithm algorithm) {
   if (algorithm == RnnAlgorithm::persistent) return CUDNN_RNN_ALGO_PERSIST_STATIC;
@@ -68,7 +65,7 @@ void CudnnStack::describe_rnn(const RnnMethod& method) {
   const int hidden = library_size(spec_.hidden_size);
   // A projection of the hidden size means none.
   check(cudnnSetRNNDescriptor_v8(
-            rnn_.get(), cudnn_algorithm(method.algorithm), cell_mode(spec_.cell),
+            rnn_.get(), cudnn_algorithm(method.algorithm), gpu_cell(spec_.cell).cudnn_mode,
             CUDNN_RNN_DOUBLE_BIAS, CUDNN_UNIDIRECTIONAL, CUDNN_LINEAR_INPUT, data_type(),
             CUDNN_DATA_FLOAT, math_type(method.precision), library_size(input_width_), hidden,
             hidden, library_size(spec_.layers), no_dropout_.get(), CUDNN_RNN_PADDED_IO_ENABLED),
@@ -153,13 +150,13 @@ Place CudnnStack::new_place(std::int64_t rows, std::int64_t width) {
 CudnnStack::State CudnnStack::new_state() {
   const std::int64_t rows = spec_.layers * spec_.streams;
   return {new_place(rows, spec_.hidden_size),
-          spec_.cell == Cell::lstm ? new_place(rows, spec_.hidden_size) : Place{}};
+          describe(spec_.cell).has_cell_state ? new_place(rows, spec_.hidden_size) : Place{}};
 }
 
 CudnnStack::Gate CudnnStack::gate(Space space, std::int64_t layer, Side side,
                                   std::int64_t index) const {
   // cuDNN numbers the gates in PyTorch's order: the input's, and then the recurrent ones.
-  const std::int64_t id = side == Side::input ? index : gate_count(spec_.cell) + index;
+  const std::int64_t id = side == Side::input ? index : describe(spec_.cell).gates + index;
   const Buffer& buffer = space == Space::weights ? weights_ : gradients_;
   const auto matrix_layout = create<TensorDescriptor>(kDescribing, cudnnCreateTensorDescriptor);
   const auto bias_layout = create<TensorDescriptor>(kDescribing, cudnnCreateTensorDescriptor);

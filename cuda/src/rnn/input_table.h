@@ -11,7 +11,7 @@ class InputTable {
  public:
   InputTable(Context& context, const RnnSpec& spec)
       : context_(context),
-        rows_{nullptr, DType::f32, {spec.input_size, gate_count(spec.cell) * spec.hidden_size}},
+        rows_{nullptr, DType::f32, {spec.input_size, spec.gate_units()}},
         memory_(context.gpu().allocate(rows_.bytes())) {
     rows_.data = memory_.get();
   }

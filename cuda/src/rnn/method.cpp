@@ -13,7 +13,7 @@ constexpr std::array<std::string_view, 4> kAlgorithmNames = {"standard", "persis
 
 // Past these widths the recurrent weights outgrow a multiprocessor, and then the whole chip.
 std::int64_t most_small_units(const RnnSpec& spec) {
-  return (spec.training ? 128 : 192) * (spec.cell == Cell::rnn ? 2 : 1);
+  return (spec.training ? 128 : 192) * (describe(spec.cell).gates == 1 ? 2 : 1);
 }
 constexpr std::int64_t kMostPersistentUnits = 1024;
 

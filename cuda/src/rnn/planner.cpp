@@ -5,20 +5,19 @@
 
 #include "cairnn/core/error.h"
 #include "cairnn/core/precision.h"
-#include "rnn/cudnn_rnn.h"
-#include "rnn/reset_before_gru.h"
+#include "rnn/cells.h"
 #include "rnn/trial.h"
 
 namespace cairnn::cuda {
 namespace {
 
+// Checkpoints store these keys, so their form must stay.
 std::string shape_key(const RnnSpec& spec, Precision precision) {
   std::ostringstream key;
-  key << (spec.cell == Cell::lstm ? "lstm" : (spec.cell == Cell::gru ? "gru" : "rnn")) << ','
-      << spec.layers << 'x' << spec.hidden_size << (spec.dropout.empty() ? "," : ",dropout,")
-      << (spec.one_hot ? "one_hot" : "input") << spec.input_size << ',' << spec.streams << 'x'
-      << spec.steps << ',' << (spec.training ? "train" : "infer") << ','
-      << cairnn::name_of(precision);
+  key << describe(spec.cell).name << ',' << spec.layers << 'x' << spec.hidden_size
+      << (spec.dropout.empty() ? "," : ",dropout,") << (spec.one_hot ? "one_hot" : "input")
+      << spec.input_size << ',' << spec.streams << 'x' << spec.steps << ','
+      << (spec.training ? "train" : "infer") << ',' << cairnn::name_of(precision);
   return key.str();
 }
 
@@ -73,7 +72,7 @@ RnnPlanner::RnnPlanner(Context& context, std::vector<std::string>& warnings)
 
 std::unique_ptr<RnnPlan> RnnPlanner::make(const RnnSpec& spec) {
   context_.gpu().refuse_in_capture("making a plan");
-  if (spec.cell == Cell::gru_reset_before) return make_reset_before_gru(context_, spec);
+  if (const auto make_own = gpu_cell(spec.cell).make_own_plan) return make_own(context_, spec);
 
   const std::string shape = shape_key(spec, context_.precision());
   const RnnMethod method = choose(spec, shape);

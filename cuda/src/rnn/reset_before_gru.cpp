@@ -1,10 +1,12 @@
-#include "rnn/reset_before_gru.h"
+// The cell that cuDNN lacks, from cuBLAS products and our own kernels. Only the recurrent products
+// stay in the time loop; the others are made once for the whole sequence.
 
 #include <optional>
 #include <vector>
 
 #include "cairnn/core/error.h"
 #include "kernels/kernels.h"
+#include "rnn/cells.h"
 #include "rnn/input_table.h"
 
 namespace cairnn::cuda {

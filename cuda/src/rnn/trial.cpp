@@ -8,7 +8,7 @@
 
 #include "cairnn/core/error.h"
 #include "cairnn/core/precision.h"
-#include "rnn/cudnn_rnn.h"
+#include "rnn/cells.h"
 
 namespace cairnn::cuda {
 
@@ -20,7 +20,7 @@ RnnTrial::RnnTrial(Context& context, const RnnSpec& spec) : context_(context), s
   y_ = output(sequence);
   first_.h = noise(state, 1);
   state_.h = output(state);
-  if (spec.cell == Cell::lstm) {
+  if (describe(spec.cell).has_cell_state) {
     first_.c = noise(state, 1);
     state_.c = output(state);
   }
@@ -125,7 +125,7 @@ RnnTrial::Summary RnnTrial::summarise() {
 
 void RnnTrial::add_layer(std::int64_t inputs) {
   const std::int64_t hidden = spec_.hidden_size;
-  const std::int64_t rows = gate_count(spec_.cell) * hidden;
+  const std::int64_t rows = spec_.gate_units();
   // Weights this small make the layer forget, so that rounding does not grow over the steps.
   const float limit = 1 / std::sqrt(static_cast<float>(std::max(inputs, hidden)));
   weights_.push_back({noise({rows, inputs}, limit), noise({rows, hidden}, limit),

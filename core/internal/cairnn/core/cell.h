@@ -20,14 +20,34 @@ struct CellDescription {
   bool has_cell_state;            ///< whether it carries `c` beside `h`
 };
 
-inline constexpr std::array<CellDescription, 4> kCells = {{
-    {Cell::rnn, "rnn", "rnn", "RNN", 1, false},
-    {Cell::lstm, "lstm", "lstm", "LSTM", 4, true},
-    {Cell::gru, "gru", "gru", "GRU", 3, false},
-    {Cell::gru_reset_before, "gru_reset_before", "gru", "", 3, false},
-}};
+/// The table is a switch, so that a cell without a row does not compile.
+constexpr CellDescription row_of_cell(Cell cell) {
+  switch (cell) {
+    case Cell::rnn:
+      return {cell, "rnn", "rnn", "RNN", 1, false};
+    case Cell::lstm:
+      return {cell, "lstm", "lstm", "LSTM", 4, true};
+    case Cell::gru:
+      return {cell, "gru", "gru", "GRU", 3, false};
+    case Cell::gru_reset_before:
+      return {cell, "gru_reset_before", "gru", "", 3, false};
+  }
+  return {};
+}
 
-/// The rows are in the order of the enumeration. A cell that has none throws.
+/// All rows, in the order of the enumeration.
+template <int kCount = 0>
+constexpr auto all_cells(auto... rows) {
+  constexpr CellDescription next = row_of_cell(Cell{kCount});
+  if constexpr (next.name.empty()) {
+    return std::array{rows...};
+  } else {
+    return all_cells<kCount + 1>(rows..., next);
+  }
+}
+inline constexpr auto kCells = all_cells();
+
+/// It throws for a value that is no cell.
 constexpr const CellDescription& describe(Cell cell) {
   return kCells.at(static_cast<std::size_t>(cell));
 }

@@ -6,14 +6,13 @@
 #include <string_view>
 #include <vector>
 
+#include "cairnn/core/cell.h"
 #include "cairnn/core/device.h"
 #include "cairnn/core/dropout_mask.h"
 
 namespace cairnn {
 
-constexpr std::int64_t gate_count(Cell cell) {
-  return cell == Cell::rnn ? 1 : (cell == Cell::lstm ? 4 : 3);
-}
+constexpr std::int64_t gate_count(Cell cell) { return describe(cell).gates; }
 
 struct RnnSpec {
   Cell cell = Cell::lstm;
@@ -30,6 +29,9 @@ struct RnnSpec {
   std::vector<DropoutMask> dropout;
   /// The name of an algorithm to use if it can be. Empty leaves the choice to the device.
   std::string_view algorithm;
+
+  /// The rows of each of a layer's four parameters.
+  std::int64_t gate_units() const { return describe(cell).gates * hidden_size; }
 };
 
 /// How a plan computes, as users are told.
@@ -48,7 +50,7 @@ struct RnnWeights {
   Tensor bias_hh;    ///< [gates * hidden]
 };
 
-/// Both are [layers, streams, hidden]; only an LSTM has `c`.
+/// Both are [layers, streams, hidden]; only a cell with has_cell_state has `c`.
 struct RnnState {
   Tensor h;
   Tensor c;
