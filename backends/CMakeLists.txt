@@ -1,6 +1,5 @@
 cairnn_module(backends
   src/core_share.cpp
-  src/cuda_loaded.cpp
   src/join_replicas.cpp
   src/launch_replicas.cpp
   src/launcher.cpp
@@ -17,13 +16,9 @@ target_compile_definitions(cairnn_backends PRIVATE
   CAIRNN_HAS_MPI=$<TARGET_EXISTS:cairnn_mpi>)
 
 # A program that links cairnn_linked_cuda, and code that defines cairnn_cuda_plugin(), uses that
-# code in place of libcairnn_cuda.so. Its object comes before every archive, so the linker never
-# takes cuda_loaded.cpp, which must therefore stay an archive member of its own.
-set_source_files_properties(src/cuda_loaded.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-add_library(cairnn_linked_cuda_object OBJECT EXCLUDE_FROM_ALL src/cuda_linked.cpp)
-target_link_libraries(cairnn_linked_cuda_object PRIVATE cairnn_plugin_api)
+# code in place of libcairnn_cuda.so. The loader's weak reference takes nothing from an archive.
 add_library(cairnn_linked_cuda INTERFACE)
-target_sources(cairnn_linked_cuda INTERFACE $<TARGET_OBJECTS:cairnn_linked_cuda_object>)
+target_link_options(cairnn_linked_cuda INTERFACE LINKER:--undefined=cairnn_cuda_plugin)
 target_link_libraries(cairnn_linked_cuda INTERFACE cairnn::backends cairnn_plugin_api)
 
 # Another project's programs are not beside the plug-ins, so the dynamic loader finds them.

@@ -38,6 +38,7 @@ if(CAIRNN_CUDA_ENABLED)
   cairnn_plugin(cuda ${sources})
   target_include_directories(cairnn_cuda PRIVATE src)
   target_link_libraries(cairnn_cuda PRIVATE
-    cairnn::cuda_launch CUDA::cudart CUDA::cublas nvidia::cudnn nvidia::nccl Threads::Threads)
+    cairnn::cuda_launch CUDA::cudart CUDA::cublas nvidia::cudnn nvidia::nccl fmt::fmt
+    Threads::Threads)
   set_target_properties(cairnn_cuda PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 endif()

@@ -2,8 +2,6 @@
 // which is no clean stop. So it runs as a child with the signals blocked, and this process delivers
 // them. A signal to the whole process group then acts once, since each rank has a group of its own.
 
-#include "cairnn/backends/launch.h"
-
 #include <fmt/core.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
@@ -19,7 +17,9 @@
 #include <string>
 #include <vector>
 
+#include "cairnn/backends/launch.h"
 #include "cairnn/core/error.h"
+#include "cairnn/core/phrase.h"
 #include "launcher.h"
 #include "mpirun.h"
 #include "plugin_loader.h"
@@ -146,11 +146,11 @@ int supervise(pid_t mpirun, int count, const BlockedSignals& signals) {
 }  // namespace
 
 std::optional<int> launch_replicas(int count, std::span<const char* const> argv) {
-  if (count < 1) throw InputError(fmt::format("--replicas must be 1 or more, not {}", count));
+  if (count < 1) throw InputError(phrase("`replicas` must be 1 or more, not {}", count));
   if (const auto launched = launched_process_count(); launched && *launched != 1) {
     if (count != 1 && *launched != 0 && *launched != count) {
-      throw InputError(fmt::format(
-          "--replicas is {}, but the launcher started {} processes. Under a launcher, leave it out",
+      throw InputError(phrase(
+          "`replicas` is {}, but the launcher started {} processes. Under a launcher, leave it out",
           count, *launched));
     }
     if (const char* ignored = std::getenv(kSelfLaunched)) follow_launcher(ignored);
@@ -158,8 +158,8 @@ std::optional<int> launch_replicas(int count, std::span<const char* const> argv)
   }
   if (count == 1) return std::nullopt;
   if (std::getenv("OMPI_COMM_WORLD_SIZE") != nullptr) {
-    throw InputError(fmt::format(
-        "--replicas cannot start mpirun from inside mpirun. Leave it out and use mpirun -n {}",
+    throw InputError(phrase(
+        "`replicas` cannot start mpirun from inside mpirun. Leave it out and use mpirun -n {}",
         count));
   }
 

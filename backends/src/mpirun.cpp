@@ -22,6 +22,7 @@
 #include <vector>
 
 #include "cairnn/core/error.h"
+#include "cairnn/core/phrase.h"
 #include "launcher.h"
 
 namespace cairnn {
@@ -66,7 +67,8 @@ std::string find_mpirun() {
     if (first.empty()) first = program;
   }
   if (!first.empty()) return first;
-  throw InputError("--replicas needs mpirun on the PATH. Install Open MPI (Debian: openmpi-bin)");
+  throw InputError(
+      phrase("`replicas` needs mpirun on the PATH. Install Open MPI (Debian: openmpi-bin)"));
 }
 
 /// mpirun takes a lone ":" as the start of another program, and some of its own options wherever

@@ -7,6 +7,7 @@
 
 #include "cairnn/backends/backends.h"
 #include "cairnn/core/error.h"
+#include "cairnn/core/phrase.h"
 #include "cairnn/cpu/device.h"
 #include "core_share.h"
 #include "plugin_loader.h"
@@ -32,7 +33,7 @@ DeviceRequest parse_device_name(std::string_view name) {
     if (error == std::errc{} && end == name.end() && index >= 0) return {Kind::cuda, index};
   }
   throw InputError(
-      fmt::format("--device: there is no device '{}'. Use auto, cpu, cuda or cuda:N", name));
+      phrase("`device`: there is no device '{}'. Use auto, cpu, cuda or cuda:N", name));
 }
 
 /// Whether this is a run on GPUs. "auto" means so only when every replica has one.
@@ -48,7 +49,8 @@ bool agree_on_gpus(const DeviceRequest& request, Control* replicas) {
   const auto all = replicas->all_gather(request.kind == Kind::automatic ? found : named);
   const auto any = [&](const char* wish) { return std::count(all.begin(), all.end(), wish) > 0; };
   if (any("cuda") && any("cpu")) {
-    throw InputError("--device: some replicas ask for cpu and some for cuda. Give all the same");
+    throw InputError(
+        phrase("`device`: some replicas ask for cpu and some for cuda. Give all the same"));
   }
   return any("cuda") || !(any("cpu") || any("auto, no GPU"));
 }
@@ -58,12 +60,12 @@ std::unique_ptr<Device> open_gpu(std::optional<int> index, const DeviceOptions& 
   std::string reason;
   const int count = count_gpus(reason);
   if (count == 0) {
-    throw InputError(fmt::format(
-        "--device cuda: {}. See `cairnn doctor`, or run on the CPU with --device cpu", reason));
+    throw InputError(phrase(
+        "`device` cuda: {}. See `cairnn doctor`, or run on the CPU with `device` cpu", reason));
   }
   if (index && *index >= count) {
     throw InputError(
-        fmt::format("--device cuda:{}: the last visible GPU is cuda:{}", *index, count - 1));
+        phrase("`device` cuda:{}: the last visible GPU is cuda:{}", *index, count - 1));
   }
   // Under `srun --gpus-per-task=1` every replica sees one GPU, its own, as number 0.
   auto device = cuda_plugin().open(index.value_or(local_rank % count), options);

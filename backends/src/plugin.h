@@ -7,12 +7,19 @@
 #include <string>
 
 #include "cairnn/core/device.h"
+#include "cairnn/core/error.h"
 #include "cairnn/core/replicas.h"
 
 namespace cairnn {
 
+struct PluginHeader {
+  const char* version = CAIRNN_PLUGIN_VERSION;  ///< first, so that any release can read it
+  /// A plug-in has its own copy of core, and so of the spelling.
+  void (*set_spelling)(OptionSpelling spelling) = set_option_spelling;
+};
+
 struct CudaPlugin {
-  const char* version = CAIRNN_PLUGIN_VERSION;
+  PluginHeader header;
   /// The number of visible GPUs. When it is 0, `reason` says why.
   int (*count_devices)(std::string& reason) = nullptr;
   /// Opens the GPU with an index below that number, or throws DeviceError.
@@ -20,7 +27,7 @@ struct CudaPlugin {
 };
 
 struct MpiPlugin {
-  const char* version = CAIRNN_PLUGIN_VERSION;
+  PluginHeader header;
   /// Starts MPI, which a process can do once. Destroying the result ends it.
   std::unique_ptr<Control> (*join)(double deadline_seconds) = nullptr;
 };

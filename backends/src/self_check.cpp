@@ -12,6 +12,7 @@
 #include "cairnn/core/cell.h"
 #include "cairnn/core/dropout_mask.h"
 #include "cairnn/core/error.h"
+#include "cairnn/core/phrase.h"
 #include "cairnn/core/precision.h"
 #include "cairnn/core/rnn_plan.h"
 #include "cairnn/cpu/device.h"
@@ -216,9 +217,9 @@ Diagnosis diagnose(Precision precision) {
 void require_agreement_with_cpu(Device& device, Precision precision) {
   for (const Diagnosis::Check& part : compare_with_cpu(device, precision)) {
     if (part.passed()) continue;
-    throw DeviceError(fmt::format(
+    throw DeviceError(phrase(
         "{} ({}) computes wrong results: '{}' differs from the CPU's by {:.2g}, where {:.2g} is "
-        "allowed. Run `cairnn doctor`; choose another GPU with --device cuda:N, or --device cpu",
+        "allowed. Run `cairnn doctor`; choose another GPU with `device` cuda:N, or `device` cpu",
         device.name(), device.description(), part.name, part.error, part.tolerance));
   }
 }

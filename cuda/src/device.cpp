@@ -4,6 +4,7 @@
 
 #include "cairnn/core/collective.h"
 #include "cairnn/core/error.h"
+#include "cairnn/core/phrase.h"
 #include "cuda_kernels.h"
 #include "plugin.h"
 #include "replicas/nccl_collective.h"
@@ -20,20 +21,23 @@ std::string cudnn_release() {
 Precision require_support(const Gpu& gpu, Precision precision) {
   const cudaDeviceProp& chip = gpu.properties();
   const int capability = chip.major * 10 + chip.minor;
-  const std::string has = std::string(chip.name) + " has " + std::to_string(chip.major) + "." +
-                          std::to_string(chip.minor);
+  const std::string has = fmt::format("{} has {}.{}", chip.name, chip.major, chip.minor);
   if (capability < 75) {
-    throw DeviceError("cairnn needs a GPU of compute capability 7.5 or more, and " + has +
-                      ". Use --device cpu");
+    throw DeviceError(phrase(
+        "cairnn needs a GPU of compute capability 7.5 or more, and {}. Use `device` cpu", has));
   }
   if (precision != Precision::bf16) return precision;
   if (capability < 80) {
-    throw InputError("--precision bf16 needs a GPU of compute capability 8.0 or more, and " + has +
-                     ". Use --precision fp32");
+    throw InputError(
+        phrase("`precision` bf16 needs a GPU of compute capability 8.0 or more, and {}. Use "
+               "`precision` fp32",
+               has));
   }
   if (cudnnGetVersion() < 91300) {
-    throw InputError("--precision bf16 needs cuDNN 9.13 or later, and this is " + cudnn_release() +
-                     ". Update it, or use --precision tf32");
+    throw InputError(
+        phrase("`precision` bf16 needs cuDNN 9.13 or later, and this is {}. Update it, or use "
+               "`precision` tf32",
+               cudnn_release()));
   }
   return precision;
 }

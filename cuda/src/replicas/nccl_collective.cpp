@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "cairnn/core/error.h"
+#include "cairnn/core/phrase.h"
 #include "replicas/communicator.h"
 
 namespace cairnn::cuda {
@@ -20,10 +21,10 @@ void refuse_shared_gpu(const Gpu& gpu, Control& control) {
   for (const std::string& id : control.all_gather({uuid.bytes, sizeof(uuid.bytes)})) {
     const auto [owner, is_first] = owners.emplace(id, rank);
     if (!is_first) {
-      throw InputError("replicas " + std::to_string(owner->second) + " and " +
-                       std::to_string(rank) +
-                       " are on the same GPU, which NCCL does not allow. Start at most one replica "
-                       "for each GPU of a host, with --device cuda and no number");
+      throw InputError(
+          phrase("replicas {} and {} are on the same GPU, which NCCL does not allow. Start at most "
+                 "one replica for each GPU of a host, with `device` cuda and no number",
+                 owner->second, rank));
     }
     ++rank;
   }

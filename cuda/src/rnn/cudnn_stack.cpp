@@ -4,6 +4,7 @@
 #include <array>
 
 #include "cairnn/core/error.h"
+#include "cairnn/core/phrase.h"
 #include "rnn/cells.h"
 
 namespace cairnn::cuda {
@@ -39,9 +40,9 @@ CudnnStack::CudnnStack(Context& context, Lane& lane, const RnnSpec& spec, const 
       input_width_((spec.input_size + 7) / 8 * 8),
       element_(method.precision == Precision::bf16 ? Element::bf16 : Element::f32) {
   if (spec.steps > kMaxSteps) {
-    throw InputError("cuDNN takes at most " + std::to_string(kMaxSteps) +
-                     " time steps at once, not " + std::to_string(spec.steps) +
-                     ". Lower --num_unrollings");
+    throw InputError(
+        phrase("cuDNN takes at most {} time steps at once, not {}. Lower `num_unrollings`",
+               kMaxSteps, spec.steps));
   }
   describe_rnn(method);
   state_layout_ = describe_state();

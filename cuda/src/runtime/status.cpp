@@ -3,12 +3,13 @@
 #include <array>
 
 #include "cairnn/core/error.h"
+#include "cairnn/core/phrase.h"
 
 namespace cairnn::cuda {
 namespace {
 
 constexpr const char* kMemoryAdvice =
-    "Lower --batch_size or --num_unrollings (--update_cycle keeps the effective batch), or end "
+    "Lower `batch_size` or `num_unrollings` (`update_cycle` keeps the effective batch), or end "
     "the other programs that nvidia-smi lists";
 constexpr const char* kDoctorAdvice = "Run `cairnn doctor` to test the GPU";
 
@@ -42,9 +43,10 @@ std::string explain(cudaError_t status) {
     case cudaErrorSystemDriverMismatch:
       return "the NVIDIA driver's library and kernel module differ in version. Restart the host";
     case cudaErrorMemoryAllocation:
-      return text + ". " + kMemoryAdvice;
+      return text + ". " + spelled(kMemoryAdvice);
     case cudaErrorDevicesUnavailable:
-      return text + ". Another program holds this GPU; choose another with --device cuda:N";
+      return text +
+             spelled(". Another program holds this GPU; choose another with `device` cuda:N");
     case cudaErrorNoKernelImageForDevice:
     case cudaErrorUnsupportedPtxVersion:
       return text + ". Build again with -DCMAKE_CUDA_ARCHITECTURES=native";
@@ -68,7 +70,8 @@ void check(cudaError_t status, const char* doing) {
 void check(cublasStatus_t status, const char* doing) {
   if (status == CUBLAS_STATUS_SUCCESS) return;
   const char* advice = status == CUBLAS_STATUS_ALLOC_FAILED ? kMemoryAdvice : kDoctorAdvice;
-  throw_failure("cuBLAS", doing, std::string(cublasGetStatusString(status)) + ". " + advice);
+  throw_failure("cuBLAS", doing,
+                std::string(cublasGetStatusString(status)) + ". " + spelled(advice));
 }
 
 void check(cudnnStatus_t status, const char* doing) {
@@ -83,7 +86,7 @@ void check(cudnnStatus_t status, const char* doing) {
       status == CUDNN_STATUS_SUBLIBRARY_LOADING_FAILED) {
     advice = "Let LD_LIBRARY_PATH reach one whole copy of cuDNN";
   }
-  throw_failure("cuDNN", doing, cause + ". " + advice);
+  throw_failure("cuDNN", doing, cause + ". " + spelled(advice));
 }
 
 }  // namespace cairnn::cuda

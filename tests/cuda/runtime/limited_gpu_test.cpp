@@ -33,7 +33,7 @@ TEST(LimitedGpu, TooLittleMemoryNamesTheSizesAndTheFlagsToLower) {
   EXPECT_THAT([&] { device->allocate(100 << 20); },
               ThrowsMessage<DeviceError>(AllOf(HasSubstr("allocating 100 MiB on cuda:0"),
                                                HasSubstr("60 MiB of 64 MiB are free"),
-                                               HasSubstr("--batch_size"))));
+                                               HasSubstr("`batch_size`"))));
 }
 
 TEST(LimitedGpu, AnOldChipIsRefusedWhatItCannotDo) {
@@ -57,7 +57,7 @@ TEST(LimitedGpu, ASoundGpuPassesTheCheckAtStartUpAndAFaultyOneIsRefused) {
 TEST(LimitedGpu, AWindowLongerThanCudnnTakesIsRefused) {
   const RnnSpec spec{Cell::lstm, 5, 8, 1, 65536, 2, false, true};
   EXPECT_THAT(input_refusal([&] { open_simulated()->kernels().make_rnn(spec); }),
-              HasSubstr("--num_unrollings"));
+              HasSubstr("`num_unrollings`"));
 }
 
 }  // namespace
