@@ -1,9 +1,8 @@
 find_package(hwy REQUIRED)
 
 cairnn_module(cpu
-  src/device.cpp src/dispatch.cpp src/kernels.cpp src/base/buffer.cpp src/gemm/gemm.cpp
-  src/pointwise/adam.cpp src/rnn/backward.cpp src/rnn/layer.cpp src/rnn/plan.cpp
-  src/threads/cores.cpp src/threads/seats.cpp src/threads/team.cpp)
+  src/device.cpp src/dispatch.cpp src/kernels.cpp src/gemm/gemm.cpp src/rnn/backward.cpp
+  src/rnn/layer.cpp src/rnn/plan.cpp src/threads/cores.cpp src/threads/team.cpp)
 target_link_libraries(cairnn_cpu PUBLIC cairnn::core PRIVATE hwy::hwy Threads::Threads)
 set(simd_options "$<$<NOT:$<CONFIG:Debug>>:-O2>")
 if(CAIRNN_SANITIZE)

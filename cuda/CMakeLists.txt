@@ -10,26 +10,12 @@ target_include_directories(cairnn_cuda_launch
 target_link_libraries(cairnn_cuda_launch INTERFACE cairnn::core)
 
 set(sources
-  src/cuda_kernels.cpp
   src/device.cpp
-  src/kernels/copies.cu
-  src/kernels/gru_steps.cu
-  src/kernels/lookup.cu
-  src/kernels/pointwise.cu
-  src/kernels/reductions.cu
-  src/replicas/communicator.cpp
+  src/kernels/copies.cu src/kernels/lookup.cu src/kernels/pointwise.cu src/kernels/reductions.cu
   src/replicas/nccl_collective.cpp
-  src/rnn/cudnn_layers.cpp
-  src/rnn/cudnn_rnn.cpp
-  src/rnn/cudnn_stack.cpp
-  src/rnn/method.cpp
-  src/rnn/planner.cpp
-  src/rnn/reset_before_gru.cpp
+  src/rnn/cudnn_rnn.cpp src/rnn/cudnn_stack.cpp src/rnn/gru_reset_before.cu src/rnn/planner.cpp
   src/rnn/trial.cpp
-  src/runtime/context.cpp
-  src/runtime/gpu.cpp
-  src/runtime/status.cpp
-  src/runtime/stream.cpp)
+  src/runtime/context.cpp src/runtime/gpu.cpp src/runtime/status.cpp src/runtime/stream.cpp)
 # The tests compile the same files for their simulator.
 list(TRANSFORM sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/ OUTPUT_VARIABLE CAIRNN_CUDA_SOURCES)
 set(CAIRNN_CUDA_SOURCES ${CAIRNN_CUDA_SOURCES} PARENT_SCOPE)

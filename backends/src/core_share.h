@@ -2,10 +2,9 @@
 
 #include <sched.h>
 
+#include <algorithm>
 #include <array>
 #include <span>
-
-#include "cairnn/core/replicas.h"
 
 namespace cairnn {
 
@@ -17,9 +16,20 @@ struct Placement {
 };
 
 /// The threads that replica `rank` should start, so that no core of a host is used twice.
-int core_share(std::span<const Placement> replicas, int rank);
-
-/// The same for this process, which may use `allowed` cores. All replicas call it together.
-int core_share(Control& control, int allowed);
+inline int core_share(std::span<const Placement> replicas, int rank) {
+  const Placement& mine = replicas[rank];
+  // A launcher may have bound the replicas to cores or sockets, and then only those whose cores
+  // overlap compete. A quota is one for all on the host.
+  const bool under_quota = mine.allowed < CPU_COUNT(&mine.cores);
+  const auto competes = [&](const Placement& other) {
+    cpu_set_t common;
+    CPU_AND(&common, &mine.cores, &other.cores);
+    return other.host == mine.host && (under_quota || CPU_COUNT(&common) > 0);
+  };
+  const auto competitors =
+      static_cast<int>(std::count_if(replicas.begin(), replicas.end(), competes));
+  // Every step waits for the slowest replica, so a remainder would speed up none.
+  return std::max(1, mine.allowed / std::max(1, competitors));
+}
 
 }  // namespace cairnn

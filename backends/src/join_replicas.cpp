@@ -5,9 +5,9 @@
 #include <cstring>
 
 #include "cairnn/backends/backends.h"
+#include "cairnn/backends/probes.h"
 #include "cairnn/core/collective.h"
 #include "cairnn/core/error.h"
-#include "launcher.h"
 #include "plugin_loader.h"
 
 namespace cairnn {

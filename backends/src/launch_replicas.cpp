@@ -2,11 +2,14 @@
 // which is no clean stop. So it runs as a child with the signals blocked, and this process delivers
 // them. A signal to the whole process group then acts once, since each rank has a group of its own.
 
+#include "cairnn/backends/launch.h"
+
 #include <fmt/core.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <charconv>
 #include <csignal>
 #include <cstdint>
 #include <cstdlib>
@@ -15,12 +18,12 @@
 #include <fstream>
 #include <sstream>
 #include <string>
+#include <string_view>
 #include <vector>
 
-#include "cairnn/backends/launch.h"
+#include "cairnn/backends/probes.h"
 #include "cairnn/core/error.h"
 #include "cairnn/core/phrase.h"
-#include "launcher.h"
 #include "mpirun.h"
 #include "plugin_loader.h"
 
@@ -143,7 +146,45 @@ int supervise(pid_t mpirun, int count, const BlockedSignals& signals) {
       by_signal ? strsignal(code - kSignalExit) : fmt::format("exit code {}", code)));
 }
 
+std::optional<long> number_in_environment(const char* name) {
+  const char* value = std::getenv(name);
+  if (value == nullptr) return std::nullopt;
+  const std::string_view text = value;
+  long number = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
+  if (error != std::errc{} || end != text.end() || number < 0) return std::nullopt;
+  return number;
+}
+
+/// SLURM_NTASKS and SLURM_PROCID are set in a batch script too, but only srun makes a step. The
+/// ids at the top of the range are for the shells of sbatch and salloc.
+std::optional<long> slurm_step_size() {
+  constexpr long kFirstSpecialStep = 0xfffffff0;
+  const auto step = number_in_environment("SLURM_STEP_ID");
+  if (!step || *step >= kFirstSpecialStep) return std::nullopt;
+  return number_in_environment("SLURM_STEP_NUM_TASKS");
+}
+
 }  // namespace
+
+std::optional<int> launched_process_count() {
+  // mpirun comes first: inside Slurm it starts its daemons with srun, whose variables count hosts.
+  for (const auto count : {number_in_environment("OMPI_COMM_WORLD_SIZE"),
+                           number_in_environment("PMI_SIZE"), slurm_step_size()}) {
+    if (count) return static_cast<int>(*count);
+  }
+  if (number_in_environment("PMIX_RANK")) return 0;
+  return std::nullopt;
+}
+
+bool is_job_leader() {
+  if (!launched_process_count()) return true;
+  if (std::getenv(kSelfLaunched) != nullptr) return false;
+  for (const char* name : {"OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"}) {
+    if (const auto rank = number_in_environment(name)) return *rank == 0;
+  }
+  return true;
+}
 
 std::optional<int> launch_replicas(int count, std::span<const char* const> argv) {
   if (count < 1) throw InputError(phrase("`replicas` must be 1 or more, not {}", count));

@@ -5,9 +5,6 @@
 
 namespace cairnn {
 
-/// Set in the replicas that launch_replicas starts, to the signals that they are to ignore.
-inline constexpr const char* kSelfLaunched = "CAIRNN_SELF_LAUNCHED";
-
 inline bool speaks_for_the_job() { return is_job_leader(); }
 
 }  // namespace cairnn

@@ -23,7 +23,6 @@
 
 #include "cairnn/core/error.h"
 #include "cairnn/core/phrase.h"
-#include "launcher.h"
 
 namespace cairnn {
 namespace {

@@ -8,6 +8,9 @@
 
 namespace cairnn {
 
+/// Set in the replicas that Mpirun starts, to the signals that they are to ignore.
+inline constexpr const char* kSelfLaunched = "CAIRNN_SELF_LAUNCHED";
+
 /// Open MPI's mpirun, of version 4 or 5, running this program on this host. It inherits the
 /// caller's signal mask, and dies with the calling thread. The caller must wait for it.
 class Mpirun {

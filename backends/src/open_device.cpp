@@ -1,11 +1,15 @@
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <charconv>
+#include <cstring>
 #include <exception>
 #include <optional>
+#include <vector>
 
 #include "cairnn/backends/backends.h"
+#include "cairnn/backends/probes.h"
 #include "cairnn/core/error.h"
 #include "cairnn/core/phrase.h"
 #include "cairnn/cpu/device.h"
@@ -16,37 +20,27 @@
 namespace cairnn {
 namespace {
 
-struct DeviceRequest {
-  enum class Kind { automatic, cpu, cuda };
-  Kind kind;
-  std::optional<int> index;
-};
-
-DeviceRequest parse_device_name(std::string_view name) {
-  using Kind = DeviceRequest::Kind;
-  if (name == "auto") return {Kind::automatic};
-  if (name == "cpu") return {Kind::cpu};
-  if (name == "cuda") return {Kind::cuda};
+/// The N of "cuda:N". Throws if `name` is no device's.
+std::optional<int> gpu_index_in(std::string_view name) {
+  if (name == "auto" || name == "cpu" || name == "cuda") return std::nullopt;
   if (constexpr std::string_view kPrefix = "cuda:"; name.starts_with(kPrefix)) {
     int index = 0;
     const auto [end, error] = std::from_chars(name.begin() + kPrefix.size(), name.end(), index);
-    if (error == std::errc{} && end == name.end() && index >= 0) return {Kind::cuda, index};
+    if (error == std::errc{} && end == name.end() && index >= 0) return index;
   }
   throw InputError(
       phrase("`device`: there is no device '{}'. Use auto, cpu, cuda or cuda:N", name));
 }
 
 /// Whether this is a run on GPUs. "auto" means so only when every replica has one.
-bool agree_on_gpus(const DeviceRequest& request, Control* replicas) {
-  using Kind = DeviceRequest::Kind;
+bool agree_on_gpus(std::string_view name, Control* replicas) {
   std::string reason;
-  const bool wants_gpu =
-      request.kind == Kind::cuda || (request.kind == Kind::automatic && count_gpus(reason) > 0);
+  const bool wants_gpu = name.starts_with("cuda") || (name == "auto" && count_gpus(reason) > 0);
   if (replicas == nullptr) return wants_gpu;
 
   const char* named = wants_gpu ? "cuda" : "cpu";
   const char* found = wants_gpu ? "auto, a GPU" : "auto, no GPU";
-  const auto all = replicas->all_gather(request.kind == Kind::automatic ? found : named);
+  const auto all = replicas->all_gather(name == "auto" ? found : named);
   const auto any = [&](const char* wish) { return std::count(all.begin(), all.end(), wish) > 0; };
   if (any("cuda") && any("cpu")) {
     throw InputError(
@@ -71,6 +65,20 @@ std::unique_ptr<Device> open_gpu(std::optional<int> index, const DeviceOptions& 
   auto device = cuda_plugin().open(index.value_or(local_rank % count), options);
   require_agreement_with_cpu(*device, options.precision);
   return device;
+}
+
+/// The threads that this replica should start. All replicas call it together.
+int agree_on_cores(Control& control) {
+  Placement mine{.allowed = allowed_cores()};
+  gethostname(mine.host.data(), mine.host.size() - 1);
+  if (sched_getaffinity(0, sizeof mine.cores, &mine.cores) != 0) {
+    std::memset(&mine.cores, 0xff, sizeof mine.cores);
+  }
+  std::vector<Placement> replicas;
+  for (const auto& bytes : control.all_gather({reinterpret_cast<char*>(&mine), sizeof mine})) {
+    std::memcpy(&replicas.emplace_back(), bytes.data(), std::min(bytes.size(), sizeof mine));
+  }
+  return core_share(replicas, control.rank());
 }
 
 /// If any replica failed to open its device, all throw the first one's message, so that none is
@@ -102,19 +110,18 @@ std::unique_ptr<Device> open_together(Control& replicas, const Open& open) {
 
 std::unique_ptr<Device> open_device(std::string_view name, const DeviceOptions& options,
                                     Control* control) {
-  const DeviceRequest request = parse_device_name(name);
+  const std::optional<int> index = gpu_index_in(name);
   Control* replicas = control != nullptr && control->size() > 1 ? control : nullptr;
-  const bool on_gpus = agree_on_gpus(request, replicas);
+  const bool on_gpus = agree_on_gpus(name, replicas);
   if (replicas == nullptr) {
-    return on_gpus ? open_gpu(request.index, options, 0) : make_cpu_device(options);
+    return on_gpus ? open_gpu(index, options, 0) : make_cpu_device(options);
   }
 
   DeviceOptions shared = options;
-  const int share = core_share(*replicas, allowed_cores());
+  const int share = agree_on_cores(*replicas);
   if (shared.threads == 0) shared.threads = share;
   return open_together(*replicas, [&] {
-    return on_gpus ? open_gpu(request.index, shared, replicas->local_rank())
-                   : make_cpu_device(shared);
+    return on_gpus ? open_gpu(index, shared, replicas->local_rank()) : make_cpu_device(shared);
   });
 }
 

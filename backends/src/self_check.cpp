@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <exception>
+#include <functional>
 
 #include "cairnn/backends/diagnose.h"
 #include "cairnn/backends/probes.h"
@@ -15,6 +16,7 @@
 #include "cairnn/core/phrase.h"
 #include "cairnn/core/precision.h"
 #include "cairnn/core/rnn_plan.h"
+#include "cairnn/core/trial_data.h"
 #include "cairnn/cpu/device.h"
 #include "plugin_loader.h"
 
@@ -26,142 +28,101 @@ constexpr std::int64_t kStreams = 3;
 constexpr std::int64_t kSymbols = 11;
 constexpr std::int64_t kUnits = 16;
 
-/// Gives every device the same inputs, and collects the results by name.
-class Workbench {
- public:
-  struct Result {
-    std::string name;
-    std::vector<float> values;
-  };
-
-  explicit Workbench(Device& device) : device_(device) {}
-
-  Kernels& kernels() { return device_.kernels(); }
-  std::vector<Result>& results() { return results_; }
-
-  Tensor zeros(const Shape& shape, DType dtype = DType::f32) {
-    return arrays_.emplace_back(device_, shape, dtype).tensor();
-  }
-
-  Tensor noise(const Shape& shape) {
-    std::vector<float> values(shape.elements());
-    for (float& value : values) value = static_cast<float>(draw(1001) - 500) / 1000;
-    return filled(zeros(shape), values.data());
-  }
-
-  Tensor symbols(const Shape& shape) {
-    std::vector<std::int32_t> values(shape.elements());
-    for (std::int32_t& value : values) value = draw(kSymbols);
-    return filled(zeros(shape, DType::i32), values.data());
-  }
+/// The checks of one device, with their results by name.
+struct CheckRun : TrialData {
+  explicit CheckRun(Device& device)
+      : TrialData(device.compute_stream(), std::bind_front(&Device::allocate, &device), 500),
+        kernels(device.kernels()) {}
 
   template <class T>
   T* copy_of(const T& value) {
-    return filled(zeros({sizeof(T)}, DType::u8), &value).template as<T>();
+    return tensor({sizeof(T)}, DType::u8, &value).template as<T>();
   }
 
-  void report(const std::string& name, const std::vector<Tensor>& tensors) {
-    for (const Tensor& tensor : tensors) {
-      results_.push_back({name, std::vector<float>(tensor.elements())});
-      device_.compute_stream().download(results_.back().values.data(), tensor.data, tensor.bytes());
-    }
-    device_.compute_stream().synchronize();
+  void report(std::string_view name, const std::vector<Tensor>& tensors) {
+    for (const Tensor& each : tensors) results.emplace_back(name, download(each));
   }
 
- private:
-  std::int32_t draw(std::uint32_t limit) {
-    seed_ = seed_ * 1664525U + 1013904223U;
-    return static_cast<std::int32_t>((seed_ >> 8) % limit);
-  }
-
-  Tensor filled(const Tensor& tensor, const void* values) {
-    device_.compute_stream().upload(tensor.data, values, tensor.bytes());
-    return tensor;
-  }
-
-  Device& device_;
-  std::vector<Result> results_;
-  std::vector<Array> arrays_;
-  std::uint32_t seed_ = 1;
+  Kernels& kernels;
+  std::vector<std::pair<std::string, std::vector<float>>> results;
 };
 
-void check_cell(Workbench& bench, const CellDescription& cell) {
+void check_cell(CheckRun& run, const CellDescription& cell) {
   const std::int64_t rows = cell.gates * kUnits;
-  const RnnWeights weights{bench.noise({rows, kSymbols}), bench.noise({rows, kUnits}),
-                           bench.noise({rows}), bench.noise({rows})};
-  const RnnWeights gradients{bench.zeros({rows, kSymbols}), bench.zeros({rows, kUnits}),
-                             bench.zeros({rows}), bench.zeros({rows})};
-  RnnState state{bench.noise({1, kStreams, kUnits})};
-  if (cell.has_cell_state) state.c = bench.noise(state.h.shape);
-  const Tensor x = bench.symbols({kSteps, kStreams});
-  const Tensor y = bench.zeros({kSteps, kStreams, kUnits});
+  const RnnWeights weights{run.noise({rows, kSymbols}), run.noise({rows, kUnits}),
+                           run.noise({rows}), run.noise({rows})};
+  const RnnWeights gradients{run.tensor({rows, kSymbols}), run.tensor({rows, kUnits}),
+                             run.tensor({rows}), run.tensor({rows})};
+  RnnState state{run.noise({1, kStreams, kUnits})};
+  if (cell.has_cell_state) state.c = run.noise(state.h.shape);
+  const Tensor x = run.ids({kSteps, kStreams}, kSymbols);
+  const Tensor y = run.tensor({kSteps, kStreams, kUnits});
   // Any other algorithm is checked against this one before it is used.
-  const auto plan = bench.kernels().make_rnn({.cell = cell.cell,
-                                              .input_size = kSymbols,
-                                              .hidden_size = kUnits,
-                                              .steps = kSteps,
-                                              .streams = kStreams,
-                                              .one_hot = true,
-                                              .training = true,
-                                              .algorithm = "standard"});
+  const auto plan = run.kernels.make_rnn({.cell = cell.cell,
+                                          .input_size = kSymbols,
+                                          .hidden_size = kUnits,
+                                          .steps = kSteps,
+                                          .streams = kStreams,
+                                          .one_hot = true,
+                                          .training = true,
+                                          .algorithm = "standard"});
   plan->set_weights({&weights, 1});
   plan->forward(x, state, y);
-  plan->backward(x, y, bench.noise(y.shape), {}, {&gradients, 1});
-  bench.report(std::string(cell.name),
-               {y, state.h, gradients.weight_ih, gradients.weight_hh, gradients.bias_hh});
+  plan->backward(x, y, run.noise(y.shape), {}, {&gradients, 1});
+  run.report(cell.name, {y, state.h, gradients.weight_ih, gradients.weight_hh, gradients.bias_hh});
 }
 
-void check_input(Workbench& bench) {
-  const Tensor ids = bench.symbols({kSteps, kStreams});
-  const Tensor table = bench.noise({kSymbols, kUnits});
-  const Tensor y = bench.zeros({kSteps, kStreams, kUnits});
-  bench.kernels().embedding(table, ids, y);
-  bench.kernels().embedding_backward(ids, y, table);
-  bench.report("embedding", {y, table});
-  bench.kernels().dropout({.rate = 0.25F, .key = 7, .batch_count = bench.copy_of(5U)}, y, y);
-  bench.report("dropout", {y});
-  bench.kernels().unary(Unary::tanh, y, y);
-  bench.kernels().binary(Binary::multiply, y, bench.noise(y.shape), y);
-  bench.report("pointwise", {y});
+void check_input(CheckRun& run) {
+  const Tensor ids = run.ids({kSteps, kStreams}, kSymbols);
+  const Tensor table = run.noise({kSymbols, kUnits});
+  const Tensor y = run.tensor({kSteps, kStreams, kUnits});
+  run.kernels.embedding(table, ids, y);
+  run.kernels.embedding_backward(ids, y, table);
+  run.report("embedding", {y, table});
+  run.kernels.dropout({.rate = 0.25F, .key = 7, .batch_count = run.copy_of(5U)}, y, y);
+  run.report("dropout", {y});
+  run.kernels.unary(Unary::tanh, y, y);
+  run.kernels.binary(Binary::multiply, y, run.noise(y.shape), y);
+  run.report("pointwise", {y});
 }
 
-void check_output(Workbench& bench) {
-  const Tensor x = bench.noise({kSteps, kStreams, kUnits});
-  const Tensor weight = bench.noise({kSymbols, kUnits});
-  const Tensor y = bench.zeros(x.shape.with_back(kSymbols));
-  const Tensor dx = bench.zeros(x.shape);
-  const Tensor dweight = bench.zeros(weight.shape);
-  const Tensor dbias = bench.zeros({kSymbols});
-  bench.kernels().linear(x, weight, bench.noise(dbias.shape), y);
-  bench.kernels().linear_backward(x, weight, bench.noise(y.shape), dx, dweight, dbias);
-  bench.report("linear", {y, dx, dweight, dbias});
+void check_output(CheckRun& run) {
+  const Tensor x = run.noise({kSteps, kStreams, kUnits});
+  const Tensor weight = run.noise({kSymbols, kUnits});
+  const Tensor y = run.tensor(x.shape.with_back(kSymbols));
+  const Tensor dx = run.tensor(x.shape);
+  const Tensor dweight = run.tensor(weight.shape);
+  const Tensor dbias = run.tensor({kSymbols});
+  run.kernels.linear(x, weight, run.noise(dbias.shape), y);
+  run.kernels.linear_backward(x, weight, run.noise(y.shape), dx, dweight, dbias);
+  run.report("linear", {y, dx, dweight, dbias});
 
-  const Tensor logits = bench.noise(y.shape);
-  const Tensor totals = bench.zeros({2});
-  bench.kernels().softmax_loss(logits, bench.symbols({kSteps, kStreams}), totals, y);
-  bench.report("loss", {totals, y});
+  const Tensor logits = run.noise(y.shape);
+  const Tensor totals = run.tensor({2});
+  run.kernels.softmax_loss(logits, run.ids({kSteps, kStreams}, kSymbols), totals, y);
+  run.report("loss", {totals, y});
 }
 
-void check_update(Workbench& bench) {
+void check_update(CheckRun& run) {
   const Shape shape{1500};
-  const AdamUpdate update{.values = bench.noise(shape),
-                          .gradients = bench.noise(shape),
-                          .first_moment = bench.zeros(shape),
-                          .second_moment = bench.zeros(shape),
-                          .tally = bench.copy_of(StepTally{.loss_sum = 3, .loss_count = 2}),
-                          .state = bench.copy_of(StepState{.learning_rate = 0.1F}),
+  const AdamUpdate update{.values = run.noise(shape),
+                          .gradients = run.noise(shape),
+                          .first_moment = run.tensor(shape),
+                          .second_moment = run.tensor(shape),
+                          .tally = run.copy_of(StepTally{.loss_sum = 3, .loss_count = 2}),
+                          .state = run.copy_of(StepState{.learning_rate = 0.1F}),
                           .max_norm = 1};
-  bench.kernels().adam_update(update);
-  bench.report("update", {update.values, update.first_moment, update.second_moment});
+  run.kernels.adam_update(update);
+  run.report("update", {update.values, update.first_moment, update.second_moment});
 }
 
-std::vector<Workbench::Result> run_checks(Device& device) {
-  Workbench bench(device);
-  check_input(bench);
-  for (const CellDescription& cell : kCells) check_cell(bench, cell);
-  check_output(bench);
-  check_update(bench);
-  return std::move(bench.results());
+auto run_checks(Device& device) {
+  CheckRun run(device);
+  check_input(run);
+  for (const CellDescription& cell : kCells) check_cell(run, cell);
+  check_output(run);
+  check_update(run);
+  return std::move(run.results);
 }
 
 std::vector<Diagnosis::Check> compare_with_cpu(Device& device, Precision precision) {
@@ -169,11 +130,10 @@ std::vector<Diagnosis::Check> compare_with_cpu(Device& device, Precision precisi
   const auto actual = run_checks(device);
   std::vector<Diagnosis::Check> parts;
   for (std::size_t i = 0; i < expected.size(); ++i) {
-    if (parts.empty() || parts.back().name != expected[i].name) {
-      parts.push_back({expected[i].name, 0, tolerance_of(precision)});
-    }
-    parts.back().error =
-        std::max(parts.back().error, relative_error(actual[i].values, expected[i].values));
+    const auto& [name, values] = expected[i];
+    if (parts.empty() || parts.back().name != name)
+      parts.push_back({name, 0, tolerance_of(precision)});
+    parts.back().error = std::max(parts.back().error, relative_error(actual[i].second, values));
   }
   return parts;
 }

@@ -4,10 +4,10 @@
 
 #include <cstring>
 
+#include "base/buffer.h"
 #include "cairnn/core/collective.h"
 #include "cairnn/core/error.h"
 #include "device.h"
-#include "kernels.h"
 
 namespace cairnn {
 namespace cpu {
@@ -63,7 +63,7 @@ class CpuDevice final : public Device {
       : precision_(precision),
         simd_(simd),
         team_(threads),
-        kernels_(simd_, team_, precision),
+        kernels_(make_kernels(simd_, team_, precision)),
         stream_(team_) {}
 
   std::string name() const override { return "cpu"; }
@@ -82,7 +82,7 @@ class CpuDevice final : public Device {
     return allocate_aligned(bytes, static_cast<std::size_t>(sysconf(_SC_PAGESIZE)));
   }
 
-  Kernels& kernels() override { return kernels_; }
+  Kernels& kernels() override { return *kernels_; }
   Stream& compute_stream() override { return stream_; }
   Stream& copy_stream() override { return stream_; }
   std::unique_ptr<Event> make_event() override { return std::make_unique<ReachedEvent>(); }
@@ -98,7 +98,7 @@ class CpuDevice final : public Device {
   Precision precision_;
   Simd simd_;
   Team team_;
-  CpuKernels kernels_;
+  std::unique_ptr<Kernels> kernels_;
   ImmediateStream stream_;
 };
 

@@ -1,8 +1,10 @@
-#include "kernels.h"
-
+#include <algorithm>
 #include <cstring>
 
-#include "rnn/plan.h"
+#include "device.h"
+#include "gemm/gemm.h"
+#include "pointwise/adam.h"
+#include "rnn/layer.h"
 
 namespace cairnn::cpu {
 namespace {
@@ -27,148 +29,166 @@ void gather_tokens(const Tensor& tokens, const Tensor& starts, const Tensor& inp
 /// The rows of `columns` elements that make up `elements`.
 Index rows_in(Index elements, Index columns) { return elements / std::max<Index>(columns, 1); }
 
+/// Divides each kernel among the team.
+class CpuKernels final : public Kernels {
+ public:
+  CpuKernels(const Simd& simd, Team& team, Precision precision)
+      : simd_(simd), team_(team), products_(simd, team, precision) {}
+
+  std::unique_ptr<RnnPlan> make_rnn(const RnnSpec& spec) override {
+    return make_rnn_plan(products_, spec);
+  }
+
+  void gather_windows(const Tensor& tokens, const Tensor& starts, const Tensor& inputs,
+                      const Tensor& targets) override {
+    if (tokens.dtype == DType::u8) {
+      gather_tokens<std::uint8_t>(tokens, starts, inputs, targets);
+    } else if (tokens.dtype == DType::u16) {
+      gather_tokens<std::uint16_t>(tokens, starts, inputs, targets);
+    } else {
+      gather_tokens<std::int32_t>(tokens, starts, inputs, targets);
+    }
+  }
+
+  void embedding(const Tensor& table, const Tensor& ids, const Tensor& y) override {
+    const Index width = table.columns();
+    team_.for_shares(ids.elements(), rows_in(kLeastElements, width), 1, [&](Range rows) {
+      for (Index row = rows.begin; row < rows.end; ++row) {
+        std::copy_n(table.as() + ids.as<std::int32_t>()[row] * width, width, y.as() + row * width);
+      }
+    });
+  }
+
+  void embedding_backward(const Tensor& ids, const Tensor& dy, const Tensor& dtable) override {
+    const Index rows = ids.elements();
+    team_.for_shares(dtable.columns(), rows_in(kLeastElements, rows), kLine, [&](Range columns) {
+      simd_.scatter_rows(matrix_of(dy).from(0, columns.begin), rows, columns.size(),
+                         ids.as<std::int32_t>(), matrix_of(dtable).from(0, columns.begin));
+    });
+  }
+
+  void linear(const Tensor& x, const Tensor& weight, const Tensor& bias, const Tensor& y) override {
+    if (x.rows() != 1 || products_.format() != Format::fp32) {
+      pack_and_multiply(x, weight, true, bias.as(), y);
+      return;
+    }
+    const Index inputs = x.columns();
+    team_.for_shares(y.columns(), rows_in(kLeastElements, inputs), kLine, [&](Range outputs) {
+      simd_.multiply_vector(matrix_of(weight).from(outputs.begin), outputs.size(), inputs, x.as(),
+                            bias ? bias.as() + outputs.begin : nullptr, y.as() + outputs.begin);
+    });
+  }
+
+  void linear_backward(const Tensor& x, const Tensor& weight, const Tensor& dy, const Tensor& dx,
+                       const Tensor& dweight, const Tensor& dbias) override {
+    const WeightGradient gradient{matrix_of(dy), matrix_of(x), matrix_of(dweight),
+                                  dbias.as(),    dy.columns(), weight.columns()};
+    if (dweight || dbias) products_.add_gradients({&gradient, 1}, dy.rows());
+    if (dx) pack_and_multiply(dy, weight, false, nullptr, dx);
+  }
+
+  void dropout(const DropoutMask& mask, const Tensor& x, const Tensor& y) override {
+    const Index streams = x.shape[1];
+    const Index width = x.columns();
+    team_.for_shares(x.rows(), rows_in(kLeastElements / 2, width), 1, [&](Range rows) {
+      for (Index row = rows.begin; row < rows.end; ++row) {
+        simd_.dropout(mask, static_cast<std::uint32_t>(row / streams),
+                      static_cast<std::uint32_t>(row % streams), x.as() + row * width, width,
+                      y.as() + row * width);
+      }
+    });
+  }
+
+  void unary(Unary op, const Tensor& x, const Tensor& y) override {
+    team_.for_shares(x.elements(), kLeastElements, kLine, [&](Range part) {
+      simd_.unary(op, x.as() + part.begin, part.size(), y.as() + part.begin);
+    });
+  }
+
+  void unary_backward(Unary op, const Tensor& y, const Tensor& dy, const Tensor& dx) override {
+    team_.for_shares(y.elements(), kLeastElements, kLine, [&](Range part) {
+      simd_.unary_backward(op, y.as() + part.begin, dy.as() + part.begin, part.size(),
+                           dx.as() + part.begin);
+    });
+  }
+
+  void binary(Binary op, const Tensor& a, const Tensor& b, const Tensor& y) override {
+    team_.for_shares(a.elements(), kLeastElements, kLine, [&](Range part) {
+      simd_.binary(op, a.as() + part.begin, b.as() + part.begin, part.size(), y.as() + part.begin);
+    });
+  }
+
+  void scale(float factor, const Tensor& x, const Tensor& y) override {
+    team_.for_shares(x.elements(), kLeastElements, kLine, [&](Range part) {
+      simd_.scale(factor, x.as() + part.begin, part.size(), y.as() + part.begin);
+    });
+  }
+
+  void copy_columns(const Tensor& from, std::int64_t from_column, const Tensor& to,
+                    std::int64_t to_column, std::int64_t count) override {
+    const Matrix source = matrix_of(from).from(0, from_column);
+    const Matrix target = matrix_of(to).from(0, to_column);
+    team_.for_shares(from.rows(), rows_in(kLeastElements, count), 1, [&](Range rows) {
+      for (Index row = rows.begin; row < rows.end; ++row) {
+        std::memmove(target.row(row), source.row(row), count * sizeof(float));
+      }
+    });
+  }
+
+  void softmax_loss(const Tensor& logits, const Tensor& targets, const Tensor& totals,
+                    const Tensor& dlogits) override {
+    const Index classes = logits.columns();
+    const Index count = logits.rows();
+    const std::int32_t* wanted = targets.as<std::int32_t>();
+    const double loss =
+        team_.sum_shares(count, rows_in(kLeastElements / 4, classes), 1, [&](Range rows) {
+          double sum = 0;
+          for (Index row = rows.begin; row < rows.end; ++row) {
+            float* gradient = dlogits ? dlogits.as() + row * classes : nullptr;
+            if (wanted[row] >= 0) {
+              sum +=
+                  simd_.cross_entropy(logits.as() + row * classes, classes, wanted[row], gradient);
+            } else if (gradient != nullptr) {
+              std::fill_n(gradient, classes, 0.0F);
+            }
+          }
+          return sum;
+        });
+    totals.as()[0] = static_cast<float>(loss);
+    totals.as()[1] = static_cast<float>(
+        std::count_if(wanted, wanted + count, [](std::int32_t target) { return target >= 0; }));
+  }
+
+  void adam_update(const AdamUpdate& update) override { update_by_adam(simd_, team_, update); }
+
+ private:
+  /// y = x right + bias, where right is `weight` or its transpose.
+  void pack_and_multiply(const Tensor& x, const Tensor& weight, bool transposed, float* bias,
+                         const Tensor& y) {
+    Packed right = products_.layout(x.columns(), products_.cut(y.columns()));
+    if (packed_.size() < right.size()) packed_ = Buffer(1, right.size());
+    right.data = packed_.data();
+    const Index least = rows_in(kLeastElements, right.panel_size);
+    team_.for_shares(right.panels.count, least, 1, [&](Range panels) {
+      if (transposed) {
+        products_.pack_transposed(matrix_of(weight), right, panels);
+      } else {
+        products_.pack(matrix_of(weight), right, panels);
+      }
+    });
+    products_.multiply({matrix_of(x), right, bias, matrix_of(y), x.rows()});
+  }
+
+  const Simd& simd_;
+  Team& team_;
+  Products products_;
+  Buffer packed_;  ///< grows to the largest linear layer
+};
+
 }  // namespace
 
-CpuKernels::CpuKernels(const Simd& simd, Team& team, Precision precision)
-    : simd_(simd), team_(team), products_(simd, team, precision), partial_sums_(team.size()) {}
-
-std::unique_ptr<RnnPlan> CpuKernels::make_rnn(const RnnSpec& spec) {
-  return make_rnn_plan(products_, spec);
-}
-
-void CpuKernels::gather_windows(const Tensor& tokens, const Tensor& starts, const Tensor& inputs,
-                                const Tensor& targets) {
-  if (tokens.dtype == DType::u8) {
-    gather_tokens<std::uint8_t>(tokens, starts, inputs, targets);
-  } else if (tokens.dtype == DType::u16) {
-    gather_tokens<std::uint16_t>(tokens, starts, inputs, targets);
-  } else {
-    gather_tokens<std::int32_t>(tokens, starts, inputs, targets);
-  }
-}
-
-void CpuKernels::embedding(const Tensor& table, const Tensor& ids, const Tensor& y) {
-  const Index width = table.columns();
-  team_.for_shares(ids.elements(), rows_in(kLeastElements, width), 1, [&](Range rows) {
-    for (Index row = rows.begin; row < rows.end; ++row) {
-      std::copy_n(table.as() + ids.as<std::int32_t>()[row] * width, width, y.as() + row * width);
-    }
-  });
-}
-
-void CpuKernels::embedding_backward(const Tensor& ids, const Tensor& dy, const Tensor& dtable) {
-  const Index rows = ids.elements();
-  team_.for_shares(dtable.columns(), rows_in(kLeastElements, rows), kLine, [&](Range columns) {
-    simd_.scatter_rows(matrix_of(dy).from(0, columns.begin), rows, columns.size(),
-                       ids.as<std::int32_t>(), matrix_of(dtable).from(0, columns.begin));
-  });
-}
-
-void CpuKernels::pack_and_multiply(const Tensor& x, const Tensor& weight, bool transposed,
-                                   float* bias, const Tensor& y) {
-  Packed right = products_.layout(x.columns(), products_.cut(y.columns()));
-  if (packed_.size() < right.size()) packed_ = Buffer(1, right.size());
-  right.data = packed_.data();
-  const Index least = rows_in(kLeastElements, right.panel_size);
-  team_.for_shares(right.panels.count, least, 1, [&](Range panels) {
-    if (transposed) {
-      products_.pack_transposed(matrix_of(weight), right, panels);
-    } else {
-      products_.pack(matrix_of(weight), right, panels);
-    }
-  });
-  products_.multiply({matrix_of(x), right, bias, matrix_of(y), x.rows()});
-}
-
-void CpuKernels::linear(const Tensor& x, const Tensor& weight, const Tensor& bias,
-                        const Tensor& y) {
-  if (x.rows() != 1 || products_.format() != Format::fp32) {
-    pack_and_multiply(x, weight, true, bias.as(), y);
-    return;
-  }
-  const Index inputs = x.columns();
-  team_.for_shares(y.columns(), rows_in(kLeastElements, inputs), kLine, [&](Range outputs) {
-    simd_.multiply_vector(matrix_of(weight).from(outputs.begin), outputs.size(), inputs, x.as(),
-                          bias ? bias.as() + outputs.begin : nullptr, y.as() + outputs.begin);
-  });
-}
-
-void CpuKernels::linear_backward(const Tensor& x, const Tensor& weight, const Tensor& dy,
-                                 const Tensor& dx, const Tensor& dweight, const Tensor& dbias) {
-  const WeightGradient gradient{matrix_of(dy), matrix_of(x), matrix_of(dweight),
-                                dbias.as(),    dy.columns(), weight.columns()};
-  if (dweight || dbias) products_.add_gradients({&gradient, 1}, dy.rows());
-  if (dx) pack_and_multiply(dy, weight, false, nullptr, dx);
-}
-
-void CpuKernels::dropout(const DropoutMask& mask, const Tensor& x, const Tensor& y) {
-  const Index streams = x.shape[1];
-  const Index width = x.columns();
-  team_.for_shares(x.rows(), rows_in(kLeastElements / 2, width), 1, [&](Range rows) {
-    for (Index row = rows.begin; row < rows.end; ++row) {
-      simd_.dropout(mask, static_cast<std::uint32_t>(row / streams),
-                    static_cast<std::uint32_t>(row % streams), x.as() + row * width, width,
-                    y.as() + row * width);
-    }
-  });
-}
-
-void CpuKernels::unary(Unary op, const Tensor& x, const Tensor& y) {
-  team_.for_shares(x.elements(), kLeastElements, kLine, [&](Range part) {
-    simd_.unary(op, x.as() + part.begin, part.size(), y.as() + part.begin);
-  });
-}
-
-void CpuKernels::unary_backward(Unary op, const Tensor& y, const Tensor& dy, const Tensor& dx) {
-  team_.for_shares(y.elements(), kLeastElements, kLine, [&](Range part) {
-    simd_.unary_backward(op, y.as() + part.begin, dy.as() + part.begin, part.size(),
-                         dx.as() + part.begin);
-  });
-}
-
-void CpuKernels::binary(Binary op, const Tensor& a, const Tensor& b, const Tensor& y) {
-  team_.for_shares(a.elements(), kLeastElements, kLine, [&](Range part) {
-    simd_.binary(op, a.as() + part.begin, b.as() + part.begin, part.size(), y.as() + part.begin);
-  });
-}
-
-void CpuKernels::scale(float factor, const Tensor& x, const Tensor& y) {
-  team_.for_shares(x.elements(), kLeastElements, kLine, [&](Range part) {
-    simd_.scale(factor, x.as() + part.begin, part.size(), y.as() + part.begin);
-  });
-}
-
-void CpuKernels::copy_columns(const Tensor& from, std::int64_t from_column, const Tensor& to,
-                              std::int64_t to_column, std::int64_t count) {
-  const Matrix source = matrix_of(from).from(0, from_column);
-  const Matrix target = matrix_of(to).from(0, to_column);
-  team_.for_shares(from.rows(), rows_in(kLeastElements, count), 1, [&](Range rows) {
-    for (Index row = rows.begin; row < rows.end; ++row) {
-      std::memmove(target.row(row), source.row(row), count * sizeof(float));
-    }
-  });
-}
-
-void CpuKernels::softmax_loss(const Tensor& logits, const Tensor& targets, const Tensor& totals,
-                              const Tensor& dlogits) {
-  const Index classes = logits.columns();
-  const Index count = logits.rows();
-  const std::int32_t* wanted = targets.as<std::int32_t>();
-  const double loss = sum_shares(count, rows_in(kLeastElements / 4, classes), 1, [&](Range rows) {
-    double sum = 0;
-    for (Index row = rows.begin; row < rows.end; ++row) {
-      float* gradient = dlogits ? dlogits.as() + row * classes : nullptr;
-      if (wanted[row] >= 0) {
-        sum += simd_.cross_entropy(logits.as() + row * classes, classes, wanted[row], gradient);
-      } else if (gradient != nullptr) {
-        std::fill_n(gradient, classes, 0.0F);
-      }
-    }
-    return sum;
-  });
-  totals.as()[0] = static_cast<float>(loss);
-  totals.as()[1] = static_cast<float>(
-      std::count_if(wanted, wanted + count, [](std::int32_t target) { return target >= 0; }));
+std::unique_ptr<Kernels> make_kernels(const Simd& simd, Team& team, Precision precision) {
+  return std::make_unique<CpuKernels>(simd, team, precision);
 }
 
 }  // namespace cairnn::cpu

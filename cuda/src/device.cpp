@@ -1,13 +1,16 @@
+#include <fmt/core.h>
+
 #include <cstdlib>
-#include <sstream>
 #include <utility>
 
 #include "cairnn/core/collective.h"
 #include "cairnn/core/error.h"
 #include "cairnn/core/phrase.h"
-#include "cuda_kernels.h"
+#include "kernels/kernels.h"
 #include "plugin.h"
 #include "replicas/nccl_collective.h"
+#include "rnn/cells.h"
+#include "rnn/planner.h"
 #include "runtime/context.h"
 
 namespace cairnn::cuda {
@@ -15,7 +18,7 @@ namespace {
 
 std::string cudnn_release() {
   const std::size_t version = cudnnGetVersion();
-  return std::to_string(version / 10000) + "." + std::to_string(version / 100 % 100);
+  return fmt::format("{}.{}", version / 10000, version / 100 % 100);
 }
 
 Precision require_support(const Gpu& gpu, Precision precision) {
@@ -42,6 +45,80 @@ Precision require_support(const Gpu& gpu, Precision precision) {
   return precision;
 }
 
+class CudaKernels final : public Kernels {
+ public:
+  CudaKernels(Context& context, RnnPlanner& planner) : context_(context), planner_(planner) {}
+
+  std::unique_ptr<RnnPlan> make_rnn(const RnnSpec& spec) override { return planner_.make(spec); }
+  bool overlaps_layers(Cell cell) const override { return gpu_cell(cell).make_own_plan == nullptr; }
+
+  void gather_windows(const Tensor& tokens, const Tensor& starts, const Tensor& inputs,
+                      const Tensor& targets) override {
+    cuda::gather_windows(context_, tokens, starts, inputs, targets);
+  }
+
+  void embedding(const Tensor& table, const Tensor& ids, const Tensor& y) override {
+    look_up(context_, table, ids, {y.data, table.columns()});
+  }
+
+  void embedding_backward(const Tensor& ids, const Tensor& dy, const Tensor& dtable) override {
+    add_by_id(context_, ids, {dy.data, dtable.columns()}, Table::of_rows(dtable));
+  }
+
+  void linear(const Tensor& x, const Tensor& weight, const Tensor& bias, const Tensor& y) override {
+    if (bias) copy({{bias.data, 0}, {y.data, y.columns()}, y.rows(), y.columns()});
+    context_.multiply(Transpose::second, x, weight, bias ? Write::add : Write::overwrite, y);
+  }
+
+  void linear_backward(const Tensor& x, const Tensor& weight, const Tensor& dy, const Tensor& dx,
+                       const Tensor& dweight, const Tensor& dbias) override {
+    if (dx) context_.multiply(Transpose::none, dy, weight, Write::overwrite, dx);
+    if (dweight) context_.multiply(Transpose::first, dy, x, Write::add, dweight);
+    if (dbias) add_column_sums(context_, dy, dbias.as());
+  }
+
+  void dropout(const DropoutMask& mask, const Tensor& x, const Tensor& y) override {
+    cuda::dropout(context_.stream(), mask, x.shape, 0, Place::of(x), Place::of(y));
+  }
+
+  void unary(Unary op, const Tensor& x, const Tensor& y) override {
+    cuda::unary(context_, op, x, y);
+  }
+
+  void unary_backward(Unary op, const Tensor& y, const Tensor& dy, const Tensor& dx) override {
+    cuda::unary_backward(context_, op, y, dy, dx);
+  }
+
+  void binary(Binary op, const Tensor& a, const Tensor& b, const Tensor& y) override {
+    cuda::binary(context_, op, a, b, y);
+  }
+
+  void scale(float factor, const Tensor& x, const Tensor& y) override {
+    cuda::scale(context_, factor, x, y);
+  }
+
+  void copy_columns(const Tensor& from, std::int64_t from_column, const Tensor& to,
+                    std::int64_t to_column, std::int64_t count) override {
+    copy({{from.as() + from_column, from.columns()},
+          {to.as() + to_column, to.columns()},
+          from.rows(),
+          count});
+  }
+
+  void softmax_loss(const Tensor& logits, const Tensor& targets, const Tensor& totals,
+                    const Tensor& dlogits) override {
+    cuda::softmax_loss(context_, logits, targets, totals, dlogits);
+  }
+
+  void adam_update(const AdamUpdate& update) override { cuda::adam_update(context_, update); }
+
+ private:
+  void copy(const BlockCopy& block) { copy_blocks(context_, {&block, 1}); }
+
+  Context& context_;
+  RnnPlanner& planner_;
+};
+
 class CudaDevice final : public Device {
  public:
   CudaDevice(int index, const DeviceOptions& options)
@@ -49,7 +126,7 @@ class CudaDevice final : public Device {
         context_(gpu_, require_support(gpu_, options.precision)),
         copy_stream_(gpu_),
         planner_(context_, warnings_),
-        kernels_(make_kernels(context_, planner_)) {
+        kernels_(context_, planner_) {
     planner_.adopt_tuning(options.tuning);
   }
 
@@ -57,10 +134,8 @@ class CudaDevice final : public Device {
 
   std::string description() const override {
     const cudaDeviceProp& chip = gpu_.properties();
-    std::ostringstream text;
-    text << chip.name << ", sm_" << chip.major << chip.minor << ", " << (chip.totalGlobalMem >> 20)
-         << " MiB, cuDNN " << cudnn_release();
-    return text.str();
+    return fmt::format("{}, sm_{}{}, {} MiB, cuDNN {}", chip.name, chip.major, chip.minor,
+                       chip.totalGlobalMem >> 20, cudnn_release());
   }
 
   bool is_host() const override { return false; }
@@ -71,7 +146,7 @@ class CudaDevice final : public Device {
   Memory allocate(std::size_t bytes) override { return gpu_.allocate(bytes); }
   Memory allocate_host(std::size_t bytes) override { return gpu_.allocate_host(bytes); }
 
-  Kernels& kernels() override { return *kernels_; }
+  Kernels& kernels() override { return kernels_; }
   Stream& compute_stream() override { return context_.stream(); }
   Stream& copy_stream() override { return copy_stream_; }
   std::unique_ptr<Event> make_event() override { return std::make_unique<CudaEvent>(gpu_); }
@@ -102,7 +177,7 @@ class CudaDevice final : public Device {
   CudaStream copy_stream_;
   std::vector<std::string> warnings_;
   RnnPlanner planner_;
-  std::unique_ptr<Kernels> kernels_;
+  CudaKernels kernels_;
   bool capture_has_failed_ = false;
 };
 

@@ -2,8 +2,6 @@
 // slice, adds them in a fixed order, and sends the sum to all. MPI_Iallreduce would not promise the
 // same bits on every rank and in every run, and Open MPI's allocates a buffer at each call.
 
-#include "host_collective.h"
-
 #include <algorithm>
 #include <chrono>
 #include <condition_variable>
@@ -11,7 +9,9 @@
 #include <deque>
 #include <thread>
 
+#include "cairnn/core/collective.h"
 #include "cairnn/core/error.h"
+#include "world.h"
 
 namespace cairnn::mpi {
 namespace {
@@ -68,7 +68,7 @@ class HostCollective final : public Collective {
 
   void broadcast(void* data, std::size_t bytes) override {
     const auto lock = world_.lock();
-    world_.broadcast(data, bytes);
+    world_.broadcast_bytes(data, bytes);
   }
 
   void gather(const void* mine, void* all, std::span<const std::size_t> sizes) override {
@@ -165,8 +165,8 @@ class HostCollective final : public Collective {
 
 }  // namespace
 
-std::unique_ptr<Collective> make_host_collective(World& world) {
-  return std::make_unique<HostCollective>(world);
+std::unique_ptr<Collective> World::make_host_collective() {
+  return std::make_unique<HostCollective>(*this);
 }
 
 }  // namespace cairnn::mpi

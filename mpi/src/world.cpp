@@ -5,12 +5,14 @@
 #include <algorithm>
 #include <array>
 #include <chrono>
+#include <condition_variable>
 #include <cstdio>
+#include <cstdlib>
 #include <exception>
 #include <thread>
 
 #include "cairnn/core/error.h"
-#include "watchdog.h"
+#include "plugin.h"
 
 namespace cairnn::mpi {
 namespace {
@@ -55,6 +57,30 @@ class Patience {
   Clock::time_point last_ = Clock::now();
   double waited_ = 0;
 };
+
+/// Ends the process with a message if it is not destroyed in time. It is for MPI's start and end,
+/// which wait for every rank and have no form that can be polled or given up.
+class Watchdog {
+ public:
+  Watchdog(double seconds, std::string message)
+      : thread_([seconds, message = std::move(message)](const std::stop_token& stop) {
+          constexpr double kLongest = 1e8;  // keeps an infinite deadline within the clock's range
+          std::mutex mutex;
+          std::unique_lock lock(mutex);
+          const std::chrono::duration<double> limit(std::min(seconds, kLongest));
+          std::condition_variable_any().wait_for(lock, stop, limit, [] { return false; });
+          if (stop.stop_requested()) return;
+          std::fprintf(stderr, "error: %s\n", message.c_str());
+          std::_Exit(1);
+        }) {}
+
+ private:
+  std::jthread thread_;
+};
+
+std::unique_ptr<Control> join(double deadline_seconds) {
+  return std::make_unique<World>(deadline_seconds);
+}
 
 }  // namespace
 
@@ -150,7 +176,7 @@ void World::wait(Transfers& transfers) {
   }
 }
 
-void World::broadcast(void* data, std::size_t bytes) {
+void World::broadcast_bytes(void* data, std::size_t bytes) {
   begin_operation();
   Transfers part;
   for (std::size_t offset = 0; offset < bytes; offset += kPartBytes) {
@@ -162,15 +188,43 @@ void World::broadcast(void* data, std::size_t bytes) {
   }
 }
 
-std::vector<std::uint64_t> World::all_gather(std::uint64_t mine) {
+void World::broadcast(std::string& bytes) {
+  const auto held = lock();
+  std::uint64_t length = bytes.size();
+  broadcast_bytes(&length, sizeof length);
+  bytes.resize(length);
+  broadcast_bytes(bytes.data(), length);
+}
+
+std::vector<std::string> World::all_gather(std::string_view mine) {
+  const auto held = lock();
   begin_operation();
-  std::vector<std::uint64_t> all(size_, mine);
-  Transfers exchange{.peers = {-1}};
-  check(MPI_Iallgather(&mine, 1, MPI_UINT64_T, all.data(), 1, MPI_UINT64_T, MPI_COMM_WORLD,
-                       &exchange.requests.emplace_back()),
+  const std::uint64_t length = mine.size();
+  std::vector<std::uint64_t> lengths(size_);
+  Transfers transfers{.peers = {-1}};
+  check(MPI_Iallgather(&length, 1, MPI_UINT64_T, lengths.data(), 1, MPI_UINT64_T, MPI_COMM_WORLD,
+                       &transfers.requests.emplace_back()),
         "MPI_Iallgather");
-  wait(exchange);
+  wait(transfers);
+
+  begin_operation();
+  std::vector<std::string> all(size_);
+  all[rank_] = mine;
+  for (int peer = 0; peer < size_; ++peer) {
+    if (peer == rank_) continue;
+    all[peer].resize(lengths[peer]);
+    receive(transfers, all[peer].data(), lengths[peer], peer, Tag::gather);
+    send(transfers, mine.data(), length, peer, Tag::gather);
+  }
+  wait(transfers);
   return all;
+}
+
+void World::abort(int exit_code) {
+  std::fflush(nullptr);
+  const auto held = lock();
+  MPI_Abort(MPI_COMM_WORLD, exit_code);
+  std::_Exit(exit_code);
 }
 
 void World::abandon(const std::string& reason) {
@@ -260,3 +314,8 @@ bool World::all_leave_together() {
 }
 
 }  // namespace cairnn::mpi
+
+const cairnn::MpiPlugin* cairnn_mpi_plugin() {
+  static const cairnn::MpiPlugin plugin{.join = cairnn::mpi::join};
+  return &plugin;
+}

@@ -8,6 +8,8 @@
 #include <string>
 #include <vector>
 
+#include "cairnn/core/replicas.h"
+
 namespace cairnn::mpi {
 
 /// Messages of one tag between two ranks arrive in the order of sending.
@@ -23,21 +25,26 @@ struct Transfers {
 /// MPI from its start to its end, with every wait under the deadline. After a failure it never
 /// calls MPI again, since requests may then refer to memory that has been freed.
 ///
-/// Hold lock() for any call that talks to MPI.
-class World {
+/// Control's calls take lock(). Hold it for any other call that talks to MPI.
+class World final : public Control {
  public:
   explicit World(double deadline_seconds);
   /// Tells the others, and ends MPI if all arrive having done the same operations. Rank 0 is
   /// waited for without a deadline, so that it may finish the run alone.
-  ~World();
+  ~World() override;
   World(const World&) = delete;
   World& operator=(const World&) = delete;
 
-  int rank() const { return rank_; }
-  int size() const { return size_; }
-  int local_rank() const { return local_rank_; }
-  int local_size() const { return local_size_; }
-  double deadline_seconds() const { return deadline_seconds_; }
+  int rank() const override { return rank_; }
+  int size() const override { return size_; }
+  int local_rank() const override { return local_rank_; }
+  int local_size() const override { return local_size_; }
+  double deadline_seconds() const override { return deadline_seconds_; }
+
+  void broadcast(std::string& bytes) override;
+  std::vector<std::string> all_gather(std::string_view mine) override;
+  std::unique_ptr<Collective> make_host_collective() override;
+  [[noreturn]] void abort(int exit_code) override;
 
   std::unique_lock<std::mutex> lock() { return std::unique_lock(mutex_); }
 
@@ -51,9 +58,8 @@ class World {
   /// Throws ReplicaError if a rank has left, or nothing completes for as long as the deadline.
   void wait(Transfers& transfers);
 
-  /// Whole operations, which return when complete.
-  void broadcast(void* data, std::size_t bytes);
-  std::vector<std::uint64_t> all_gather(std::uint64_t mine);
+  /// A whole operation, which returns when complete.
+  void broadcast_bytes(void* data, std::size_t bytes);
 
   /// For when transfers must be left incomplete. Every later call throws.
   void abandon(const std::string& reason);

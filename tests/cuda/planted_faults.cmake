@@ -62,9 +62,9 @@ plant_fault(tf32_in_fp32 rnn/cudnn_stack.cpp
 plant_fault(input_changed_before_backward rnn/cudnn_stack.cpp
   "// cuDNN can only add" "stream().zero(x.data, 4); //"
   CellsOnDenseInputMatchTheReference "x changed between")
-plant_fault(persistent_in_bf16 rnn/method.cpp
+plant_fault(persistent_in_bf16 rnn/planner.cpp
   "run_precision == Precision::bf16 ? Precision::tf32 : run_precision" "run_precision"
   UnderBf16APersistentKernelIsAsExactAsTf32 ${wrong_result})
-plant_fault(layer_ahead_of_its_gradient rnn/cudnn_layers.cpp
+plant_fault(layer_ahead_of_its_gradient rnn/cudnn_rnn.cpp
   "stack.stream().follow(above.stream());" "stack.stream().follow(context_.stream());"
   AWavefrontPassesItsTrialAndReplaysFromAGraph "${wrong_result}|simulator: ")

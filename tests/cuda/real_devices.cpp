@@ -1,5 +1,6 @@
 #include <iostream>
 
+#include "cairnn/backends/probes.h"
 #include "cairnn/core/error.h"
 #include "device/device_suite.h"
 #include "plugin_loader.h"

@@ -4,9 +4,9 @@
 
 #include "cairnn/backends/backends.h"
 #include "cairnn/backends/launch.h"
+#include "cairnn/backends/probes.h"
 #include "cairnn/core/error.h"
 #include "core_share.h"
-#include "launcher.h"
 #include "plugin_loader.h"
 #include "support/environment.h"
 #include "support/files.h"

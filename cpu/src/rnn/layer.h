@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <vector>
 
 #include "cairnn/core/rnn_plan.h"
@@ -126,5 +127,8 @@ class RnnLayer {
   Buffer carry_;
   Buffer slot_sums_;  ///< for each part of the streams, the sum of the gates' gradients
 };
+
+/// A stack of such layers. `products` must outlive the plan.
+std::unique_ptr<RnnPlan> make_rnn_plan(const Products& products, const RnnSpec& spec);
 
 }  // namespace cairnn::cpu

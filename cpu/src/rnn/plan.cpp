@@ -1,5 +1,3 @@
-#include "rnn/plan.h"
-
 #include <string>
 
 #include "cairnn/core/error.h"

@@ -1,5 +1,3 @@
-#include "threads/cores.h"
-
 #include <sched.h>
 
 #include <algorithm>
@@ -13,7 +11,6 @@
 #include "cairnn/cpu/device.h"
 
 namespace cairnn {
-namespace cpu {
 namespace {
 
 namespace fs = std::filesystem;
@@ -82,11 +79,9 @@ std::optional<double> cgroup_quota(const fs::path& root) {
   return tightest;
 }
 
-}  // namespace cpu
-
 int allowed_cores() {
-  const double cores = cpu::cores_in_affinity();
-  const double quota = std::ceil(cpu::cgroup_quota("/").value_or(cores));
+  const double cores = cores_in_affinity();
+  const double quota = std::ceil(cgroup_quota("/").value_or(cores));
   return std::max(1, static_cast<int>(std::min(cores, quota)));
 }
 

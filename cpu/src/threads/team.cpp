@@ -2,9 +2,11 @@
 
 #include <linux/futex.h>
 #include <pthread.h>
+#include <sched.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <csignal>
@@ -89,6 +91,54 @@ enum MailState : int { kEmpty, kOffered, kTaken, kAwaited, kClosed };
 
 }  // namespace
 
+/// The processors that a team's threads were last seen on.
+///
+/// Linux often wakes a thread on its waker's processor, and can leave the two there for seconds
+/// while another is idle. Pinning would cure that, but would collide with other processes. So a
+/// thread that finds itself beside a team-mate moves once, and stays free to be moved again.
+class Team::Seats {
+ public:
+  explicit Seats(int threads) : seats_(threads) {}
+
+  /// Thread k calls this to record where it is, which is also the result.
+  int note(int k) {
+    const int here = sched_getcpu();
+    // Writing only changes lets every core keep the seats in its cache.
+    if (seats_[k].processor != here) seats_[k].processor = here;
+    return here;
+  }
+
+  /// The same, but it then leaves a processor that an earlier thread is on, if one is free.
+  void spread(int k) {
+    const int here = note(k);
+    const auto is_here = [here](const Seat& seat) { return seat.processor == here; };
+    if (std::none_of(seats_.begin(), seats_.begin() + k, is_here)) return;
+
+    // On a crowded machine the scheduler may have its reasons, so it is not contradicted often.
+    const auto now = std::chrono::steady_clock::now();
+    if (now < seats_[k].next_move) return;
+    seats_[k].next_move = now + std::chrono::milliseconds(5);
+
+    cpu_set_t allowed;
+    if (sched_getaffinity(0, sizeof(allowed), &allowed) != 0) return;
+    cpu_set_t vacant = allowed;
+    for (const Seat& seat : seats_) {
+      if (const int taken = seat.processor; taken >= 0) CPU_CLR(taken, &vacant);
+    }
+    if (CPU_COUNT(&vacant) == 0 || sched_setaffinity(0, sizeof(vacant), &vacant) != 0) return;
+    sched_setaffinity(0, sizeof(allowed), &allowed);
+    note(k);
+  }
+
+ private:
+  struct Seat {
+    std::atomic<int> processor = -1;
+    std::chrono::steady_clock::time_point next_move;
+  };
+
+  std::vector<Seat> seats_;
+};
+
 /// Two cache lines, as processors fetch them in pairs.
 struct alignas(128) Team::Mailbox {
   std::atomic<int> state = kEmpty;
@@ -101,7 +151,11 @@ struct alignas(128) Team::Mailbox {
   }
 };
 
-Team::Team(int size) : size_(size), mailboxes_(std::make_unique<Mailbox[]>(size)), seats_(size) {
+Team::Team(int size)
+    : size_(size),
+      mailboxes_(std::make_unique<Mailbox[]>(size)),
+      seats_(std::make_unique<Seats>(size)),
+      partial_sums_(size) {
   threads_.reserve(size);
   const BlockSignals blocked;
   try {
@@ -125,7 +179,7 @@ void Team::stop() {
 
 void Team::dispatch(int tasks, Job job) {
   const FlushDenormals flushed;
-  if (tasks > 1) seats_.note(0);
+  if (tasks > 1) seats_->note(0);
   for (int k = 1; k < tasks; ++k) {
     mailboxes_[k].job = job;
     mailboxes_[k].state.store(kOffered, std::memory_order_release);
@@ -151,7 +205,7 @@ void Team::serve(int k) {
   const FlushDenormals flushed;
   Mailbox& box = mailboxes_[k];
   while (box.state != kClosed) {
-    seats_.spread(k);
+    seats_->spread(k);
     if (!spin_until([&] { return box.state != kEmpty; })) {
       box.asleep = 1;
       if (box.state == kEmpty) sleep_while(box.asleep, 1);

@@ -5,9 +5,11 @@
 #include <vector>
 
 #include "base/matrix.h"
-#include "threads/seats.h"
 
 namespace cairnn::cpu {
+
+/// The elements of light work that repay handing them to another thread.
+constexpr Index kLeastElements = 16 * 1024;
 
 /// Persistent threads for fork-join work, driven by one thread, which also works.
 ///
@@ -45,12 +47,23 @@ class Team {
     run(tasks, [&](int k) { task(share(count, tasks, k, step)); });
   }
 
+  /// The sum of term(range) over shares of [0, count), added in a fixed order.
+  template <class Term>
+  double sum_shares(Index count, Index least, Index step, const Term& term) {
+    const int tasks = tasks_for(count, std::max(least, step));
+    run(tasks, [&](int k) { partial_sums_[k] = term(share(count, tasks, k, step)); });
+    double sum = 0;
+    for (int k = 0; k < tasks; ++k) sum += partial_sums_[k];
+    return sum;
+  }
+
  private:
   struct Job {
     void (*call)(const void* task, int k) = nullptr;
     const void* task = nullptr;
   };
   struct Mailbox;
+  class Seats;
 
   void dispatch(int tasks, Job job);
   void serve(int k);
@@ -58,7 +71,8 @@ class Team {
 
   int size_;
   std::unique_ptr<Mailbox[]> mailboxes_;
-  Seats seats_;
+  std::unique_ptr<Seats> seats_;
+  std::vector<double> partial_sums_;
   std::vector<std::thread> threads_;
 };
 

@@ -10,7 +10,6 @@
 #include "cairnn/core/adam_update.h"
 #include "cairnn/core/dropout_mask.h"
 #include "cairnn/core/kernels.h"
-#include "cairnn/core/rnn_plan.h"
 #include "runtime/context.h"
 
 namespace cairnn::cuda {
@@ -92,25 +91,5 @@ std::int64_t column_sums_scratch(std::int64_t rows, std::int64_t columns);
 void softmax_loss(Context& context, const Tensor& logits, const Tensor& targets,
                   const Tensor& totals, const Tensor& dlogits);
 void adam_update(Context& context, const AdamUpdate& update);
-
-/// One time step of a gru_reset_before layer. Matrices are [streams, hidden] unless said.
-struct GruStep {
-  std::int64_t streams = 0;
-  std::int64_t hidden = 0;
-  /// [streams, 3 hidden]. In place, r, z and n go from products to activations to the products'
-  /// gradients.
-  float* gates = nullptr;
-  const float* previous = nullptr;
-};
-
-/// Activates r and z, and writes r h.
-void gru_gates(Context& context, const GruStep& step, const RnnWeights& weights, float* reset_h);
-/// Activates n, and writes the next state.
-void gru_output(Context& context, const GruStep& step, const RnnWeights& weights, float* next);
-/// Finds the gradients of z and n. `dh` comes from the later step, and leaves as the part of the
-/// previous state's gradient that passes through z h.
-void gru_output_backward(Context& context, const GruStep& step, const float* dy, float* dh);
-/// Finds the gradient of r from that of r h, and adds the rest of it to `dh`.
-void gru_gates_backward(Context& context, const GruStep& step, const float* dreset_h, float* dh);
 
 }  // namespace cairnn::cuda

@@ -1,17 +1,138 @@
 #include "replicas/nccl_collective.h"
 
+#include <fmt/core.h>
+#include <nccl.h>
+
+#include <algorithm>
 #include <chrono>
 #include <condition_variable>
+#include <cstring>
 #include <exception>
+#include <future>
 #include <map>
+#include <mutex>
 #include <thread>
 
 #include "cairnn/core/error.h"
 #include "cairnn/core/phrase.h"
-#include "replicas/communicator.h"
 
 namespace cairnn::cuda {
 namespace {
+
+// Even a non-blocking communicator is freed only once the other replicas of its host have let go
+// of theirs, which a stopped one never does. So the call gets a thread that can be left behind.
+void free_within(double seconds, ncclResult_t (*release)(ncclComm_t), ncclComm_t handle) {
+  int gpu = 0;
+  cudaGetDevice(&gpu);
+  std::packaged_task<void()> task([=] {
+    cudaSetDevice(gpu);  // or NCCL could open a context on GPU 0
+    release(handle);
+  });
+  const std::future<void> freed = task.get_future();
+  std::thread thread(std::move(task));
+  constexpr double kLongest = 1e8;  // an infinite deadline would overflow the clock
+  if (freed.wait_for(std::chrono::duration<double>(std::min(seconds, kLongest))) ==
+      std::future_status::ready) {
+    thread.join();
+  } else {
+    thread.detach();
+  }
+}
+
+/// A non-blocking NCCL communicator, so that no call outlasts the deadline. After any failure it
+/// is aborted, which releases the GPU's work, and every later call throws ReplicaError.
+class Communicator final : public Watch {
+ public:
+  /// All replicas make one together, each with its GPU current.
+  explicit Communicator(Control& control) : deadline_seconds_(control.deadline_seconds()) {
+    ncclUniqueId id{};
+    if (control.rank() == 0) check_result(ncclGetUniqueId(&id));
+    std::string bytes(id.internal, sizeof(id.internal));
+    control.broadcast(bytes);
+    std::memcpy(id.internal, bytes.data(), sizeof(id.internal));
+
+    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+    config.blocking = 0;
+    call([&](ncclComm_t /*none_yet*/) {
+      return ncclCommInitRankConfig(&handle_, control.size(), id, control.rank(), &config);
+    });
+  }
+
+  ~Communicator() override {
+    try {
+      call(ncclCommFinalize);
+      free_within(deadline_seconds_, ncclCommDestroy, handle_);
+    } catch (const ReplicaError&) {
+      // It has been aborted, which frees it too.
+    }
+  }
+
+  Communicator(const Communicator&) = delete;
+  Communicator& operator=(const Communicator&) = delete;
+
+  /// Makes a call, and returns once NCCL has put it on its stream.
+  void call(const std::function<ncclResult_t(ncclComm_t)>& function) {
+    // NCCL is not thread-safe, so a waiting thread stays out until the call is through.
+    const std::lock_guard lock(mutex_);
+    if (!failure_.empty()) throw ReplicaError(failure_);
+    const ncclResult_t result = function(handle_);
+    check_result(result);
+    if (result == ncclSuccess) return;
+    poll_until(Haste::urgent, [this](Seconds waited) { return check_state(waited.count()); });
+  }
+
+  /// Any thread may call it.
+  void check_wait(double seconds) override {
+    const std::lock_guard lock(mutex_);
+    if (!failure_.empty()) throw ReplicaError(failure_);
+    check_state(seconds);
+  }
+
+  /// Gives up on whatever is still queued.
+  void abort(const std::string& cause) {
+    const std::lock_guard lock(mutex_);
+    if (failure_.empty()) abort_locked(cause);
+  }
+
+ private:
+  /// Returns whether NCCL is done with the last call.
+  bool check_state(double seconds_waited) {
+    ncclResult_t state = ncclSuccess;
+    check_result(ncclCommGetAsyncError(handle_, &state));
+    check_result(state);
+    if (seconds_waited > deadline_seconds_) {
+      abort_locked(
+          fmt::format("another replica has not answered over NCCL for {:g} s: it is dead, stopped "
+                      "or cut off. Run the same command again to resume",
+                      deadline_seconds_));
+      throw ReplicaError(failure_);
+    }
+    return state == ncclSuccess;
+  }
+
+  void check_result(ncclResult_t result) {
+    if (result == ncclSuccess || result == ncclInProgress) return;
+    std::string cause = std::string("NCCL failed: ") + ncclGetErrorString(result);
+    const std::string detail = ncclGetLastError(handle_);
+    if (!detail.empty()) cause += " (" + detail + ")";
+    abort_locked(cause + ". Run the same command again to resume; NCCL_DEBUG=WARN shows more");
+    throw ReplicaError(failure_);
+  }
+
+  void abort_locked(const std::string& cause) {
+    failure_ = cause;
+    // An abort releases the GPU's work first, and that is all that the way out needs.
+    constexpr double kAbortSeconds = 3;
+    if (handle_ != nullptr)
+      free_within(std::min(deadline_seconds_, kAbortSeconds), ncclCommAbort, handle_);
+    handle_ = nullptr;
+  }
+
+  double deadline_seconds_;
+  std::mutex mutex_;
+  ncclComm_t handle_ = nullptr;
+  std::string failure_;
+};
 
 // By UUID, since a scheduler may show every replica its own GPU under the number 0.
 void refuse_shared_gpu(const Gpu& gpu, Control& control) {

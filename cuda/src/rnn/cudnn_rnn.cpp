@@ -1,9 +1,18 @@
+// The recurrent layers of a plan, as cuDNN calls. Without dropout one call covers them all, and
+// cuDNN overlaps them. Its own dropout has masks that no other device could repeat, so with dropout
+// each layer is a call, and our kernel lies between two. A wavefront wins the overlap back: time is
+// cut into chunks, each layer has a stream, and it starts on a chunk once the layer below is done
+// with that one.
+//
+// Invariant: each pass starts from the compute stream and ends with that stream following all the
+// others, so to the caller, and to a capture, it is work on the compute stream.
+
 #include <optional>
 #include <utility>
 #include <vector>
 
 #include "rnn/cells.h"
-#include "rnn/cudnn_layers.h"
+#include "rnn/cudnn_stack.h"
 #include "rnn/input_table.h"
 
 namespace cairnn::cuda {
@@ -17,12 +26,6 @@ using Space = CudnnStack::Space;
 // and then the cost no longer grows with the vocabulary.
 bool looks_up(const RnnSpec& spec) { return spec.one_hot && spec.input_size > spec.gate_units(); }
 
-RnnSpec with_dense_input(RnnSpec spec) {
-  if (looks_up(spec)) spec.input_size = spec.gate_units();
-  spec.one_hot = false;
-  return spec;
-}
-
 BlockCopy into_stack(const Tensor& from, const Place& to) {
   return {Place::of(from), to, from.rows(), from.columns()};
 }
@@ -31,10 +34,16 @@ BlockCopy into_stack(const Tensor& from, const Place& to) {
 class CudnnRnn final : public RnnPlan {
  public:
   CudnnRnn(Context& context, const RnnSpec& spec, const RnnMethod& method)
-      : context_(context),
-        spec_(spec),
-        method_(method),
-        layers_(context, with_dense_input(spec), method) {
+      : context_(context), spec_(spec), method_(method) {
+    const std::size_t count = spec.dropout.size() + 1;
+    RnnSpec part = spec;
+    part.layers = spec.layers / static_cast<std::int64_t>(count);
+    if (looks_up(spec)) part.input_size = spec.gate_units();
+    stacks_.reserve(count);
+    for (std::size_t i = 0; i < count; ++i) {
+      stacks_.emplace_back(context, context.lane(method.chunks > 1 ? i : 0), part, method);
+      part.input_size = spec.hidden_size;
+    }
     weight_gates_ = find_gates(Space::weights);
     if (spec.training) gradient_gates_ = find_gates(Space::gradients);
     if (looks_up(spec)) {
@@ -56,7 +65,7 @@ class CudnnRnn final : public RnnPlan {
   }
 
   void forward(const Tensor& x, const RnnState& state, const Tensor& y) override {
-    const Place& input = layers_.stacks().front().x;
+    const Place& input = stacks_.front().x;
     copies_.clear();
     list_state_copies(state, &CudnnStack::initial_state);
     if (table_) {
@@ -68,7 +77,7 @@ class CudnnRnn final : public RnnPlan {
     }
     copy_blocks(context_, copies_);
 
-    layers_.forward();
+    run_forward();
 
     copies_.clear();
     list_output_copies(y, &CudnnStack::Chunk::y);
@@ -82,11 +91,11 @@ class CudnnRnn final : public RnnPlan {
     list_output_copies(dy, &CudnnStack::Chunk::dy);
     copy_blocks(context_, copies_);
 
-    layers_.backward();
+    run_backward();
 
     list_gate_copies(gradients, gradient_gates_);
     copy_out(Write::add);
-    const Place& dinput = layers_.stacks().front().dx;
+    const Place& dinput = stacks_.front().dx;
     if (table_) {
       add_by_id(context_, x, dinput, Table::of_columns(gradients[0].weight_ih));
     } else if (dx && !spec_.one_hot) {
@@ -103,12 +112,55 @@ class CudnnRnn final : public RnnPlan {
     CudnnStack::Gate places;
   };
 
+  /// From the lowest stack's x and all initial states, to the highest one's y and all final states.
+  /// A stream is followed as far as it has been filled, so the calls are queued chunk by chunk.
+  void run_forward() {
+    for (std::int64_t chunk = 0; chunk < method_.chunks; ++chunk) {
+      stacks_.front().forward(chunk);
+      for (std::size_t i = 1; i < stacks_.size(); ++i) {
+        const CudnnStack& below = stacks_[i - 1];
+        CudnnStack& stack = stacks_[i];
+        stack.stream().follow(below.stream());
+        drop(stack.stream(), i - 1, stack.chunk(chunk), below.chunk(chunk).y, stack.chunk(chunk).x);
+        stack.forward(chunk);
+      }
+    }
+    context_.stream().follow(stacks_.back().stream());
+  }
+
+  /// From the highest stack's dy, to the lowest one's dx and all gradients.
+  void run_backward() {
+    stacks_.back().stream().follow(context_.stream());
+    for (std::int64_t chunk = method_.chunks - 1; chunk >= 0; --chunk) {
+      stacks_.back().backward_data(chunk);
+      for (std::size_t i = stacks_.size() - 1; i-- > 0;) {
+        const CudnnStack& above = stacks_[i + 1];
+        CudnnStack& stack = stacks_[i];
+        stack.stream().follow(above.stream());
+        drop(stack.stream(), i, stack.chunk(chunk), above.chunk(chunk).dx, stack.chunk(chunk).dy);
+        stack.backward_data(chunk);
+      }
+    }
+    // The upper layers finish first, and find their gradients while the lower ones catch up.
+    for (CudnnStack& stack : stacks_) stack.backward_weights();
+    for (const CudnnStack& stack : stacks_) context_.stream().follow(stack.stream());
+  }
+
+  /// Applies the mask between stack `lower` and the next, on the stream of the one that reads `to`.
+  void drop(CudaStream& stream, std::size_t lower, const CudnnStack::Chunk& chunk,
+            const Place& from, const Place& to) const {
+    dropout(stream, spec_.dropout[lower], {chunk.steps, spec_.streams, spec_.hidden_size},
+            chunk.first_step, from, to);
+  }
+
   std::vector<ListedGate> find_gates(Space space) const {
+    const std::int64_t depth = spec_.layers / std::ssize(stacks_);
     std::vector<ListedGate> gates;
     for (std::int64_t layer = 0; layer < spec_.layers; ++layer) {
       for (const Side side : {Side::input, Side::recurrent}) {
         for (std::int64_t index = 0; index < describe(spec_.cell).gates; ++index) {
-          gates.push_back({layer, side, index, layers_.gate(space, layer, side, index)});
+          gates.push_back(
+              {layer, side, index, stacks_[layer / depth].gate(space, layer % depth, side, index)});
         }
       }
     }
@@ -144,9 +196,9 @@ class CudnnRnn final : public RnnPlan {
 
   template <class Which>
   void list_state_copies(const RnnState& state, Which which) {
-    const Shape part{spec_.layers / std::ssize(layers_.stacks()), spec_.streams, spec_.hidden_size};
+    const Shape part{spec_.layers / std::ssize(stacks_), spec_.streams, spec_.hidden_size};
     std::int64_t first = 0;
-    for (const CudnnStack& stack : layers_.stacks()) {
+    for (const CudnnStack& stack : stacks_) {
       const CudnnStack::State& places = (stack.*which)();
       copies_.push_back(into_stack(state.h.view(first, part), places.h));
       if (places.c.data != nullptr)
@@ -156,12 +208,11 @@ class CudnnRnn final : public RnnPlan {
   }
 
   void list_output_copies(const Tensor& sequence, Place CudnnStack::Chunk::*which) {
-    const std::int64_t step_size = spec_.streams * spec_.hidden_size;
-    for (std::int64_t index = 0; index < layers_.chunks(); ++index) {
-      const CudnnStack::Chunk& chunk = layers_.stacks().back().chunk(index);
+    const std::int64_t per_step = spec_.streams * spec_.hidden_size;
+    for (std::int64_t index = 0; index < method_.chunks; ++index) {
+      const CudnnStack::Chunk& chunk = stacks_.back().chunk(index);
       const Shape part{chunk.steps, spec_.streams, spec_.hidden_size};
-      copies_.push_back(
-          into_stack(sequence.view(chunk.first_step * step_size, part), chunk.*which));
+      copies_.push_back(into_stack(sequence.view(chunk.first_step * per_step, part), chunk.*which));
     }
   }
 
@@ -174,7 +225,7 @@ class CudnnRnn final : public RnnPlan {
   Context& context_;
   RnnSpec spec_;
   RnnMethod method_;
-  CudnnLayers layers_;
+  std::vector<CudnnStack> stacks_;  ///< from the lowest up, with equally many layers each
   std::optional<InputTable> table_;
   std::vector<ListedGate> weight_gates_;
   std::vector<ListedGate> gradient_gates_;

@@ -49,14 +49,6 @@ CudnnStack::CudnnStack(Context& context, Lane& lane, const RnnSpec& spec, const 
   allocate(method.chunks);
 }
 
-cudnnDataType_t CudnnStack::data_type() const {
-  return element_ == Element::bf16 ? CUDNN_DATA_BFLOAT16 : CUDNN_DATA_FLOAT;
-}
-
-cudnnForwardMode_t CudnnStack::mode() const {
-  return spec_.training ? CUDNN_FWD_MODE_TRAINING : CUDNN_FWD_MODE_INFERENCE;
-}
-
 void CudnnStack::describe_rnn(const RnnMethod& method) {
   // cuDNN's dropout has a hidden state that no checkpoint could carry to another device. Its rate
   // is zero rather than its descriptor null, which the setter takes but no document allows.
@@ -67,7 +59,7 @@ void CudnnStack::describe_rnn(const RnnMethod& method) {
   // A projection of the hidden size means none.
   check(cudnnSetRNNDescriptor_v8(
             rnn_.get(), cudnn_algorithm(method.algorithm), gpu_cell(spec_.cell).cudnn_mode,
-            CUDNN_RNN_DOUBLE_BIAS, CUDNN_UNIDIRECTIONAL, CUDNN_LINEAR_INPUT, data_type(),
+            CUDNN_RNN_DOUBLE_BIAS, CUDNN_UNIDIRECTIONAL, CUDNN_LINEAR_INPUT, data_type_,
             CUDNN_DATA_FLOAT, math_type(method.precision), library_size(input_width_), hidden,
             hidden, library_size(spec_.layers), no_dropout_.get(), CUDNN_RNN_PADDED_IO_ENABLED),
         kDescribing);
@@ -79,7 +71,7 @@ CudnnStack::DataDescriptor CudnnStack::describe_sequence(std::int64_t steps,
   const int length = library_size(steps);
   const std::vector<int> lengths(spec_.streams, length);
   check(cudnnSetRNNDataDescriptor(
-            layout.get(), data_type(), CUDNN_RNN_DATA_LAYOUT_SEQ_MAJOR_UNPACKED, length,
+            layout.get(), data_type_, CUDNN_RNN_DATA_LAYOUT_SEQ_MAJOR_UNPACKED, length,
             library_size(spec_.streams), library_size(width), lengths.data(), nullptr),
         kDescribing);
   return layout;
@@ -90,7 +82,7 @@ CudnnStack::TensorDescriptor CudnnStack::describe_state() const {
   const int hidden = library_size(spec_.hidden_size);
   const std::array sizes = {library_size(spec_.layers), library_size(spec_.streams), hidden};
   const std::array strides = {library_size(spec_.streams * hidden), hidden, 1};
-  check(cudnnSetTensorNdDescriptor(layout.get(), data_type(), 3, sizes.data(), strides.data()),
+  check(cudnnSetTensorNdDescriptor(layout.get(), data_type_, 3, sizes.data(), strides.data()),
         kDescribing);
   return layout;
 }
@@ -122,7 +114,7 @@ std::size_t CudnnStack::add_call(std::int64_t first_step, std::int64_t steps) {
   call.y_layout = describe_sequence(steps, spec_.hidden_size);
   std::size_t work_bytes = 0;
   std::size_t reserve_bytes = 0;
-  check(cudnnGetRNNTempSpaceSizes(lane_.cudnn(), rnn_.get(), mode(), call.x_layout.get(),
+  check(cudnnGetRNNTempSpaceSizes(lane_.cudnn(), rnn_.get(), mode_, call.x_layout.get(),
                                   &work_bytes, &reserve_bytes),
         kDescribing);
   // The rows of y are not padded, so only a buffer of its own starts where cuDNN wants it to.
@@ -175,7 +167,7 @@ void CudnnStack::forward(std::int64_t index) {
   const auto& [chunk, x_layout, y_layout, reserve] = calls_[index];
   const State& before = states_[index];
   const State& after = states_[index + 1];
-  check(cudnnRNNForward(lane_.cudnn(), rnn_.get(), mode(), nullptr, x_layout.get(), chunk.x.data,
+  check(cudnnRNNForward(lane_.cudnn(), rnn_.get(), mode_, nullptr, x_layout.get(), chunk.x.data,
                         y_layout.get(), chunk.y.data, state_layout_.get(), before.h.data,
                         after.h.data, state_layout_.get(), before.c.data, after.c.data,
                         weights_.bytes, weights_.data, work_.bytes, work_.data, reserve.bytes,

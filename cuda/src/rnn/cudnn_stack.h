@@ -33,8 +33,8 @@ class CudnnStack {
     Place h, c;
   };
 
-  /// The spec's input is dense, and its dropout is ignored. The passes queue on `lane`; they must
-  /// follow the compute stream, which clears the buffers.
+  /// The input is dense: the spec's one_hot and dropout are ignored. The passes queue on `lane`;
+  /// they must follow the compute stream, which clears the buffers.
   CudnnStack(Context& context, Lane& lane, const RnnSpec& spec, const RnnMethod& method);
 
   CudaStream& stream() const { return lane_.stream(); }
@@ -78,14 +78,14 @@ class CudnnStack {
   Buffer new_buffer(std::size_t bytes);
   Place new_place(std::int64_t rows, std::int64_t width);
   State new_state();
-  cudnnDataType_t data_type() const;
-  cudnnForwardMode_t mode() const;
 
   Context& context_;
   Lane& lane_;
   RnnSpec spec_;
   std::int64_t input_width_;
   Element element_;
+  cudnnDataType_t data_type_ = element_ == Element::bf16 ? CUDNN_DATA_BFLOAT16 : CUDNN_DATA_FLOAT;
+  cudnnForwardMode_t mode_ = spec_.training ? CUDNN_FWD_MODE_TRAINING : CUDNN_FWD_MODE_INFERENCE;
   DropoutDescriptor no_dropout_;
   RnnDescriptor rnn_;
   TensorDescriptor state_layout_;

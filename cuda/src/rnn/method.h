@@ -1,12 +1,13 @@
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
-#include <vector>
 
-#include "cairnn/core/rnn_plan.h"
+#include "cairnn/core/precision.h"
 
 namespace cairnn::cuda {
 
@@ -17,8 +18,18 @@ enum class RnnAlgorithm {
   wavefront,         ///< the standard one, with each layer on a stream of its own
 };
 
-std::string_view name_of(RnnAlgorithm algorithm);
-std::optional<RnnAlgorithm> algorithm_named(std::string_view name);
+inline constexpr std::array<std::string_view, 4> kAlgorithmNames = {
+    "standard", "persistent", "persistent_small", "wavefront"};
+
+inline std::string_view name_of(RnnAlgorithm algorithm) {
+  return kAlgorithmNames.at(static_cast<std::size_t>(algorithm));
+}
+
+inline std::optional<RnnAlgorithm> algorithm_named(std::string_view name) {
+  const auto found = std::ranges::find(kAlgorithmNames, name);
+  if (found == kAlgorithmNames.end()) return std::nullopt;
+  return static_cast<RnnAlgorithm>(found - kAlgorithmNames.begin());
+}
 
 /// One way to run a stack with cuDNN.
 struct RnnMethod {
@@ -29,10 +40,12 @@ struct RnnMethod {
   std::int64_t chunks = 1;
 
   /// As checkpoints record it for a run in `run_precision`: "persistent:tf32", "wavefront:8".
-  std::string name(Precision run_precision) const;
+  std::string name(Precision run_precision) const {
+    std::string text(name_of(algorithm));
+    if (precision != run_precision) text.append(":").append(cairnn::name_of(precision));
+    if (chunks > 1) text.append(":").append(std::to_string(chunks));
+    return text;
+  }
 };
-
-/// The methods that are worth a trial. The first is the standard algorithm, which always applies.
-std::vector<RnnMethod> candidate_methods(const RnnSpec& spec, Precision run_precision);
 
 }  // namespace cairnn::cuda

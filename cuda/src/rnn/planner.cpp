@@ -1,5 +1,8 @@
 #include "rnn/planner.h"
 
+#include <fmt/core.h>
+
+#include <algorithm>
 #include <cstdlib>
 #include <sstream>
 
@@ -11,14 +14,42 @@
 namespace cairnn::cuda {
 namespace {
 
+// Past these widths the recurrent weights outgrow a multiprocessor, and then the whole chip.
+std::int64_t most_small_units(const RnnSpec& spec) {
+  return (spec.training ? 128 : 192) * (describe(spec.cell).gates == 1 ? 2 : 1);
+}
+constexpr std::int64_t kMostPersistentUnits = 1024;
+
+// With n chunks, three layers take (n + 2) / n of one layer's time, but every chunk adds calls.
+constexpr std::int64_t kMostChunks = 8;
+
+/// The methods that are worth a trial. The first is the standard algorithm, which always applies.
+std::vector<RnnMethod> candidate_methods(const RnnSpec& spec, Precision run_precision) {
+  std::vector<RnnMethod> methods = {{RnnAlgorithm::standard, run_precision}};
+  // cuDNN has no persistent kernel in bf16. Asked for one, it runs the standard algorithm unsaid.
+  const Precision persistent = run_precision == Precision::bf16 ? Precision::tf32 : run_precision;
+  if (spec.hidden_size <= most_small_units(spec)) {
+    methods.push_back({RnnAlgorithm::persistent_small, persistent});
+  }
+  if (spec.hidden_size <= kMostPersistentUnits) {
+    methods.push_back({RnnAlgorithm::persistent, persistent});
+  }
+  // Without dropout between them, one call of the standard algorithm overlaps the layers itself.
+  if (!spec.dropout.empty()) {
+    const std::int64_t most = std::min(kMostChunks, spec.steps / 2);
+    for (const std::int64_t chunks : {most, most / 2}) {
+      if (chunks > 1) methods.push_back({RnnAlgorithm::wavefront, run_precision, chunks});
+    }
+  }
+  return methods;
+}
+
 // Checkpoints store these keys, so their form must stay.
 std::string shape_key(const RnnSpec& spec, Precision precision) {
-  std::ostringstream key;
-  key << describe(spec.cell).name << ',' << spec.layers << 'x' << spec.hidden_size
-      << (spec.dropout.empty() ? "," : ",dropout,") << (spec.one_hot ? "one_hot" : "input")
-      << spec.input_size << ',' << spec.streams << 'x' << spec.steps << ','
-      << (spec.training ? "train" : "infer") << ',' << cairnn::name_of(precision);
-  return key.str();
+  return fmt::format("{},{}x{},{}{}{},{}x{},{},{}", describe(spec.cell).name, spec.layers,
+                     spec.hidden_size, spec.dropout.empty() ? "" : "dropout,",
+                     spec.one_hot ? "one_hot" : "input", spec.input_size, spec.streams, spec.steps,
+                     spec.training ? "train" : "infer", cairnn::name_of(precision));
 }
 
 // A trial cannot recover from a kernel that hangs or faults, so users have a way round it.

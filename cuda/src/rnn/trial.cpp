@@ -12,19 +12,22 @@
 
 namespace cairnn::cuda {
 
-RnnTrial::RnnTrial(Context& context, const RnnSpec& spec) : context_(context), spec_(spec) {
+RnnTrial::RnnTrial(Context& context, const RnnSpec& spec)
+    : context_(context),
+      spec_(spec),
+      data_(context.stream(), std::bind_front(&Gpu::allocate, &context.gpu()), 1000) {
   const Shape sequence{spec.steps, spec.streams, spec.hidden_size};
   const Shape state{spec.layers, spec.streams, spec.hidden_size};
-  x_ = spec.one_hot ? ids({spec.steps, spec.streams}, spec.input_size)
-                    : noise(sequence.with_back(spec.input_size), 1);
+  x_ = spec.one_hot ? data_.ids({spec.steps, spec.streams}, spec.input_size)
+                    : data_.noise(sequence.with_back(spec.input_size));
   y_ = output(sequence);
-  first_.h = noise(state, 1);
+  first_.h = data_.noise(state);
   state_.h = output(state);
   if (describe(spec.cell).has_cell_state) {
-    first_.c = noise(state, 1);
+    first_.c = data_.noise(state);
     state_.c = output(state);
   }
-  if (spec.training) dy_ = noise(sequence, 1);
+  if (spec.training) dy_ = data_.noise(sequence);
   if (spec.training && !spec.one_hot) dx_ = output(x_.shape);
   for (std::int64_t layer = 0; layer < spec.layers; ++layer) {
     add_layer(layer == 0 ? spec.input_size : spec.hidden_size);
@@ -34,7 +37,7 @@ RnnTrial::RnnTrial(Context& context, const RnnSpec& spec) : context_(context), s
   strict->set_weights(weights_);
   reset();
   run(*strict);
-  for (const Tensor& tensor : outputs_) expected_.push_back(download(tensor));
+  for (const Tensor& tensor : outputs_) expected_.push_back(data_.download(tensor));
 }
 
 RnnTrial::Outcome RnnTrial::examine(const RnnMethod& method) {
@@ -105,17 +108,10 @@ void RnnTrial::run(RnnPlan& plan) {
   if (spec_.training) plan.backward(x_, y_, dy_, dx_, gradients_);
 }
 
-std::vector<float> RnnTrial::download(const Tensor& tensor) {
-  std::vector<float> values(tensor.elements());
-  context_.stream().download(values.data(), tensor.data, tensor.bytes());
-  context_.stream().synchronize();
-  return values;
-}
-
 RnnTrial::Summary RnnTrial::summarise() {
   Summary summary;
   for (std::size_t i = 0; i < outputs_.size(); ++i) {
-    const std::vector<float> values = download(outputs_[i]);
+    const std::vector<float> values = data_.download(outputs_[i]);
     const std::string_view bytes(reinterpret_cast<const char*>(values.data()), outputs_[i].bytes());
     summary.hashes.push_back(std::hash<std::string_view>()(bytes));
     summary.error = std::max(summary.error, relative_error(values, expected_[i]));
@@ -128,44 +124,11 @@ void RnnTrial::add_layer(std::int64_t inputs) {
   const std::int64_t rows = spec_.gate_units();
   // Weights this small make the layer forget, so that rounding does not grow over the steps.
   const float limit = 1 / std::sqrt(static_cast<float>(std::max(inputs, hidden)));
-  weights_.push_back({noise({rows, inputs}, limit), noise({rows, hidden}, limit),
-                      noise({rows}, limit), noise({rows}, limit)});
+  weights_.push_back({data_.noise({rows, inputs}, limit), data_.noise({rows, hidden}, limit),
+                      data_.noise({rows}, limit), data_.noise({rows}, limit)});
   if (!spec_.training) return;
   gradients_.push_back(
       {output({rows, inputs}), output({rows, hidden}), output({rows}), output({rows})});
-}
-
-std::int32_t RnnTrial::draw(std::int64_t limit) {
-  seed_ = seed_ * 1664525U + 1013904223U;
-  return static_cast<std::int32_t>((seed_ >> 8) % limit);
-}
-
-Tensor RnnTrial::noise(const Shape& shape, float limit) {
-  std::vector<float> values(shape.elements());
-  for (float& value : values) value = limit * static_cast<float>(draw(2001) - 1000) / 1000;
-  return uploaded(shape, DType::f32, values.data());
-}
-
-Tensor RnnTrial::ids(const Shape& shape, std::int64_t limit) {
-  std::vector<std::int32_t> values(shape.elements());
-  for (std::int32_t& value : values) value = draw(limit);
-  return uploaded(shape, DType::i32, values.data());
-}
-
-Tensor RnnTrial::uploaded(const Shape& shape, DType dtype, const void* values) {
-  const Tensor tensor = new_tensor(shape, dtype);
-  context_.stream().upload(tensor.data, values, tensor.bytes());
-  return tensor;
-}
-
-Tensor RnnTrial::output(const Shape& shape) {
-  return outputs_.emplace_back(new_tensor(shape, DType::f32));
-}
-
-Tensor RnnTrial::new_tensor(const Shape& shape, DType dtype) {
-  Tensor tensor{nullptr, dtype, shape};
-  tensor.data = memory_.emplace_back(context_.gpu().allocate(tensor.bytes())).get();
-  return tensor;
 }
 
 }  // namespace cairnn::cuda

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "cairnn/core/rnn_plan.h"
+#include "cairnn/core/trial_data.h"
 #include "rnn/method.h"
 #include "runtime/context.h"
 
@@ -39,23 +40,15 @@ class RnnTrial {
   };
 
   void add_layer(std::int64_t inputs);
-  std::int32_t draw(std::int64_t limit);
-  Tensor noise(const Shape& shape, float limit);
-  Tensor ids(const Shape& shape, std::int64_t limit);
-  Tensor uploaded(const Shape& shape, DType dtype, const void* values);
-  Tensor output(const Shape& shape);
-  Tensor new_tensor(const Shape& shape, DType dtype);
-
+  Tensor output(const Shape& shape) { return outputs_.emplace_back(data_.tensor(shape)); }
   void reset();
   void run(RnnPlan& plan);
   double fastest_of_replays(const std::function<void()>& replay);
-  std::vector<float> download(const Tensor& tensor);
   Summary summarise();
 
   Context& context_;
   const RnnSpec& spec_;
-  std::uint32_t seed_ = 1;
-  std::vector<Memory> memory_;
+  TrialData data_;
   std::vector<Tensor> outputs_;
   Tensor x_, y_, dx_, dy_;
   RnnState first_, state_;

@@ -22,17 +22,7 @@ cublasComputeType_t compute_type(Precision precision) {
 
 }  // namespace
 
-Lane::Lane(Gpu& gpu)
-    : gpu_(gpu), stream_(gpu), cudnn_(create<decltype(cudnn_)>("starting", cudnnCreate)) {
-  check(cudnnSetStream(cudnn_.get(), stream_.handle()), "starting");
-}
-
-cudnnHandle_t Lane::cudnn() {
-  gpu_.bind();
-  return cudnn_.get();
-}
-
-Context::Context(Gpu& gpu, Precision precision) : gpu_(gpu), precision_(precision), scratch_(gpu) {
+Context::Context(Gpu& gpu, Precision precision) : gpu_(gpu), precision_(precision) {
   lanes_.emplace_back(gpu);
   // With a work space of its own, of the size that NVIDIA recommends for the chip, cuBLAS repeats
   // its bits and allocates nothing inside a graph. Setting the stream resets it, so that is first.

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <deque>
+#include <vector>
 
 #include "cairnn/core/device.h"
 #include "runtime/gpu.h"
@@ -37,10 +39,16 @@ enum class Write { overwrite, add };
 /// A stream, and a cuDNN handle that queues on it.
 class Lane {
  public:
-  explicit Lane(Gpu& gpu);
+  explicit Lane(Gpu& gpu)
+      : gpu_(gpu), stream_(gpu), cudnn_(create<decltype(cudnn_)>("starting", cudnnCreate)) {
+    check(cudnnSetStream(cudnn_.get(), stream_.handle()), "starting");
+  }
 
   CudaStream& stream() { return stream_; }
-  cudnnHandle_t cudnn();
+  cudnnHandle_t cudnn() {
+    gpu_.bind();
+    return cudnn_.get();
+  }
 
  private:
   Gpu& gpu_;
@@ -62,10 +70,16 @@ class Context {
   /// Whether a recurrent layer this wide is bound by products that TF32 would speed up.
   bool would_gain_from_tf32(std::int64_t hidden_size) const;
 
-  /// Holds `count` values until the next call.
+  /// Holds `count` values until the next call. An outgrown block is kept, since a graph may hold
+  /// its address.
   template <class T>
   T* scratch(std::int64_t count) {
-    return static_cast<T*>(scratch_.reserve(static_cast<std::size_t>(count) * sizeof(T)));
+    if (const std::size_t bytes = count * sizeof(T); scratch_.empty() || bytes > scratch_bytes_) {
+      const std::size_t size = std::max({bytes, 2 * scratch_bytes_, std::size_t{1} << 16});
+      scratch_.push_back(gpu_.allocate(size));
+      scratch_bytes_ = size;
+    }
+    return reinterpret_cast<T*>(scratch_.back().get());
   }
 
   /// c = a b or c += a b, in the context's precision.
@@ -76,7 +90,8 @@ class Context {
   Gpu& gpu_;
   Precision precision_;
   std::deque<Lane> lanes_;
-  Scratch scratch_;
+  std::vector<Memory> scratch_;
+  std::size_t scratch_bytes_ = 0;
   Memory cublas_workspace_;
   Owned<cublasHandle_t, cublasDestroy> cublas_;
 };

@@ -121,13 +121,4 @@ void Gpu::refuse_in_capture(const char* what) const {
   if (capturing_) throw DeviceError(std::string(what) + " cannot be captured in a CUDA graph");
 }
 
-void* Scratch::reserve(std::size_t bytes) {
-  if (blocks_.empty() || bytes > size_) {
-    const std::size_t size = std::max({bytes, 2 * size_, std::size_t{1} << 16});
-    blocks_.push_back(gpu_.allocate(size));
-    size_ = size;
-  }
-  return blocks_.back().get();
-}
-
 }  // namespace cairnn::cuda

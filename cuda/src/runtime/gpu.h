@@ -62,17 +62,4 @@ class Gpu {
   std::exception_ptr failure_;
 };
 
-/// Device memory for the length of one call on the compute stream. An outgrown block is kept,
-/// since a graph may hold its address.
-class Scratch {
- public:
-  explicit Scratch(Gpu& gpu) : gpu_(gpu) {}
-  void* reserve(std::size_t bytes);
-
- private:
-  Gpu& gpu_;
-  std::vector<Memory> blocks_;
-  std::size_t size_ = 0;
-};
-
 }  // namespace cairnn::cuda

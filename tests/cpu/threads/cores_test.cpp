@@ -1,5 +1,3 @@
-#include "threads/cores.h"
-
 #include <gtest/gtest.h>
 #include <sched.h>
 

@@ -5,12 +5,142 @@
 #include <vector>
 
 #include "cairnn/core/error.h"
+#include "kernels/common.cuh"
 #include "kernels/kernels.h"
 #include "rnn/cells.h"
 #include "rnn/input_table.h"
 
 namespace cairnn::cuda {
 namespace {
+
+/// One time step of a layer. Matrices are [streams, hidden] unless said.
+struct GruStep {
+  std::int64_t streams = 0;
+  std::int64_t hidden = 0;
+  /// [streams, 3 hidden]. In place, r, z and n go from products to activations to the products'
+  /// gradients.
+  float* gates = nullptr;
+  const float* previous = nullptr;
+};
+
+enum GruGate { kReset, kUpdate, kCandidate };
+
+/// Neighbouring hidden units of one stream.
+template <int kWidth>
+struct GruUnits {
+  static constexpr int kCount = kWidth;
+
+  /// Their values in a [streams, hidden] matrix.
+  __device__ Pack<kWidth> get(const float* matrix) const { return load<kWidth>(matrix + index); }
+  __device__ void set(float* matrix, const Pack<kWidth>& values) const {
+    store(matrix + index, values);
+  }
+
+  __device__ Pack<kWidth> gate(GruGate which) const { return load<kWidth>(gates + which * hidden); }
+  __device__ void set_gate(GruGate which, const Pack<kWidth>& values) const {
+    store(gates + which * hidden, values);
+  }
+
+  /// A gate's products with both of its biases.
+  __device__ Pack<kWidth> biased(GruGate which, const float* bias_ih, const float* bias_hh) const {
+    Pack<kWidth> values = gate(which);
+    const Pack<kWidth> first = load<kWidth>(bias_ih + which * hidden + column);
+    const Pack<kWidth> second = load<kWidth>(bias_hh + which * hidden + column);
+    for (int k = 0; k < kWidth; ++k) values.at[k] = values.at[k] + first.at[k] + second.at[k];
+    return values;
+  }
+
+  std::int64_t hidden;
+  std::int64_t column;
+  std::int64_t index;
+  float* gates;
+};
+
+/// `aligned` speaks for the kernel's other arguments.
+template <class Body>
+__device__ void for_each_unit(const GruStep& step, bool aligned, Body body) {
+  aligned = aligned && step.hidden % kWide == 0 && wide_aligned(step.gates, step.previous);
+  for_each_pack(
+      step.streams, step.hidden, aligned,
+      [&](auto width, std::int64_t stream, std::int64_t column) {
+        body(GruUnits<decltype(width)::value>{step.hidden, column, stream * step.hidden + column,
+                                              step.gates + stream * 3 * step.hidden + column});
+      });
+}
+
+/// Activates r and z, and writes r h.
+__global__ void gru_gates_kernel(GruStep step, const float* bias_ih, const float* bias_hh,
+                                 float* reset_h) {
+  for_each_unit(step, wide_aligned(bias_ih, bias_hh, reset_h), [&](auto units) {
+    auto r = units.biased(kReset, bias_ih, bias_hh);
+    auto z = units.biased(kUpdate, bias_ih, bias_hh);
+    auto h = units.get(step.previous);
+    for (int k = 0; k < units.kCount; ++k) {
+      r.at[k] = sigmoid(r.at[k]);
+      z.at[k] = sigmoid(z.at[k]);
+      h.at[k] *= r.at[k];
+    }
+    units.set_gate(kReset, r);
+    units.set_gate(kUpdate, z);
+    units.set(reset_h, h);
+  });
+}
+
+/// Activates n, and writes the next state.
+__global__ void gru_output_kernel(GruStep step, const float* bias_ih, const float* bias_hh,
+                                  float* next) {
+  for_each_unit(step, wide_aligned(bias_ih, bias_hh, next), [&](auto units) {
+    const auto z = units.gate(kUpdate);
+    auto n = units.biased(kCandidate, bias_ih, bias_hh);
+    auto h = units.get(step.previous);
+    for (int k = 0; k < units.kCount; ++k) {
+      n.at[k] = tanhf(n.at[k]);
+      h.at[k] = z.at[k] * h.at[k] + (1 - z.at[k]) * n.at[k];
+    }
+    units.set_gate(kCandidate, n);
+    units.set(next, h);
+  });
+}
+
+/// Finds the gradients of z and n. `dh` comes from the later step, and leaves as the part of the
+/// previous state's gradient that passes through z h.
+__global__ void gru_output_backward_kernel(GruStep step, const float* dy, float* dh) {
+  for_each_unit(step, wide_aligned(dy, dh), [&](auto units) {
+    const auto previous = units.get(step.previous);
+    const auto doutput = units.get(dy);
+    auto dstate = units.get(dh);
+    auto update = units.gate(kUpdate);
+    auto candidate = units.gate(kCandidate);
+    for (int k = 0; k < units.kCount; ++k) {
+      const float dnext = doutput.at[k] + dstate.at[k];
+      const float z = update.at[k];
+      const float n = candidate.at[k];
+      update.at[k] = dnext * (previous.at[k] - n) * z * (1 - z);
+      candidate.at[k] = dnext * (1 - z) * (1 - n * n);
+      dstate.at[k] = dnext * z;
+    }
+    units.set_gate(kUpdate, update);
+    units.set_gate(kCandidate, candidate);
+    units.set(dh, dstate);
+  });
+}
+
+/// Finds the gradient of r from that of r h, and adds the rest of it to `dh`.
+__global__ void gru_gates_backward_kernel(GruStep step, const float* dreset_h, float* dh) {
+  for_each_unit(step, wide_aligned(dreset_h, dh), [&](auto units) {
+    const auto previous = units.get(step.previous);
+    const auto dproduct = units.get(dreset_h);
+    auto dstate = units.get(dh);
+    auto reset = units.gate(kReset);
+    for (int k = 0; k < units.kCount; ++k) {
+      const float r = reset.at[k];
+      reset.at[k] = dproduct.at[k] * previous.at[k] * r * (1 - r);
+      dstate.at[k] += dproduct.at[k] * r;
+    }
+    units.set_gate(kReset, reset);
+    units.set(dh, dstate);
+  });
+}
 
 class ResetBeforeGru final : public RnnPlan {
  public:
@@ -101,9 +231,14 @@ class ResetBeforeGru final : public RnnPlan {
   Matrix input_of(std::int64_t layer, const Tensor& x) const {
     return layer == 0 ? Matrix(x) : output_of(layers_[layer - 1]);
   }
-  GruStep step_of(const Layer& layer, std::int64_t t) const {
-    return {spec_.streams, spec_.hidden_size, at_step(layer.gates, t).data,
-            at_step(layer.states, t).data};
+
+  /// A step is too small to fill a GPU, so every pack, wide or single, has a thread of its own.
+  template <class Kernel, class... Arguments>
+  void run_step(Kernel kernel, const Layer& layer, std::int64_t t, const Arguments&... arguments) {
+    const GruStep step{spec_.streams, spec_.hidden_size, at_step(layer.gates, t).data,
+                       at_step(layer.states, t).data};
+    const std::int64_t packs = step.streams * step.hidden / (step.hidden % kWide == 0 ? kWide : 1);
+    run(context_.stream(), kernel, blocks_for(packs), step, arguments...);
   }
 
   // r and z multiply h, and n multiplies r h, so each matrix is used in two parts.
@@ -124,18 +259,20 @@ class ResetBeforeGru final : public RnnPlan {
     const Matrix weight = layer.weights.weight_hh;
     context_.multiply(Transpose::second, at_step(layer.states, t), rz_rows(weight), Write::add,
                       rz_columns(gates));
-    gru_gates(context_, step_of(layer, t), layer.weights, reset_h.data);
+    run_step(gru_gates_kernel, layer, t, layer.weights.bias_ih.as(), layer.weights.bias_hh.as(),
+             reset_h.data);
     context_.multiply(Transpose::second, reset_h, n_rows(weight), Write::add, n_columns(gates));
-    gru_output(context_, step_of(layer, t), layer.weights, at_step(layer.states, t + 1).data);
+    run_step(gru_output_kernel, layer, t, layer.weights.bias_ih.as(), layer.weights.bias_hh.as(),
+             at_step(layer.states, t + 1).data);
   }
 
   void backward_step(const Layer& layer, std::int64_t t, const Matrix& doutput) {
     const Matrix dgates = at_step(layer.gates, t);
     const Matrix weight = layer.weights.weight_hh;
-    gru_output_backward(context_, step_of(layer, t), at_step(doutput, t).data, dh_.data);
+    run_step(gru_output_backward_kernel, layer, t, at_step(doutput, t).data, dh_.data);
     context_.multiply(Transpose::none, n_columns(dgates), n_rows(weight), Write::overwrite,
                       dreset_h_);
-    gru_gates_backward(context_, step_of(layer, t), dreset_h_.data, dh_.data);
+    run_step(gru_gates_backward_kernel, layer, t, dreset_h_.data, dh_.data);
     if (t > 0) {
       context_.multiply(Transpose::none, rz_columns(dgates), rz_rows(weight), Write::add, dh_);
     }

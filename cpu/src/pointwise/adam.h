@@ -1,14 +1,17 @@
-// CpuKernels' optimizer step: one pass for the norm, and one for everything else.
+#pragma once
 
+// The optimizer's update: one pass for the norm, and one for everything else.
+
+#include <algorithm>
 #include <cmath>
 
-#include "kernels.h"
+#include "base/simd.h"
+#include "threads/team.h"
 
 namespace cairnn::cpu {
-namespace {
 
 /// `state` already counts this update.
-AdamFactors factors_of(const AdamUpdate& update, const StepState& state) {
+inline AdamFactors factors_of(const AdamUpdate& update, const StepState& state) {
   const auto updates = static_cast<double>(state.updates);
   const double rate = state.learning_rate;
   const double clip =
@@ -27,15 +30,13 @@ AdamFactors factors_of(const AdamUpdate& update, const StepState& state) {
   };
 }
 
-}  // namespace
-
-void CpuKernels::adam_update(const AdamUpdate& update) {
+inline void update_by_adam(const Simd& simd, Team& team, const AdamUpdate& update) {
   StepState& state = *update.state;
   const StepTally tally = *update.tally;
   const Index count = update.values.elements();
   float* gradients = update.gradients.as();
-  const double squares = sum_shares(count, kLeastElements, kLine, [&](Range part) {
-    return simd_.sum_squares(1 / tally.loss_count, gradients + part.begin, part.size());
+  const double squares = team.sum_shares(count, kLeastElements, kLine, [&](Range part) {
+    return simd.sum_squares(1 / tally.loss_count, gradients + part.begin, part.size());
   });
   state.gradient_norm = static_cast<float>(std::sqrt(squares));
   state.last = tally;
@@ -52,8 +53,8 @@ void CpuKernels::adam_update(const AdamUpdate& update) {
   state.loss_sum += tally.loss_sum;
   state.loss_count += tally.loss_count;
   const AdamFactors factors = factors_of(update, state);
-  team_.for_shares(count, kLeastElements, kLine,
-                   [&](Range part) { simd_.adam(update, factors, part); });
+  team.for_shares(count, kLeastElements, kLine,
+                  [&](Range part) { simd.adam(update, factors, part); });
 }
 
 }  // namespace cairnn::cpu
