@@ -14,11 +14,11 @@ void gather_tokens(const Tensor& tokens, const Tensor& starts, const Tensor& inp
                    const Tensor& targets) {
   const Token* text = tokens.as<Token>();
   const Index length = tokens.elements();
-  const Index streams = starts.elements();
+  const Index batch = starts.elements();
   const Index count = inputs.elements();
-  for (Index stream = 0; stream < streams; ++stream) {
-    Index position = starts.as<std::int64_t>()[stream] % length;
-    for (Index i = stream; i < count; i += streams) {
+  for (Index sequence = 0; sequence < batch; ++sequence) {
+    Index position = starts.as<std::int64_t>()[sequence] % length;
+    for (Index i = sequence; i < count; i += batch) {
       inputs.as<std::int32_t>()[i] = text[position];
       if (++position == length) position = 0;
       targets.as<std::int32_t>()[i] = text[position];
@@ -33,10 +33,10 @@ Index rows_in(Index elements, Index columns) { return elements / std::max<Index>
 class CpuKernels final : public Kernels {
  public:
   CpuKernels(const Simd& simd, Team& team, Precision precision)
-      : simd_(simd), team_(team), products_(simd, team, precision) {}
+      : simd_(simd), team_(team), gemm_(simd, team, precision) {}
 
   std::unique_ptr<RnnPlan> make_rnn(const RnnSpec& spec) override {
-    return make_rnn_plan(products_, spec);
+    return make_rnn_plan(gemm_, spec);
   }
 
   void gather_windows(const Tensor& tokens, const Tensor& starts, const Tensor& inputs,
@@ -68,7 +68,7 @@ class CpuKernels final : public Kernels {
   }
 
   void linear(const Tensor& x, const Tensor& weight, const Tensor& bias, const Tensor& y) override {
-    if (x.rows() != 1 || products_.format() != Format::fp32) {
+    if (x.rows() != 1 || gemm_.format() != Format::fp32) {
       pack_and_multiply(x, weight, true, bias.as(), y);
       return;
     }
@@ -83,17 +83,17 @@ class CpuKernels final : public Kernels {
                        const Tensor& dweight, const Tensor& dbias) override {
     const WeightGradient gradient{matrix_of(dy), matrix_of(x), matrix_of(dweight),
                                   dbias.as(),    dy.columns(), weight.columns()};
-    if (dweight || dbias) products_.add_gradients({&gradient, 1}, dy.rows());
+    if (dweight || dbias) gemm_.add_gradients({&gradient, 1}, dy.rows());
     if (dx) pack_and_multiply(dy, weight, false, nullptr, dx);
   }
 
   void dropout(const DropoutMask& mask, const Tensor& x, const Tensor& y) override {
-    const Index streams = x.shape[1];
+    const Index batch = x.shape[1];
     const Index width = x.columns();
     team_.for_shares(x.rows(), rows_in(kLeastElements / 2, width), 1, [&](Range rows) {
       for (Index row = rows.begin; row < rows.end; ++row) {
-        simd_.dropout(mask, static_cast<std::uint32_t>(row / streams),
-                      static_cast<std::uint32_t>(row % streams), x.as() + row * width, width,
+        simd_.dropout(mask, static_cast<std::uint32_t>(row / batch),
+                      static_cast<std::uint32_t>(row % batch), x.as() + row * width, width,
                       y.as() + row * width);
       }
     });
@@ -165,23 +165,23 @@ class CpuKernels final : public Kernels {
   /// y = x right + bias, where right is `weight` or its transpose.
   void pack_and_multiply(const Tensor& x, const Tensor& weight, bool transposed, float* bias,
                          const Tensor& y) {
-    Packed right = products_.layout(x.columns(), products_.cut(y.columns()));
+    Packed right = gemm_.layout(x.columns(), gemm_.cut(y.columns()));
     if (packed_.size() < right.size()) packed_ = Buffer(1, right.size());
     right.data = packed_.data();
     const Index least = rows_in(kLeastElements, right.panel_size);
     team_.for_shares(right.panels.count, least, 1, [&](Range panels) {
       if (transposed) {
-        products_.pack_transposed(matrix_of(weight), right, panels);
+        gemm_.pack_transposed(matrix_of(weight), right, panels);
       } else {
-        products_.pack(matrix_of(weight), right, panels);
+        gemm_.pack(matrix_of(weight), right, panels);
       }
     });
-    products_.multiply({matrix_of(x), right, bias, matrix_of(y), x.rows()});
+    gemm_.multiply({matrix_of(x), right, bias, matrix_of(y), x.rows()});
   }
 
   const Simd& simd_;
   Team& team_;
-  Products products_;
+  Gemm gemm_;
   Buffer packed_;  ///< grows to the largest linear layer
 };
 

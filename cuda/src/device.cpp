@@ -78,7 +78,7 @@ class CudaKernels final : public Kernels {
   }
 
   void dropout(const DropoutMask& mask, const Tensor& x, const Tensor& y) override {
-    cuda::dropout(context_.stream(), mask, x.shape, 0, Place::of(x), Place::of(y));
+    cuda::dropout(context_.stream(), mask, x.shape, 0, MatrixView::of(x), MatrixView::of(y));
   }
 
   void unary(Unary op, const Tensor& x, const Tensor& y) override {

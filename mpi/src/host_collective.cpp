@@ -16,12 +16,12 @@
 namespace cairnn::mpi {
 namespace {
 
-/// Smaller pieces are sent before a thread could wake to help them.
+/// Smaller buckets are sent before a thread could wake to help them.
 constexpr std::size_t kBackgroundBytes = std::size_t{256} << 10;
 constexpr std::chrono::microseconds kBackgroundInterval{500};
 
-/// One call of start_all_reduce. Its storage serves the same call of the next step.
-struct Piece {
+/// One call of start_all_reduce. Its storage serves the same call of the next training step.
+struct Bucket {
   std::span<float> values;
   std::vector<float> shares;  ///< the other ranks' values for this rank's slice, end to end
   Transfers transfers;
@@ -49,10 +49,10 @@ class HostCollective final : public Collective {
     if (values.dtype != DType::f32) throw InputError("start_all_reduce: the values must be f32");
     const auto lock = world_.lock();
     world_.begin_operation();
-    if (started_ == pieces_.size()) pieces_.emplace_back();
-    Piece& piece = pieces_[started_++];
-    piece.values = {values.as(), static_cast<std::size_t>(values.elements())};
-    exchange_shares(piece);
+    if (started_ == buckets_.size()) buckets_.emplace_back();
+    Bucket& bucket = buckets_[started_++];
+    bucket.values = {values.as(), static_cast<std::size_t>(values.elements())};
+    exchange_shares(bucket);
     if (!advance() && values.bytes() >= kBackgroundBytes) {
       helping_ = true;
       wake_.notify_one();
@@ -62,7 +62,7 @@ class HostCollective final : public Collective {
   void finish_all_reduces() override {
     const auto lock = world_.lock();
     helping_ = false;
-    while (!advance()) world_.wait(pieces_[summed_ < started_ ? summed_ : finished_].transfers);
+    while (!advance()) world_.wait(buckets_[summed_ < started_ ? summed_ : finished_].transfers);
     started_ = summed_ = finished_ = 0;
   }
 
@@ -89,46 +89,46 @@ class HostCollective final : public Collective {
   }
 
  private:
-  std::span<float> slice(const Piece& piece, int rank) const {
-    const auto start = [&](int of) { return piece.values.size() * of / world_.size(); };
-    return piece.values.subspan(start(rank), start(rank + 1) - start(rank));
+  std::span<float> slice(const Bucket& bucket, int rank) const {
+    const auto start = [&](int of) { return bucket.values.size() * of / world_.size(); };
+    return bucket.values.subspan(start(rank), start(rank + 1) - start(rank));
   }
 
   /// Each rank begins with its next neighbour, so that they do not all send to the same one.
   int neighbour(int distance) const { return (world_.rank() + distance) % world_.size(); }
 
-  void exchange_shares(Piece& piece) {
-    const auto mine = slice(piece, world_.rank());
-    piece.shares.resize(std::max(piece.shares.size(), mine.size() * (world_.size() - 1)));
+  void exchange_shares(Bucket& bucket) {
+    const auto mine = slice(bucket, world_.rank());
+    bucket.shares.resize(std::max(bucket.shares.size(), mine.size() * (world_.size() - 1)));
     for (int distance = 1; distance < world_.size(); ++distance) {
       const int peer = neighbour(distance);
-      const auto theirs = slice(piece, peer);
-      world_.receive(piece.transfers, piece.shares.data() + (distance - 1) * mine.size(),
+      const auto theirs = slice(bucket, peer);
+      world_.receive(bucket.transfers, bucket.shares.data() + (distance - 1) * mine.size(),
                      mine.size_bytes(), peer, Tag::share);
-      world_.send(piece.transfers, theirs.data(), theirs.size_bytes(), peer, Tag::share);
+      world_.send(bucket.transfers, theirs.data(), theirs.size_bytes(), peer, Tag::share);
     }
   }
 
-  void exchange_sums(Piece& piece) {
-    const auto mine = slice(piece, world_.rank());
+  void exchange_sums(Bucket& bucket) {
+    const auto mine = slice(bucket, world_.rank());
     for (int distance = 1; distance < world_.size(); ++distance) {
-      add_to(mine.data(), piece.shares.data() + (distance - 1) * mine.size(), mine.size());
+      add_to(mine.data(), bucket.shares.data() + (distance - 1) * mine.size(), mine.size());
     }
     for (int distance = 1; distance < world_.size(); ++distance) {
       const int peer = neighbour(distance);
-      const auto theirs = slice(piece, peer);
-      world_.receive(piece.transfers, theirs.data(), theirs.size_bytes(), peer, Tag::sum);
-      world_.send(piece.transfers, mine.data(), mine.size_bytes(), peer, Tag::sum);
+      const auto theirs = slice(bucket, peer);
+      world_.receive(bucket.transfers, theirs.data(), theirs.size_bytes(), peer, Tag::sum);
+      world_.send(bucket.transfers, mine.data(), mine.size_bytes(), peer, Tag::sum);
     }
   }
 
-  /// Does what can be done without waiting, and says whether all pieces are complete. Pieces go
+  /// Does what can be done without waiting, and says whether all buckets are complete. Buckets go
   /// through each stage in order, which is what pairs the messages up.
   bool advance() {
-    while (summed_ < started_ && world_.poll(pieces_[summed_].transfers)) {
-      exchange_sums(pieces_[summed_++]);
+    while (summed_ < started_ && world_.poll(buckets_[summed_].transfers)) {
+      exchange_sums(buckets_[summed_++]);
     }
-    while (finished_ < summed_ && world_.poll(pieces_[finished_].transfers)) ++finished_;
+    while (finished_ < summed_ && world_.poll(buckets_[finished_].transfers)) ++finished_;
     return finished_ == started_;
   }
 
@@ -152,7 +152,7 @@ class HostCollective final : public Collective {
 
   World& world_;
   // The world's lock guards all of these.
-  std::deque<Piece> pieces_;
+  std::deque<Bucket> buckets_;
   std::size_t started_ = 0;
   std::size_t summed_ = 0;
   std::size_t finished_ = 0;

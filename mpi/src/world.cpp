@@ -1,3 +1,9 @@
+// MPI has no deadlines, and its end waits for every rank. So transfers are non-blocking and polled,
+// and a rank that leaves sends the others a farewell: the number of operations that it has done.
+// One that waits in a later operation then knows that the answer will never come.
+//
+// Invariant: MPI_Finalize is called only when all ranks have left after the same operations.
+
 #include "world.h"
 
 #include <fmt/core.h>
@@ -19,7 +25,7 @@ namespace {
 
 /// MPI counts in an int. Far smaller parts also let a long transfer show that it is moving.
 constexpr std::size_t kPartBytes = std::size_t{4} << 20;
-/// Starting MPI on many hosts is slow, however short the deadline for a step is.
+/// Starting MPI on many hosts is slow, however short the deadline for a training step is.
 constexpr double kLeastStartSeconds = 60;
 /// An error should be reported soon, and all that share it arrive within moments.
 constexpr double kSecondsWithError = 5;
@@ -30,7 +36,7 @@ int part_size(std::size_t bytes, std::size_t offset) {
 
 /// Paces a polling loop. It spins at first, then sleeps for a small share of the time waited, so a
 /// short wait loses little and a long one leaves the core free.
-class Patience {
+class Backoff {
  public:
   double waited() const { return waited_; }
   bool spinning() const { return waited_ < kSpinSeconds; }
@@ -159,15 +165,15 @@ bool World::poll(Transfers& transfers) {
 }
 
 void World::wait(Transfers& transfers) {
-  Patience patience;
-  for (std::size_t done = transfers.done; !poll(transfers); patience.pause()) {
+  Backoff backoff;
+  for (std::size_t done = transfers.done; !poll(transfers); backoff.pause()) {
     if (transfers.done != done) {
       done = transfers.done;
-      patience = {};
+      backoff = {};
     }
-    if (patience.spinning()) continue;
+    if (backoff.spinning()) continue;
     fail_if_any_left();
-    if (patience.waited() > deadline_seconds_) {
+    if (backoff.waited() > deadline_seconds_) {
       const int peer = transfers.peers[done];
       fail(fmt::format("replica {} heard nothing from {} for {} s, which is the deadline", rank_,
                        peer < 0 ? "another replica" : fmt::format("replica {}", peer),
@@ -260,7 +266,7 @@ void World::say_farewell(std::int64_t operations) {
     MPI_Isend(&farewells_[rank_], 1, MPI_INT64_T, peer, static_cast<int>(Tag::farewell),
               MPI_COMM_WORLD, &farewell_sends_.emplace_back(MPI_REQUEST_NULL));
   }
-  for (Patience patience; !farewells_sent() && patience.waited() < kSendSeconds;) patience.pause();
+  for (Backoff backoff; !farewells_sent() && backoff.waited() < kSendSeconds;) backoff.pause();
 }
 
 bool World::farewells_sent() {
@@ -287,8 +293,8 @@ void World::fail_if_any_left() {
     if (farewells_[peer] == kPresent || farewells_[peer] >= operations_) continue;
     // The launcher ends the job at the first exit, so the one that knows the cause goes first.
     say_farewell(kFailed);
-    for (Patience patience; farewells_[peer] != kFailed && patience.waited() < kSecondsWithError;
-         patience.pause()) {
+    for (Backoff backoff; farewells_[peer] != kFailed && backoff.waited() < kSecondsWithError;
+         backoff.pause()) {
       collect_farewells();
     }
     std::this_thread::sleep_for(std::chrono::seconds(1));
@@ -302,14 +308,14 @@ bool World::all_leave_together() {
       with_error ? std::min(deadline_seconds_, kSecondsWithError) : deadline_seconds_;
   say_farewell(operations_);
   double rank_0_left = 0;
-  for (Patience patience;; patience.pause()) {
+  for (Backoff backoff;; backoff.pause()) {
     collect_farewells();
     const auto left = std::count(farewells_.begin(), farewells_.end(), operations_);
     const auto present = std::count(farewells_.begin(), farewells_.end(), kPresent);
     if (left + present < size_) return false;
     if (present == 0 && farewells_sent()) return true;
-    if (farewells_[0] == kPresent && !with_error) rank_0_left = patience.waited();
-    if (patience.waited() - rank_0_left > limit) return false;
+    if (farewells_[0] == kPresent && !with_error) rank_0_left = backoff.waited();
+    if (backoff.waited() - rank_0_left > limit) return false;
   }
 }
 

@@ -15,7 +15,7 @@ namespace cairnn::mpi {
 /// Messages of one tag between two ranks arrive in the order of sending.
 enum class Tag { gather, share, sum, farewell };
 
-/// Requests in flight. It keeps its storage, so a warm step allocates nothing.
+/// Requests in flight. It keeps its storage, so a warm training step allocates nothing.
 struct Transfers {
   std::vector<MPI_Request> requests;
   std::vector<int> peers;  ///< for each request; -1 where MPI chooses them

@@ -12,8 +12,8 @@ using Index = std::int64_t;
 /// The floats in a cache line.
 constexpr Index kLine = 16;
 
-constexpr Index divide_up(Index count, Index step) { return (count + step - 1) / step; }
-constexpr Index round_up(Index count, Index step) { return divide_up(count, step) * step; }
+constexpr Index divide_up(Index count, Index grain) { return (count + grain - 1) / grain; }
+constexpr Index round_up(Index count, Index grain) { return divide_up(count, grain) * grain; }
 
 /// A row stride of an odd number of cache lines, so that a column spreads over all cache sets.
 constexpr Index padded_stride(Index columns) { return (divide_up(columns, kLine) | 1) * kLine; }
@@ -41,18 +41,18 @@ struct Range {
   Index size() const { return end - begin; }
 };
 
-/// One of `parts` nearly equal shares of [0, count), cut at multiples of `step`. It may be empty.
-constexpr Range share(Index count, Index parts, Index part, Index step = 1) {
-  const Index steps = divide_up(count, step);
-  return {std::min(count, steps * part / parts * step),
-          std::min(count, steps * (part + 1) / parts * step)};
+/// One of `parts` nearly equal shares of [0, count), cut at multiples of `grain`. It may be empty.
+constexpr Range share(Index count, Index parts, Index part, Index grain = 1) {
+  const Index grains = divide_up(count, grain);
+  return {std::min(count, grains * part / parts * grain),
+          std::min(count, grains * (part + 1) / parts * grain)};
 }
 
-/// Visits `range` in nearly equal blocks of at most `limit`, which is a multiple of `step`.
+/// Visits `range` in nearly equal blocks of at most `limit`, which is a multiple of `grain`.
 template <class Visit>
-void for_blocks(Range range, Index limit, Index step, const Visit& visit) {
+void for_blocks(Range range, Index limit, Index grain, const Visit& visit) {
   Index size = range.size();
-  if (size > limit) size = round_up(divide_up(size, divide_up(size, limit)), step);
+  if (size > limit) size = round_up(divide_up(size, divide_up(size, limit)), grain);
   for (Index begin = range.begin; begin < range.end; begin += size) {
     visit(Range{begin, std::min(begin + size, range.end)});
   }

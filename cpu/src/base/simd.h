@@ -64,9 +64,9 @@ struct PanelProduct {
   std::array<Prefetch, 2> ahead;
 };
 
-/// Some units of some streams at one time step. Each matrix starts at the first of both.
+/// Some units of some sequences at one time step. Each matrix starts at the first of both.
 struct CellBlock {
-  Index streams = 0;
+  Index batch = 0;
   Index units = 0;
   Index hidden = 0;  ///< the distance between the gates in `input`, `bias` and `gates`
   Matrix product;    ///< the recurrent product; its gates are padded to whole vectors
@@ -76,9 +76,9 @@ struct CellBlock {
   Matrix y;  ///< forward: a copy of h to write, if given; backward: its gradient
 
   Matrix input;                       ///< forward: the input product, which may be `gates`
-  const std::int32_t* ids = nullptr;  ///< forward: if given, each stream's row of `input`
+  const std::int32_t* ids = nullptr;  ///< forward: if given, each sequence's row of `input`
   const float* bias = nullptr;        ///< forward
-  float* sums = nullptr;  ///< backward: each slot's gradient is added here, over the streams
+  float* sums = nullptr;  ///< backward: each slot's gradient is added here, over the batch
   Matrix carry;  ///< backward: what reaches the step before, other than through the product
 };
 
@@ -144,8 +144,8 @@ struct Simd {
   void (*binary)(Binary op, const float* a, const float* b, Index count, float* y);
   void (*scale)(float factor, const float* x, Index count, float* y);
   /// One row of features.
-  void (*dropout)(const DropoutMask& mask, std::uint32_t step, std::uint32_t stream, const float* x,
-                  Index count, float* y);
+  void (*dropout)(const DropoutMask& mask, std::uint32_t step, std::uint32_t sequence,
+                  const float* x, Index count, float* y);
   /// One row's loss. dlogits may be null, or the logits.
   float (*cross_entropy)(const float* logits, Index count, Index target, float* dlogits);
   double (*sum_squares)(float factor, const float* x, Index count);

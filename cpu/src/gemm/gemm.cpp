@@ -32,15 +32,15 @@ struct Grid {
   int tasks() const { return row_parts * column_parts; }
 };
 
-/// The grid, cut at the given steps, whose slowest task is fastest. It counts the arithmetic and
+/// The grid, cut at the given grains, whose slowest task is fastest. It counts the arithmetic and
 /// the inputs that a task fetches.
-Grid choose_grid(int tasks, Index rows, Index row_step, Index columns, Index column_step) {
+Grid choose_grid(int tasks, Index rows, Index row_grain, Index columns, Index column_grain) {
   constexpr Index kFetchCost = 24;  // in multiply-adds
   Grid best{tasks, 1};
   Index least = std::numeric_limits<Index>::max();
-  for (int parts = 1; parts <= std::min<Index>(tasks, divide_up(columns, column_step)); ++parts) {
-    const Index height = std::min(rows, round_up(divide_up(rows, tasks / parts), row_step));
-    const Index width = std::min(columns, round_up(divide_up(columns, parts), column_step));
+  for (int parts = 1; parts <= std::min<Index>(tasks, divide_up(columns, column_grain)); ++parts) {
+    const Index height = std::min(rows, round_up(divide_up(rows, tasks / parts), row_grain));
+    const Index width = std::min(columns, round_up(divide_up(columns, parts), column_grain));
     const Index cost = height * width + kFetchCost * (height + width);
     if (cost < least) {
       least = cost;
@@ -57,7 +57,7 @@ Format format_for(const Simd& simd, Precision precision) {
 
 }  // namespace
 
-Products::Products(const Simd& simd, Team& team, Precision precision)
+Gemm::Gemm(const Simd& simd, Team& team, Precision precision)
     : simd_(simd),
       team_(team),
       precision_(precision),
@@ -65,20 +65,20 @@ Products::Products(const Simd& simd, Team& team, Precision precision)
       multiply_(format_ == Format::paired ? simd.multiply_pairs : simd.multiply),
       scratch_(team.size(), kPanelFloats + 2 * kLeftFloats) {}
 
-Panels Products::cut(Index columns, Index parts, Index vectors) const {
+Panels Gemm::cut(Index columns, Index parts, Index vectors) const {
   const Index all = divide_up(columns, simd_.lanes);
   const Index count = std::min(all, round_up(divide_up(all, vectors), parts));
   return {columns, count, simd_.lanes,
           divide_up(all << Panels::kFractionBits, std::max<Index>(count, 1))};
 }
 
-Packed Products::layout(Index depth, const Panels& panels, Index gates) const {
+Packed Gemm::layout(Index depth, const Panels& panels, Index gates) const {
   const Index widest = divide_up(panels.columns, std::max<Index>(panels.count, 1));
   const Index stride = gates * round_up(widest, simd_.lanes);
   return {nullptr, depth, panels, gates, packed_depth(format_, depth) * stride};
 }
 
-void Products::pack(Matrix from, const Packed& to, Range panels) const {
+void Gemm::pack(Matrix from, const Packed& to, Range panels) const {
   for (Index panel = panels.begin; panel < panels.end; ++panel) {
     const Range columns = to.panels[panel];
     simd_.pack_rows(format_, from.from(0, columns.begin), to.depth, columns.size(),
@@ -86,7 +86,7 @@ void Products::pack(Matrix from, const Packed& to, Range panels) const {
   }
 }
 
-void Products::pack_transposed(Matrix from, const Packed& to, Range panels, Index gate) const {
+void Gemm::pack_transposed(Matrix from, const Packed& to, Range panels, Index gate) const {
   for (Index panel = panels.begin; panel < panels.end; ++panel) {
     const Range columns = to.panels[panel];
     simd_.pack_transposed(format_, from.from(columns.begin), columns.size(), to.depth,
@@ -94,22 +94,22 @@ void Products::pack_transposed(Matrix from, const Packed& to, Range panels, Inde
   }
 }
 
-Index Products::most_rows(Index depth) {
+Index Gemm::most_rows(Index depth) {
   return std::min(kBlockRows, kLeftFloats / padded_stride(depth));
 }
 
-Left Products::convert(int task, int slot, Matrix x, Index rows, Index depth) const {
+Left Gemm::convert(int task, int buffer, Matrix x, Index rows, Index depth) const {
   if (format_ == Format::fp32) return {x.data, x.stride};
-  const Matrix converted{scratch_.from(task, kPanelFloats + slot * kLeftFloats).data,
+  const Matrix converted{scratch_.from(task, kPanelFloats + buffer * kLeftFloats).data,
                          padded_stride(packed_depth(format_, depth))};
   simd_.pack_columns(format_, x, rows, depth, converted);
   return {converted.data, converted.stride};
 }
 
-Matrix Products::panel_result(int task) const { return {scratch_.from(task).data, panel_width()}; }
+Matrix Gemm::panel_result(int task) const { return {scratch_.from(task).data, panel_width()}; }
 
-void Products::multiply_panel(PanelProduct product, const Packed& right, Index panel,
-                              Index next) const {
+void Gemm::multiply_panel(PanelProduct product, const Packed& right, Index panel,
+                          Index next) const {
   const Left left = product.left;
   const Prefetch wanted = product.ahead[0];
   const Index all = packed_depth(format_, right.depth);
@@ -126,7 +126,7 @@ void Products::multiply_panel(PanelProduct product, const Packed& right, Index p
   });
 }
 
-void Products::multiply(int task, const Linear& linear, Range panels) const {
+void Gemm::multiply(int task, const Linear& linear, Range panels) const {
   const Packed& right = linear.right;
   for_blocks({0, linear.rows}, kBlockRows, 6, [&](Range rows) {
     for_blocks({0, right.depth}, kBlockDepth, 8, [&](Range depth) {
@@ -155,7 +155,7 @@ void Products::multiply(int task, const Linear& linear, Range panels) const {
   });
 }
 
-void Products::multiply(const Linear& linear) const {
+void Gemm::multiply(const Linear& linear) const {
   const Panels& panels = linear.right.panels;
   // With few rows, the time goes into reading the weights.
   const Index work = std::max<Index>(linear.rows, 4) * panels.columns * linear.right.depth;
@@ -171,7 +171,7 @@ void Products::multiply(const Linear& linear) const {
   });
 }
 
-void Products::add_gradient(int task, const GradientBlock& block, const GradientBlock& next) const {
+void Gemm::add_gradient(int task, const GradientBlock& block, const GradientBlock& next) const {
   const WeightGradient& gradient = *block.of;
   const Index rows = block.rows.size();
   const Index outputs = block.outputs.size();
@@ -209,7 +209,7 @@ void Products::add_gradient(int task, const GradientBlock& block, const Gradient
   }
 }
 
-void Products::add_gradients(std::span<const WeightGradient> gradients, Index rows) const {
+void Gemm::add_gradients(std::span<const WeightGradient> gradients, Index rows) const {
   const auto width_of = [](const WeightGradient& each) {
     return each.x && each.dweight ? each.inputs : 0;
   };

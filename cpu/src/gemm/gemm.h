@@ -15,7 +15,7 @@ struct Panels {
   Index columns = 0;
   Index count = 0;
   Index lanes = 1;
-  /// Vectors a panel, in fixed point: each step asks for each panel, and division is slow.
+  /// Vectors a panel, in fixed point: each time step asks for each panel, and division is slow.
   Index pitch = 0;
 
   Range padded(Index index) const {
@@ -54,11 +54,11 @@ struct WeightGradient {
 
 /// Matrix products in one precision. Functions that take a `task` run on the calling thread,
 /// inside that task of the team, and use its scratch space. The others run the team.
-class Products {
+class Gemm {
  public:
   static constexpr std::size_t kMostGradients = 3;
 
-  Products(const Simd& simd, Team& team, Precision precision);
+  Gemm(const Simd& simd, Team& team, Precision precision);
 
   const Simd& simd() const { return simd_; }
   Team& team() const { return team_; }
@@ -76,9 +76,9 @@ class Products {
 
   /// The most rows of a left side that `convert` takes at once.
   static Index most_rows(Index depth);
-  /// `x` in the products' format. It stays valid until the task's next call with that `slot`,
+  /// `x` in the products' format. It stays valid until the task's next call with that `buffer`,
   /// which is 0 or 1.
-  Left convert(int task, int slot, Matrix x, Index rows, Index depth) const;
+  Left convert(int task, int buffer, Matrix x, Index rows, Index depth) const;
   /// Room for `most_rows` rows of one panel's result.
   Matrix panel_result(int task) const;
   /// Completes `product`, of which the panel and depth are left out, with one panel of `right`.

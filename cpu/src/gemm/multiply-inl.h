@@ -1,4 +1,8 @@
-// The micro-kernel behind every matrix product.
+// The micro-kernel behind every matrix product. It cuts a product into tiles of a few rows by up to
+// four vectors. A tile keeps its sums in registers and adds one outer product for each index of the
+// depth, so that every value loaded feeds several multiply-adds.
+//
+// Invariant: each sum runs through the depth in order, so a tile's shape never changes its bits.
 
 #include <utility>
 
@@ -33,8 +37,8 @@ struct PairDot {
 };
 #endif
 
-/// A round of a tile's loop takes this many steps along the depth, and fetches this many addresses.
-constexpr Index kRoundSteps = 4;
+/// A round of a tile's loop adds this many outer products, and fetches this many addresses.
+constexpr Index kRoundDepth = 4;
 constexpr Index kRoundFetches = 2;
 
 /// A few rows of a PanelProduct, in whole vectors.
@@ -44,7 +48,7 @@ struct Tile {
   Matrix start, result;
   Index depth, rounds;
   std::uintptr_t fetch;
-  Index fetch_step;
+  Index fetch_stride;
 };
 
 /// `left(i)` is row i's factor.
@@ -82,33 +86,33 @@ HWY_INLINE T* opaque(T* pointer) {
   return pointer;
 }
 
-/// Takes all whole rounds. With constant offsets, a step needs a fifth fewer instructions, and
+/// Takes all whole rounds. With constant offsets, a product needs a fifth fewer instructions, and
 /// their count sets the pace of a core that runs two threads.
 template <class Dot, bool kAlongRows, int kRows, int kVectors>
 HWY_INLINE void add_rounds(const Tile& tile, Vec (&sums)[kRows][kVectors]) {
   constexpr Index kWidth = kVectors * kLanes;
-  constexpr int kRuns = kAlongRows ? kRows : kRoundSteps;
+  constexpr int kRuns = kAlongRows ? kRows : kRoundDepth;
   const Index between_runs = kAlongRows ? tile.left.row_stride : tile.left.depth_stride;
-  const Index advance = kRoundSteps * (kAlongRows ? 1 : between_runs);
+  const Index advance = kRoundDepth * (kAlongRows ? 1 : between_runs);
   const float* runs[kRuns];
 #pragma GCC unroll 8
   for (int run = 0; run < kRuns; ++run) runs[run] = tile.left.data + run * between_runs;
   const float* panel = tile.panel;
   std::uintptr_t fetch = tile.fetch;
-  const Index fetch_step = tile.fetch_step;
-  const float* end = panel + tile.rounds * kRoundSteps * kWidth;
-  for (; panel != end; panel += kRoundSteps * kWidth) {
+  const Index fetch_stride = tile.fetch_stride;
+  const float* end = panel + tile.rounds * kRoundDepth * kWidth;
+  for (; panel != end; panel += kRoundDepth * kWidth) {
 #pragma GCC unroll 4
-    for (int k = 0; k < kRoundSteps; ++k) {
+    for (int k = 0; k < kRoundDepth; ++k) {
       if (k < kRoundFetches) {
-        __builtin_prefetch(reinterpret_cast<const void*>(fetch + k * fetch_step), 0, 2);
+        __builtin_prefetch(reinterpret_cast<const void*>(fetch + k * fetch_stride), 0, 2);
       }
       add_outer_product<Dot>([&](int i) { return kAlongRows ? runs[i][k] : runs[k][i]; },
                              panel + k * kWidth, sums);
     }
 #pragma GCC unroll 8
     for (const float*& run : runs) run = opaque(run + advance);
-    fetch += kRoundFetches * fetch_step;
+    fetch += kRoundFetches * fetch_stride;
   }
 }
 
@@ -124,7 +128,7 @@ void multiply_tile(const Tile& shared) {
       if (j * kLanes % kLine == 0) __builtin_prefetch(row + j * kLanes, 1, 2);
     }
   }
-  Index step = 0;
+  Index done = 0;
   // Small tiles wait for their sums or their weights, so they are not worth the code.
   if constexpr (3 * kRows * kVectors >= 2 * kTileSums) {
     if (shared.left.depth_stride == 1) {
@@ -132,13 +136,13 @@ void multiply_tile(const Tile& shared) {
     } else {
       add_rounds<Dot, false>(shared, sums);
     }
-    step = shared.rounds * kRoundSteps;
+    done = shared.rounds * kRoundDepth;
   }
   const Tile& tile = *opaque(&shared);
-  for (; step < tile.depth; ++step) {
-    const Left left = tile.left.from(0, step);
+  for (; done < tile.depth; ++done) {
+    const Left left = tile.left.from(0, done);
     add_outer_product<Dot>([&](int i) { return left.data[i * left.row_stride]; },
-                           tile.panel + step * kVectors * kLanes, sums);
+                           tile.panel + done * kVectors * kLanes, sums);
   }
 
   const Matrix start = tile.start, result = tile.result;
@@ -173,9 +177,9 @@ class FetchPlan {
  public:
   FetchPlan(const PanelProduct& product, Index tiles)
       : ahead_(product.ahead),
-        fetches_(std::max<Index>(product.depth / kRoundSteps * kRoundFetches, 1)) {
+        fetches_(std::max<Index>(product.depth / kRoundDepth * kRoundFetches, 1)) {
     if (ahead_[0].rows == 1) {
-      run_step_ = std::min(kLine, divide_up(ahead_[0].columns, tiles * fetches_));
+      run_stride_ = std::min(kLine, divide_up(ahead_[0].columns, tiles * fetches_));
     }
   }
 
@@ -184,15 +188,15 @@ class FetchPlan {
     Prefetch& next = ahead_[0];
     if (next.columns <= 0) {
       tile.fetch = reinterpret_cast<std::uintptr_t>(tile.panel);
-      tile.fetch_step = 0;
+      tile.fetch_stride = 0;
       return;
     }
     tile.fetch = reinterpret_cast<std::uintptr_t>(next.from.row(row_));
-    tile.fetch_step = sizeof(float) * (next.rows == 1 ? run_step_ : next.from.stride);
+    tile.fetch_stride = sizeof(float) * (next.rows == 1 ? run_stride_ : next.from.stride);
     row_ += fetches_;
     if (row_ < next.rows) return;
     row_ = 0;
-    const Index covered = next.rows == 1 ? run_step_ * fetches_ : kLine;
+    const Index covered = next.rows == 1 ? run_stride_ * fetches_ : kLine;
     next.from.data += covered;
     next.columns -= covered;
   }
@@ -200,7 +204,7 @@ class FetchPlan {
  private:
   std::array<Prefetch, 2> ahead_;
   Index fetches_;  ///< of each tile
-  Index run_step_ = 0;
+  Index run_stride_ = 0;
   Index row_ = 0;
 };
 
@@ -236,7 +240,7 @@ void multiply(const PanelProduct& product) {
             .start = product.start,
             .result = product.result,
             .depth = product.depth,
-            .rounds = product.depth / kRoundSteps};
+            .rounds = product.depth / kRoundDepth};
   FetchPlan fetches(product, tiles);
   const auto take_tiles = [&](int count, int rows) HWY_ATTR {
     for (; count > 0; --count) {

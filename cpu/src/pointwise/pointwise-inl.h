@@ -73,7 +73,7 @@ HWY_INLINE void philox(std::uint64_t key, const std::array<std::uint32_t, 4>& fi
   std::memcpy(draws, words, sizeof(words));
 }
 
-inline void dropout(const DropoutMask& mask, std::uint32_t step, std::uint32_t stream,
+inline void dropout(const DropoutMask& mask, std::uint32_t step, std::uint32_t sequence,
                     const float* x, Index count, float* y) {
   constexpr Index kDraws = 8 * kLanes;
   const hn::RebindToSigned<Floats> ints;
@@ -82,7 +82,7 @@ inline void dropout(const DropoutMask& mask, std::uint32_t step, std::uint32_t s
   std::uint16_t draws[kDraws];
   for (Index first = 0; first < count; first += kDraws) {
     const auto group = static_cast<std::uint32_t>(first / 8);
-    philox(mask.key, {group, step, mask.first_stream + stream, *mask.batch_count}, draws);
+    philox(mask.key, {group, step, mask.first_stream + sequence, *mask.batch_count}, draws);
     for_vectors(std::min(kDraws, count - first), [&](auto at) HWY_ATTR {
       const auto draw = hn::LoadU(hn::Rebind<std::uint16_t, Floats>(), draws + at.offset);
       const auto dropped = hn::RebindMask(kFloats, hn::PromoteTo(ints, draw) < least);

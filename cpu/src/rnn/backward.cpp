@@ -23,34 +23,34 @@ void RnnLayer::backward_stage(int task, Index index, Index step, Matrix dy) cons
   const Index source_step = is_last ? step + 1 : step;
   if (source_step == spec_.steps) sources = {};
 
-  for_blocks(streams_of(task), Products::most_rows(spec_.gate_units()), 1, [&](Range streams) {
+  for_blocks(batch_of(task), Gemm::most_rows(spec_.gate_units()), 1, [&](Range batch) {
     std::array<Left, 2> lefts;
     for (std::size_t i = 0; i < sources.size(); ++i) {
-      const Matrix gradients = gates_at(source_step, streams.begin);
-      lefts[i] = products_.convert(task, static_cast<int>(i),
-                                   gradients.from(0, sources[i].first_slot * hidden),
-                                   streams.size(), sources[i].weights.depth);
+      const Matrix gradients = gates_at(source_step, batch.begin);
+      lefts[i] = gemm_.convert(task, static_cast<int>(i),
+                               gradients.from(0, sources[i].first_slot * hidden), batch.size(),
+                               sources[i].weights.depth);
     }
-    for_panels(task, panels, step, step - 1, streams, [&](Index panel, Index next, Prefetch run) {
+    for_panels(task, panels, step, step - 1, batch, [&](Index panel, Index next, Prefetch run) {
       const Range units = panels[panel];
       const Index padded = panels.padded(panel).size();
-      CellBlock block = block_at(step, streams, units);
-      block.product = products_.panel_result(task);
-      block.y = dy.from(row_of(step, streams.begin), units.begin);
-      block.carry = carry_.from(streams.begin, units.begin);
+      CellBlock block = block_at(step, batch, units);
+      block.product = gemm_.panel_result(task);
+      block.y = dy.from(row_of(step, batch.begin), units.begin);
+      block.carry = carry_.from(batch.begin, units.begin);
       block.sums = slot_sums_.from(task / grid_.unit_parts, units.begin).data;
       if (sources.empty()) {
-        zero_rows(block.product, streams.size(), padded);
-        zero_rows(block.carry, streams.size(), units.size());
+        zero_rows(block.product, batch.size(), padded);
+        zero_rows(block.carry, batch.size(), units.size());
       }
       for (Index i = 0; i < std::ssize(sources); ++i) {
-        products_.multiply_panel({.left = lefts[i],
-                                  .start = i > 0 ? block.product : Matrix{},
-                                  .result = block.product,
-                                  .rows = streams.size(),
-                                  .columns = padded,
-                                  .ahead = {run.piece(std::ssize(sources), i)}},
-                                 sources[i].weights, panel, next);
+        gemm_.multiply_panel({.left = lefts[i],
+                              .start = i > 0 ? block.product : Matrix{},
+                              .result = block.product,
+                              .rows = batch.size(),
+                              .columns = padded,
+                              .ahead = {run.piece(std::ssize(sources), i)}},
+                             sources[i].weights, panel, next);
       }
       stages_[index].backward(block);
     });
@@ -66,14 +66,14 @@ void RnnLayer::backward(const Input& input, Matrix dy, Matrix dx, const RnnWeigh
     backward_stage(task, phase % stages, phase / stages, dy);
   });
   if (dx)
-    products_.multiply({gates_.from(0), input_weights_back_, nullptr, dx, row_of(spec_.steps, 0)});
+    gemm_.multiply({gates_.from(0), input_weights_back_, nullptr, dx, row_of(spec_.steps, 0)});
   add_weight_gradients(input, gradients);
   add_bias_gradients(gradients);
 }
 
 void RnnLayer::add_weight_gradients(const Input& input, const RnnWeights& gradients) const {
   const Index hidden = spec_.hidden_size;
-  std::array<WeightGradient, Products::kMostGradients> all;
+  std::array<WeightGradient, Gemm::kMostGradients> all;
   std::size_t count = 0;
   const Matrix dweight = matrix_of(gradients.weight_ih);
   all[count++] = {.dy = gates_.from(0),
@@ -91,7 +91,7 @@ void RnnLayer::add_weight_gradients(const Input& input, const RnnWeights& gradie
                          .inputs = hidden};
     }
   }
-  products_.add_gradients({all.data(), count}, row_of(spec_.steps, 0));
+  gemm_.add_gradients({all.data(), count}, row_of(spec_.steps, 0));
   if (!spec_.one_hot) return;
 
   const Index symbols = spec_.input_size;
@@ -105,11 +105,11 @@ void RnnLayer::add_weight_gradients(const Input& input, const RnnWeights& gradie
 void RnnLayer::add_bias_gradients(const RnnWeights& gradients) const {
   const Index hidden = spec_.hidden_size;
   team_.run(1, [&](int /*task*/) {
-    simd_.add_rows(slot_sums_.from(0), grid_.stream_parts, spec_.gate_units(),
+    simd_.add_rows(slot_sums_.from(0), grid_.batch_parts, spec_.gate_units(),
                    gradients.bias_ih.as());
     for (const Stage& stage : stages_) {
       for (const GateGroup& group : stage.groups) {
-        simd_.add_rows(slot_sums_.from(0, group.first_slot * hidden), grid_.stream_parts,
+        simd_.add_rows(slot_sums_.from(0, group.first_slot * hidden), grid_.batch_parts,
                        group.gates * hidden, gradients.bias_hh.as() + group.first_gate * hidden);
       }
     }

@@ -14,10 +14,10 @@ void copy_rows(Matrix from, Index rows, Index columns, Matrix to) {
 
 }  // namespace
 
-RnnLayer::RnnLayer(const Products& products, const RnnSpec& spec)
-    : products_(products),
-      simd_(products.simd()),
-      team_(products.team()),
+RnnLayer::RnnLayer(const Gemm& gemm, const RnnSpec& spec)
+    : gemm_(gemm),
+      simd_(gemm.simd()),
+      team_(gemm.team()),
       spec_(spec),
       cell_(simd_.cell(spec.cell)) {
   const Index hidden = spec.hidden_size;
@@ -36,7 +36,7 @@ RnnLayer::RnnLayer(const Products& products, const RnnSpec& spec)
   if (spec.one_hot) table_ = Buffer(spec.input_size, padded_stride(spec_.gate_units()));
   if (!spec.training) return;
   carry_ = Buffer(spec.streams, padded_stride(hidden));
-  slot_sums_ = Buffer(grid_.stream_parts, padded_stride(slot_columns()));
+  slot_sums_ = Buffer(grid_.batch_parts, padded_stride(slot_columns()));
   if (spec.one_hot) {
     table_gradient_ = Buffer(spec.input_size, padded_stride(spec_.gate_units()));
     std::fill_n(table_gradient_.data(), table_gradient_.size(), 0.0F);
@@ -48,13 +48,13 @@ void RnnLayer::lay_out_weights() {
   const Index first_split = describe(spec_.cell).gates - cell_.split_gates;
   std::vector<Packed*> all{&input_weights_, &input_weights_back_};
   for (const CellStage& each : cell_.stages) {
-    const Panels units = products_.cut(hidden, grid_.unit_parts, kPanelVectors / each.gates);
-    Stage& stage = stages_.emplace_back(Stage{each, products_.layout(hidden, units, each.gates)});
+    const Panels units = gemm_.cut(hidden, grid_.unit_parts, kPanelVectors / each.gates);
+    Stage& stage = stages_.emplace_back(Stage{each, gemm_.layout(hidden, units, each.gates)});
     const auto add_group = [&](Index first, Index end, Index first_slot) {
       if (!spec_.training || first == end) return;
-      const Panels panels = products_.cut(hidden, grid_.unit_parts);
+      const Panels panels = gemm_.cut(hidden, grid_.unit_parts);
       stage.groups.push_back(
-          {first, end - first, first_slot, products_.layout((end - first) * hidden, panels)});
+          {first, end - first, first_slot, gemm_.layout((end - first) * hidden, panels)});
     };
     const Index end = each.first_gate + each.gates;
     const Index split = std::clamp(first_split, each.first_gate, end);
@@ -66,10 +66,10 @@ void RnnLayer::lay_out_weights() {
     for (GateGroup& group : stage.groups) all.push_back(&group.weights);
   }
   if (!spec_.one_hot) {
-    input_weights_ = products_.layout(spec_.input_size, products_.cut(spec_.gate_units()));
+    input_weights_ = gemm_.layout(spec_.input_size, gemm_.cut(spec_.gate_units()));
   }
   if (!spec_.one_hot && spec_.training) {
-    input_weights_back_ = products_.layout(spec_.gate_units(), products_.cut(spec_.input_size));
+    input_weights_back_ = gemm_.layout(spec_.gate_units(), gemm_.cut(spec_.input_size));
   }
   Index floats = 0;
   for (const Packed* packed : all) floats += packed->size();
@@ -82,8 +82,8 @@ void RnnLayer::lay_out_weights() {
 }
 
 StepGrid RnnLayer::choose_grid() const {
-  // Costs are in vector multiply-adds. A tile of few streams waits for its weights, and far longer
-  // if they come from beyond the L2 cache.
+  // Costs are in vector multiply-adds. A tile of few sequences waits for its weights, and far
+  // longer if they come from beyond the L2 cache.
   constexpr Index kMeetingCost = 12'000;
   const Index meetings = std::ssize(cell_.stages);
   const Index vectors = divide_up(spec_.hidden_size, simd_.lanes);
@@ -93,13 +93,13 @@ StepGrid RnnLayer::choose_grid() const {
   for (int unit_parts = 1; unit_parts <= most_unit_parts; ++unit_parts) {
     const Index weights = spec_.gate_units() * divide_up(vectors, unit_parts);
     const Index fetch_cost = weights * simd_.lanes <= kCachedWeights ? 3 : 16;
-    const int stream_parts =
+    const int batch_parts =
         static_cast<int>(std::min<Index>(team_.size() / unit_parts, spec_.streams));
-    const Index cost = weights * (divide_up(spec_.streams, stream_parts) + fetch_cost) +
+    const Index cost = weights * (divide_up(spec_.streams, batch_parts) + fetch_cost) +
                        (unit_parts > 1 ? kMeetingCost * meetings : 0);
     if (cost < least) {
       least = cost;
-      best = {stream_parts, unit_parts};
+      best = {batch_parts, unit_parts};
     }
   }
   return best;
@@ -112,16 +112,15 @@ void RnnLayer::set_weights(const RnnWeights& weights) {
   const int tasks = team_.tasks_for(packed_.size() + table_.size(), 16 * 1024);
   team_.run(tasks, [&](int task) {
     const auto mine = [&](const Packed& packed) { return share(packed.panels.count, tasks, task); };
-    products_.pack_transposed(input, input_weights_, mine(input_weights_));
-    products_.pack(input, input_weights_back_, mine(input_weights_back_));
+    gemm_.pack_transposed(input, input_weights_, mine(input_weights_));
+    gemm_.pack(input, input_weights_back_, mine(input_weights_back_));
     for (const Stage& stage : stages_) {
       for (Index gate = 0; gate < stage.gates; ++gate) {
-        products_.pack_transposed(recurrent.from((stage.first_gate + gate) * hidden), stage.weights,
-                                  mine(stage.weights), gate);
+        gemm_.pack_transposed(recurrent.from((stage.first_gate + gate) * hidden), stage.weights,
+                              mine(stage.weights), gate);
       }
       for (const GateGroup& group : stage.groups) {
-        products_.pack(recurrent.from(group.first_gate * hidden), group.weights,
-                       mine(group.weights));
+        gemm_.pack(recurrent.from(group.first_gate * hidden), group.weights, mine(group.weights));
       }
     }
     if (spec_.one_hot) {
@@ -138,14 +137,14 @@ void RnnLayer::set_weights(const RnnWeights& weights) {
   });
 }
 
-CellBlock RnnLayer::block_at(Index step, Range streams, Range units) const {
-  const Index before = row_of(step, streams.begin);
+CellBlock RnnLayer::block_at(Index step, Range batch, Range units) const {
+  const Index before = row_of(step, batch.begin);
   const Index after = before + spec_.streams;
   return {
-      .streams = streams.size(),
+      .batch = batch.size(),
       .units = units.size(),
       .hidden = spec_.hidden_size,
-      .gates = gates_at(step, streams.begin).from(0, units.begin),
+      .gates = gates_at(step, batch.begin).from(0, units.begin),
       .h_before = h_.from(before, units.begin),
       .h = h_.from(after, units.begin),
       .c_before = c_.from(before, units.begin),
@@ -156,20 +155,20 @@ CellBlock RnnLayer::block_at(Index step, Range streams, Range units) const {
 void RnnLayer::forward_stage(int task, const Stage& stage, Index step, const Input& input,
                              Matrix y) const {
   const Index hidden = spec_.hidden_size;
-  for_blocks(streams_of(task), Products::most_rows(hidden), 1, [&](Range streams) {
-    const Index row = row_of(step, streams.begin);
-    const Matrix source = operand_at(stage, step, streams.begin);
-    PanelProduct product{.left = products_.convert(task, 0, source, streams.size(), hidden),
-                         .result = products_.panel_result(task),
-                         .rows = streams.size()};
+  for_blocks(batch_of(task), Gemm::most_rows(hidden), 1, [&](Range batch) {
+    const Index row = row_of(step, batch.begin);
+    const Matrix source = operand_at(stage, step, batch.begin);
+    PanelProduct product{.left = gemm_.convert(task, 0, source, batch.size(), hidden),
+                         .result = gemm_.panel_result(task),
+                         .rows = batch.size()};
     const Panels& panels = stage.weights.panels;
-    for_panels(task, panels, step, step + 1, streams, [&](Index panel, Index next, Prefetch run) {
+    for_panels(task, panels, step, step + 1, batch, [&](Index panel, Index next, Prefetch run) {
       const Range units = panels[panel];
       const Index first = units.begin;
       product.columns = stage.gates * panels.padded(panel).size();
       product.ahead[0] = run;
-      products_.multiply_panel(product, stage.weights, panel, next);
-      CellBlock block = block_at(step, streams, units);
+      gemm_.multiply_panel(product, stage.weights, panel, next);
+      CellBlock block = block_at(step, batch, units);
       block.product = product.result;
       block.y = y.from(row, first);
       block.input = spec_.one_hot ? table_.from(0, first) : block.gates;
@@ -181,19 +180,19 @@ void RnnLayer::forward_stage(int task, const Stage& stage, Index step, const Inp
 }
 
 void RnnLayer::forward(const Input& input, Matrix h, Matrix c, Matrix y) {
-  const Index streams = spec_.streams;
+  const Index batch = spec_.streams;
 
-  copy_rows(h, streams, spec_.hidden_size, h_.from(0));
-  if (c) copy_rows(c, streams, spec_.hidden_size, c_.from(0));
+  copy_rows(h, batch, spec_.hidden_size, h_.from(0));
+  if (c) copy_rows(c, batch, spec_.hidden_size, c_.from(0));
 
   const Index chunk = spec_.one_hot ? spec_.steps : chunk_steps_;
   for (Index begin = 0; begin < spec_.steps; begin += chunk) {
     const Index end = std::min(begin + chunk, spec_.steps);
     if (!spec_.one_hot) {
-      products_.multiply({.x = input.x.from(row_of(begin, 0)),
-                          .right = input_weights_,
-                          .y = gates_at(begin, 0),
-                          .rows = (end - begin) * streams});
+      gemm_.multiply({.x = input.x.from(row_of(begin, 0)),
+                      .right = input_weights_,
+                      .y = gates_at(begin, 0),
+                      .rows = (end - begin) * batch});
     }
     const Index stages = std::ssize(stages_);
     run_phases((end - begin) * stages, [&](int task, Index phase) {
@@ -202,8 +201,8 @@ void RnnLayer::forward(const Input& input, Matrix h, Matrix c, Matrix y) {
   }
 
   const Index last = row_of(spec_.steps, 0);
-  copy_rows(h_.from(last), streams, spec_.hidden_size, h);
-  if (c) copy_rows(c_.from(last), streams, spec_.hidden_size, c);
+  copy_rows(h_.from(last), batch, spec_.hidden_size, h);
+  if (c) copy_rows(c_.from(last), batch, spec_.hidden_size, c);
 }
 
 }  // namespace cairnn::cpu

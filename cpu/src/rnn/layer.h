@@ -8,22 +8,23 @@
 
 namespace cairnn::cpu {
 
-/// How one time step is divided among tasks. With a single part of the units, streams never meet,
+/// How one time step is divided among tasks. With a single part of the units, sequences never meet,
 /// and a task runs through all steps alone. Otherwise the team meets after each stage of each
 /// step, and each core keeps only its part of the recurrent weights in its cache.
 struct StepGrid {
-  int stream_parts = 1;
+  int batch_parts = 1;
   int unit_parts = 1;
 
-  int tasks() const { return stream_parts * unit_parts; }
+  int tasks() const { return batch_parts * unit_parts; }
 };
 
-/// One recurrent layer: its packed weights and its activations. Row t * streams + b of a sequence
-/// belongs to stream b at step t.
+/// One recurrent layer: its packed weights and its activations. Row t * batch + b of a matrix
+/// belongs to sequence b at time step t. Only the recurrent products are made step by step; those
+/// of the input and of the weights' gradients are made for many steps at once.
 class RnnLayer {
  public:
   /// spec.layers is not used.
-  RnnLayer(const Products& products, const RnnSpec& spec);
+  RnnLayer(const Gemm& gemm, const RnnSpec& spec);
 
   void set_weights(const RnnWeights& weights);
 
@@ -33,7 +34,7 @@ class RnnLayer {
     const std::int32_t* ids = nullptr;
   };
 
-  /// h and c [streams, hidden] are the state to start from and to replace. y may be absent.
+  /// h and c [batch, hidden] are the state to start from and to replace. y may be absent.
   void forward(const Input& input, Matrix h, Matrix c, Matrix y);
   Matrix output() const { return h_.from(spec_.streams); }
   /// dx may be absent.
@@ -55,19 +56,19 @@ class RnnLayer {
   StepGrid choose_grid() const;
   void lay_out_weights();
   Index slot_columns() const { return cell_.slots * spec_.hidden_size; }
-  Index row_of(Index step, Index stream) const { return step * spec_.streams + stream; }
+  Index row_of(Index step, Index sequence) const { return step * spec_.streams + sequence; }
   /// Without training, only a chunk of steps is kept.
-  Matrix gates_at(Index step, Index stream) const {
-    return gates_.from(row_of(spec_.training ? step : step % chunk_steps_, stream));
+  Matrix gates_at(Index step, Index sequence) const {
+    return gates_.from(row_of(spec_.training ? step : step % chunk_steps_, sequence));
   }
   /// What a stage's weights multiply.
-  Matrix operand_at(const Stage& stage, Index step, Index stream) const {
-    if (stage.operand == CellStage::kState) return h_.from(row_of(step, stream));
-    return gates_at(step, stream).from(0, stage.operand * spec_.hidden_size);
+  Matrix operand_at(const Stage& stage, Index step, Index sequence) const {
+    if (stage.operand == CellStage::kState) return h_.from(row_of(step, sequence));
+    return gates_at(step, sequence).from(0, stage.operand * spec_.hidden_size);
   }
-  CellBlock block_at(Index step, Range streams, Range units) const;
-  Range streams_of(int task) const {
-    return share(spec_.streams, grid_.stream_parts, task / grid_.unit_parts);
+  CellBlock block_at(Index step, Range batch, Range units) const;
+  Range batch_of(int task) const {
+    return share(spec_.streams, grid_.batch_parts, task / grid_.unit_parts);
   }
   /// Calls work(task, phase) for all tasks, in the order of the phases.
   template <class Work>
@@ -82,13 +83,13 @@ class RnnLayer {
   /// Calls visit(panel, next, run) for a task's panels at one step, with the run of the gates of
   /// step `coming` that it should fetch meanwhile, if any.
   template <class Visit>
-  void for_panels(int task, const Panels& panels, Index step, Index coming, Range streams,
+  void for_panels(int task, const Panels& panels, Index step, Index coming, Range batch,
                   const Visit& visit) const {
     const Range mine = share(panels.count, grid_.unit_parts, task % grid_.unit_parts);
     Prefetch gates;
     if (grid_.unit_parts == 1 && weights_cached_ && coming >= 0 && coming < spec_.steps) {
-      const Matrix rows = gates_at(coming, streams.begin);
-      gates = {{rows.data}, streams.size() * rows.stride};
+      const Matrix rows = gates_at(coming, batch.begin);
+      gates = {{rows.data}, batch.size() * rows.stride};
     }
     // A step starts with the weights that the last one ended with, which are still in the cache.
     const auto nth = [&](Index n) { return step % 2 == 0 ? mine.begin + n : mine.end - 1 - n; };
@@ -103,7 +104,7 @@ class RnnLayer {
   void add_weight_gradients(const Input& input, const RnnWeights& gradients) const;
   void add_bias_gradients(const RnnWeights& gradients) const;
 
-  const Products& products_;
+  const Gemm& gemm_;
   const Simd& simd_;
   Team& team_;
   RnnSpec spec_;
@@ -125,10 +126,10 @@ class RnnLayer {
   Buffer gates_;
   Buffer h_, c_;  ///< the initial state, and then each step's
   Buffer carry_;
-  Buffer slot_sums_;  ///< for each part of the streams, the sum of the gates' gradients
+  Buffer slot_sums_;  ///< for each part of the batch, the sum of the gates' gradients
 };
 
-/// A stack of such layers. `products` must outlive the plan.
-std::unique_ptr<RnnPlan> make_rnn_plan(const Products& products, const RnnSpec& spec);
+/// A stack of such layers. `gemm` must outlive the plan.
+std::unique_ptr<RnnPlan> make_rnn_plan(const Gemm& gemm, const RnnSpec& spec);
 
 }  // namespace cairnn::cpu

@@ -8,12 +8,11 @@ namespace {
 
 class LayerStack final : public RnnPlan {
  public:
-  LayerStack(const Products& products, const RnnSpec& spec)
-      : spec_(spec), precision_(products.precision()) {
+  LayerStack(const Gemm& gemm, const RnnSpec& spec) : spec_(spec), precision_(gemm.precision()) {
     layers_.reserve(spec.layers);
     RnnSpec each = spec;
     for (Index layer = 0; layer < spec.layers; ++layer) {
-      layers_.emplace_back(products, each);
+      layers_.emplace_back(gemm, each);
       each.input_size = spec.hidden_size;
       each.one_hot = false;
     }
@@ -64,16 +63,16 @@ class LayerStack final : public RnnPlan {
 
 }  // namespace
 
-std::unique_ptr<RnnPlan> make_rnn_plan(const Products& products, const RnnSpec& spec) {
+std::unique_ptr<RnnPlan> make_rnn_plan(const Gemm& gemm, const RnnSpec& spec) {
   if (std::min({spec.input_size, spec.hidden_size, spec.layers, spec.steps, spec.streams}) < 1) {
     throw InputError("a recurrent plan's sizes must all be at least 1");
   }
   if (!spec.dropout.empty()) throw InputError("cpu: a recurrent plan takes no dropout");
-  if (Products::most_rows(spec.gate_units()) < 1) {
+  if (Gemm::most_rows(spec.gate_units()) < 1) {
     throw InputError("cpu: a hidden size of " + std::to_string(spec.hidden_size) +
                      " is too large; use fewer units");
   }
-  return std::make_unique<LayerStack>(products, spec);
+  return std::make_unique<LayerStack>(gemm, spec);
 }
 
 }  // namespace cairnn::cpu

@@ -1,3 +1,12 @@
+// Each worker has a mailbox, whose state is all that it shares with the driver:
+//
+//   kEmpty -> kOffered -> kTaken -> kEmpty    the worker runs the task
+//             kOffered -> kEmpty              the driver takes it back
+//                         kTaken -> kAwaited  the driver sleeps until the worker is done
+//
+// Invariant: only a compare-and-swap leaves kOffered, so a task runs exactly once, and every
+// mailbox is kEmpty again when dispatch returns.
+
 #include "threads/team.h"
 
 #include <linux/futex.h>
@@ -96,47 +105,47 @@ enum MailState : int { kEmpty, kOffered, kTaken, kAwaited, kClosed };
 /// Linux often wakes a thread on its waker's processor, and can leave the two there for seconds
 /// while another is idle. Pinning would cure that, but would collide with other processes. So a
 /// thread that finds itself beside a team-mate moves once, and stays free to be moved again.
-class Team::Seats {
+class Team::ProcessorMap {
  public:
-  explicit Seats(int threads) : seats_(threads) {}
+  explicit ProcessorMap(int threads) : entries_(threads) {}
 
   /// Thread k calls this to record where it is, which is also the result.
-  int note(int k) {
+  int record(int k) {
     const int here = sched_getcpu();
-    // Writing only changes lets every core keep the seats in its cache.
-    if (seats_[k].processor != here) seats_[k].processor = here;
+    // Writing only changes lets every core keep the map in its cache.
+    if (entries_[k].processor != here) entries_[k].processor = here;
     return here;
   }
 
   /// The same, but it then leaves a processor that an earlier thread is on, if one is free.
   void spread(int k) {
-    const int here = note(k);
-    const auto is_here = [here](const Seat& seat) { return seat.processor == here; };
-    if (std::none_of(seats_.begin(), seats_.begin() + k, is_here)) return;
+    const int here = record(k);
+    const auto is_here = [here](const Entry& entry) { return entry.processor == here; };
+    if (std::none_of(entries_.begin(), entries_.begin() + k, is_here)) return;
 
     // On a crowded machine the scheduler may have its reasons, so it is not contradicted often.
     const auto now = std::chrono::steady_clock::now();
-    if (now < seats_[k].next_move) return;
-    seats_[k].next_move = now + std::chrono::milliseconds(5);
+    if (now < entries_[k].next_move) return;
+    entries_[k].next_move = now + std::chrono::milliseconds(5);
 
     cpu_set_t allowed;
     if (sched_getaffinity(0, sizeof(allowed), &allowed) != 0) return;
     cpu_set_t vacant = allowed;
-    for (const Seat& seat : seats_) {
-      if (const int taken = seat.processor; taken >= 0) CPU_CLR(taken, &vacant);
+    for (const Entry& entry : entries_) {
+      if (const int taken = entry.processor; taken >= 0) CPU_CLR(taken, &vacant);
     }
     if (CPU_COUNT(&vacant) == 0 || sched_setaffinity(0, sizeof(vacant), &vacant) != 0) return;
     sched_setaffinity(0, sizeof(allowed), &allowed);
-    note(k);
+    record(k);
   }
 
  private:
-  struct Seat {
+  struct Entry {
     std::atomic<int> processor = -1;
     std::chrono::steady_clock::time_point next_move;
   };
 
-  std::vector<Seat> seats_;
+  std::vector<Entry> entries_;
 };
 
 /// Two cache lines, as processors fetch them in pairs.
@@ -154,7 +163,7 @@ struct alignas(128) Team::Mailbox {
 Team::Team(int size)
     : size_(size),
       mailboxes_(std::make_unique<Mailbox[]>(size)),
-      seats_(std::make_unique<Seats>(size)),
+      processors_(std::make_unique<ProcessorMap>(size)),
       partial_sums_(size) {
   threads_.reserve(size);
   const BlockSignals blocked;
@@ -179,7 +188,7 @@ void Team::stop() {
 
 void Team::dispatch(int tasks, Job job) {
   const FlushDenormals flushed;
-  if (tasks > 1) seats_->note(0);
+  if (tasks > 1) processors_->record(0);
   for (int k = 1; k < tasks; ++k) {
     mailboxes_[k].job = job;
     mailboxes_[k].state.store(kOffered, std::memory_order_release);
@@ -205,7 +214,7 @@ void Team::serve(int k) {
   const FlushDenormals flushed;
   Mailbox& box = mailboxes_[k];
   while (box.state != kClosed) {
-    seats_->spread(k);
+    processors_->spread(k);
     if (!spin_until([&] { return box.state != kEmpty; })) {
       box.asleep = 1;
       if (box.state == kEmpty) sleep_while(box.asleep, 1);

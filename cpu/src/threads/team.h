@@ -40,18 +40,18 @@ class Team {
   }
 
   /// Calls task(range) on shares of [0, count) that are not much smaller than `least`, and are cut
-  /// at multiples of `step`.
+  /// at multiples of `grain`.
   template <class Task>
-  void for_shares(Index count, Index least, Index step, const Task& task) {
-    const int tasks = tasks_for(count, std::max(least, step));
-    run(tasks, [&](int k) { task(share(count, tasks, k, step)); });
+  void for_shares(Index count, Index least, Index grain, const Task& task) {
+    const int tasks = tasks_for(count, std::max(least, grain));
+    run(tasks, [&](int k) { task(share(count, tasks, k, grain)); });
   }
 
   /// The sum of term(range) over shares of [0, count), added in a fixed order.
   template <class Term>
-  double sum_shares(Index count, Index least, Index step, const Term& term) {
-    const int tasks = tasks_for(count, std::max(least, step));
-    run(tasks, [&](int k) { partial_sums_[k] = term(share(count, tasks, k, step)); });
+  double sum_shares(Index count, Index least, Index grain, const Term& term) {
+    const int tasks = tasks_for(count, std::max(least, grain));
+    run(tasks, [&](int k) { partial_sums_[k] = term(share(count, tasks, k, grain)); });
     double sum = 0;
     for (int k = 0; k < tasks; ++k) sum += partial_sums_[k];
     return sum;
@@ -63,7 +63,7 @@ class Team {
     const void* task = nullptr;
   };
   struct Mailbox;
-  class Seats;
+  class ProcessorMap;
 
   void dispatch(int tasks, Job job);
   void serve(int k);
@@ -71,7 +71,7 @@ class Team {
 
   int size_;
   std::unique_ptr<Mailbox[]> mailboxes_;
-  std::unique_ptr<Seats> seats_;
+  std::unique_ptr<ProcessorMap> processors_;
   std::vector<double> partial_sums_;
   std::vector<std::thread> threads_;
 };

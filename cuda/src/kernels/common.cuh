@@ -82,32 +82,32 @@ struct alignas(kWidth * sizeof(__nv_bfloat16)) HalfPack {
 };
 
 /// Whether every row starts where a wide pack may.
-__host__ __device__ inline bool wide_aligned(const Place& place) {
+__host__ __device__ inline bool wide_aligned(const MatrixView& view) {
   const std::uintptr_t pack_bytes =
-      place.element == Element::f32 ? sizeof(Pack<kWide>) : sizeof(HalfPack<kWide>);
-  return place.stride % kWide == 0 &&
-         (reinterpret_cast<std::uintptr_t>(place.data) & (pack_bytes - 1)) == 0;
+      view.element == Element::f32 ? sizeof(Pack<kWide>) : sizeof(HalfPack<kWide>);
+  return view.stride % kWide == 0 &&
+         (reinterpret_cast<std::uintptr_t>(view.data) & (pack_bytes - 1)) == 0;
 }
 
 template <int kWidth>
-__device__ Pack<kWidth> read(const Place& place, std::int64_t row, std::int64_t column) {
-  const std::int64_t i = row * place.stride + column;
-  if (place.element == Element::f32) return load<kWidth>(static_cast<const float*>(place.data) + i);
+__device__ Pack<kWidth> read(const MatrixView& view, std::int64_t row, std::int64_t column) {
+  const std::int64_t i = row * view.stride + column;
+  if (view.element == Element::f32) return load<kWidth>(static_cast<const float*>(view.data) + i);
   const auto halves =
-      *reinterpret_cast<const HalfPack<kWidth>*>(static_cast<const __nv_bfloat16*>(place.data) + i);
+      *reinterpret_cast<const HalfPack<kWidth>*>(static_cast<const __nv_bfloat16*>(view.data) + i);
   Pack<kWidth> pack;
   for (int k = 0; k < kWidth; ++k) pack.at[k] = __bfloat162float(halves.at[k]);
   return pack;
 }
 
 template <int kWidth>
-__device__ void write(const Place& place, std::int64_t row, std::int64_t column,
+__device__ void write(const MatrixView& view, std::int64_t row, std::int64_t column,
                       const Pack<kWidth>& pack) {
-  const std::int64_t i = row * place.stride + column;
-  if (place.element == Element::f32) return store(static_cast<float*>(place.data) + i, pack);
+  const std::int64_t i = row * view.stride + column;
+  if (view.element == Element::f32) return store(static_cast<float*>(view.data) + i, pack);
   HalfPack<kWidth> halves;
   for (int k = 0; k < kWidth; ++k) halves.at[k] = __float2bfloat16(pack.at[k]);
-  *reinterpret_cast<HalfPack<kWidth>*>(static_cast<__nv_bfloat16*>(place.data) + i) = halves;
+  *reinterpret_cast<HalfPack<kWidth>*>(static_cast<__nv_bfloat16*>(view.data) + i) = halves;
 }
 
 struct Cursor {

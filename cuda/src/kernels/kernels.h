@@ -25,10 +25,10 @@ enum class Element : std::uint8_t { f32, bf16 };
 constexpr std::size_t size_of(Element element) { return element == Element::f32 ? 4 : 2; }
 
 /// Where a matrix lies. With a stride of 0, a source repeats one row.
-struct Place {
-  static Place of(const Tensor& tensor) { return {tensor.data, tensor.columns()}; }
+struct MatrixView {
+  static MatrixView of(const Tensor& tensor) { return {tensor.data, tensor.columns()}; }
   /// The matrix that starts at that element.
-  Place at(std::int64_t row, std::int64_t column = 0) const {
+  MatrixView at(std::int64_t row, std::int64_t column = 0) const {
     return {static_cast<std::byte*>(data) + (row * stride + column) * size_of(element), stride,
             element};
   }
@@ -38,13 +38,13 @@ struct Place {
   Element element = Element::f32;
 };
 
-/// `shape` is [steps, streams, features], of a sequence's part that begins at `first_step`.
+/// `shape` is [steps, batch, features], of a sequence's part that begins at `first_step`.
 void dropout(CudaStream& stream, const DropoutMask& mask, const Shape& shape,
-             std::int64_t first_step, const Place& x, const Place& y);
+             std::int64_t first_step, const MatrixView& x, const MatrixView& y);
 
 struct BlockCopy {
-  Place from;
-  Place to;
+  MatrixView from;
+  MatrixView to;
   std::int64_t rows = 0;
   std::int64_t columns = 0;
 };
@@ -76,13 +76,13 @@ struct Table {
 void gather_windows(Context& context, const Tensor& tokens, const Tensor& starts,
                     const Tensor& inputs, const Tensor& targets);
 /// Row i of `to` becomes row ids[i] of the table.
-void look_up(Context& context, const Tensor& table, const Tensor& ids, const Place& to);
+void look_up(Context& context, const Tensor& table, const Tensor& ids, const MatrixView& to);
 /// Adds row i of `from` to the vector of ids[i].
-void add_by_id(Context& context, const Tensor& ids, const Place& from, const Table& table);
+void add_by_id(Context& context, const Tensor& ids, const MatrixView& from, const Table& table);
 /// Row i of `to`, over its whole stride, becomes zeros with a one at ids[i].
-void one_hot(Context& context, const Tensor& ids, const Place& to);
+void one_hot(Context& context, const Tensor& ids, const MatrixView& to);
 /// Writes ones at (i, i), for each i below `size`.
-void set_diagonal(Context& context, const Place& to, std::int64_t size);
+void set_diagonal(Context& context, const MatrixView& to, std::int64_t size);
 
 /// sums[c] += the sum of column c.
 void add_column_sums(Context& context, const Matrix& matrix, float* sums);

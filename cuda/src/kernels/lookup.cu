@@ -6,23 +6,23 @@ namespace {
 template <class Token>
 __global__ void gather_windows_kernel(const Token* tokens, std::int64_t length,
                                       const std::int64_t* starts, std::int64_t steps,
-                                      std::int64_t streams, int* inputs, int* targets) {
-  for_each_element(steps, streams, [&](std::int64_t step, std::int64_t stream) {
-    const std::int64_t position = (starts[stream] + step) % length;
-    inputs[step * streams + stream] = tokens[position];
-    targets[step * streams + stream] = tokens[position + 1 == length ? 0 : position + 1];
+                                      std::int64_t batch, int* inputs, int* targets) {
+  for_each_element(steps, batch, [&](std::int64_t step, std::int64_t sequence) {
+    const std::int64_t position = (starts[sequence] + step) % length;
+    inputs[step * batch + sequence] = tokens[position];
+    targets[step * batch + sequence] = tokens[position + 1 == length ? 0 : position + 1];
   });
 }
 
-__global__ void look_up_kernel(Place table, std::int64_t features, const int* ids,
-                               std::int64_t count, Place to) {
+__global__ void look_up_kernel(MatrixView table, std::int64_t features, const int* ids,
+                               std::int64_t count, MatrixView to) {
   const bool aligned = wide_aligned(table) && wide_aligned(to);
   for_each_pack(count, features, aligned, [&](auto width, std::int64_t row, std::int64_t feature) {
     write(to, row, feature, read<decltype(width)::value>(table, ids[row], feature));
   });
 }
 
-__global__ void one_hot_kernel(const int* ids, std::int64_t count, Place to) {
+__global__ void one_hot_kernel(const int* ids, std::int64_t count, MatrixView to) {
   for_each_pack(count, to.stride, wide_aligned(to),
                 [&](auto width, std::int64_t row, std::int64_t column) {
                   constexpr int kWidth = decltype(width)::value;
@@ -33,7 +33,7 @@ __global__ void one_hot_kernel(const int* ids, std::int64_t count, Place to) {
                 });
 }
 
-__global__ void set_diagonal_kernel(Place to, std::int64_t size) {
+__global__ void set_diagonal_kernel(MatrixView to, std::int64_t size) {
   for (std::int64_t i = first_index(); i < size; i += index_stride())
     write(to, i, i, Pack<1>{{1.0F}});
 }
@@ -43,7 +43,7 @@ constexpr int kFeatureTile = kWide * kWarp;
 // A warp searches its share of the batch for the id, 32 positions at a time. A lane sums one wide
 // pack of the tile, or single values a warp apart; either way the warp reads a run of memory.
 template <int kWidth>
-__device__ void sum_rows_of_id(int id, const int* ids, std::int64_t count, const Place& from,
+__device__ void sum_rows_of_id(int id, const int* ids, std::int64_t count, const MatrixView& from,
                                std::int64_t tile, std::int64_t features, float* sums) {
   const auto in_tile = [](int k) { return (k / kWidth * kWarp + lane()) * kWidth + k % kWidth; };
   float sum[kWide] = {};
@@ -64,7 +64,7 @@ __device__ void sum_rows_of_id(int id, const int* ids, std::int64_t count, const
 // One block owns a tile of one id's vector, so no two blocks write one place, and it adds its
 // warps' sums in order.
 // With more ids than positions, block i takes the id at position i, unless that came up earlier.
-__global__ void add_by_id_kernel(const int* ids, std::int64_t count, Place from, Table table) {
+__global__ void add_by_id_kernel(const int* ids, std::int64_t count, MatrixView from, Table table) {
   __shared__ float sums[kWarpsPerBlock][kFeatureTile];
   const bool by_position = count < table.ids;
   const int id = by_position ? ids[blockIdx.x] : static_cast<int>(blockIdx.x);
@@ -106,24 +106,24 @@ void gather_windows(Context& context, const Tensor& tokens, const Tensor& starts
   gather(std::int32_t{});
 }
 
-void look_up(Context& context, const Tensor& table, const Tensor& ids, const Place& to) {
+void look_up(Context& context, const Tensor& table, const Tensor& ids, const MatrixView& to) {
   run(context.stream(), look_up_kernel,
-      blocks_for(ids.elements() * table.columns(), kBlock * kWide), Place::of(table),
+      blocks_for(ids.elements() * table.columns(), kBlock * kWide), MatrixView::of(table),
       table.columns(), ids.as<int>(), ids.elements(), to);
 }
 
-void add_by_id(Context& context, const Tensor& ids, const Place& from, const Table& table) {
+void add_by_id(Context& context, const Tensor& ids, const MatrixView& from, const Table& table) {
   const dim3 grid(static_cast<unsigned>(std::min(table.ids, ids.elements())),
                   static_cast<unsigned>(divide_up(table.features, kFeatureTile)));
   run(context.stream(), add_by_id_kernel, grid, ids.as<int>(), ids.elements(), from, table);
 }
 
-void one_hot(Context& context, const Tensor& ids, const Place& to) {
+void one_hot(Context& context, const Tensor& ids, const MatrixView& to) {
   run(context.stream(), one_hot_kernel, blocks_for(ids.elements() * to.stride, kBlock * kWide),
       ids.as<int>(), ids.elements(), to);
 }
 
-void set_diagonal(Context& context, const Place& to, std::int64_t size) {
+void set_diagonal(Context& context, const MatrixView& to, std::int64_t size) {
   run(context.stream(), set_diagonal_kernel, blocks_for(size), to, size);
 }
 

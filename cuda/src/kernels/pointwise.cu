@@ -73,14 +73,15 @@ __device__ uint4 philox(uint4 counter, std::uint64_t key) {
 
 constexpr int kFeaturesPerDraw = 8;
 
-__global__ void dropout_kernel(DropoutMask mask, Place x, Place y, std::int64_t first_step,
-                               std::int64_t rows, std::int64_t streams, std::int64_t features) {
+__global__ void dropout_kernel(DropoutMask mask, MatrixView x, MatrixView y,
+                               std::int64_t first_step, std::int64_t rows, std::int64_t batch,
+                               std::int64_t features) {
   const auto threshold = static_cast<std::uint32_t>(roundf(mask.rate * 65536));
   const float gain = 1 / (1 - mask.rate);
   const bool aligned = wide_aligned(x) && wide_aligned(y);
   const std::int64_t draws = divide_up(features, kFeaturesPerDraw);
   for_each_element(rows, draws, [&](std::int64_t row, std::int64_t draw) {
-    const Cursor time = locate(row, streams);
+    const Cursor time = locate(row, batch);
     const uint4 bits =
         philox({static_cast<std::uint32_t>(draw), static_cast<std::uint32_t>(first_step + time.row),
                 mask.first_stream + static_cast<std::uint32_t>(time.column), *mask.batch_count},
@@ -126,7 +127,7 @@ void scale(Context& context, float factor, const Tensor& x, const Tensor& y) {
 }
 
 void dropout(CudaStream& stream, const DropoutMask& mask, const Shape& shape,
-             std::int64_t first_step, const Place& x, const Place& y) {
+             std::int64_t first_step, const MatrixView& x, const MatrixView& y) {
   const std::int64_t rows = shape[0] * shape[1];
   run(stream, dropout_kernel, blocks_for(rows * divide_up(shape[2], kFeaturesPerDraw)), mask, x, y,
       first_step, rows, shape[1], shape[2]);

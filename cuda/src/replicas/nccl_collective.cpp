@@ -1,3 +1,9 @@
+// Collectives between GPUs. NCCL's kernels wait on the GPU for the other replicas, so a dead one
+// would hang this one's streams for ever.
+//
+// Invariant: every wait of the host polls the communicator under the deadline, and a failure aborts
+// it, which releases those kernels, before anything is thrown.
+
 #include "replicas/nccl_collective.h"
 
 #include <fmt/core.h>
@@ -41,7 +47,7 @@ void free_within(double seconds, ncclResult_t (*release)(ncclComm_t), ncclComm_t
 
 /// A non-blocking NCCL communicator, so that no call outlasts the deadline. After any failure it
 /// is aborted, which releases the GPU's work, and every later call throws ReplicaError.
-class Communicator final : public Watch {
+class Communicator final : public PeerMonitor {
  public:
   /// All replicas make one together, each with its GPU current.
   explicit Communicator(Control& control) : deadline_seconds_(control.deadline_seconds()) {
@@ -78,7 +84,7 @@ class Communicator final : public Watch {
     const ncclResult_t result = function(handle_);
     check_result(result);
     if (result == ncclSuccess) return;
-    poll_until(Haste::urgent, [this](Seconds waited) { return check_state(waited.count()); });
+    poll_until(Urgency::high, [this](Seconds waited) { return check_state(waited.count()); });
   }
 
   /// Any thread may call it.
@@ -162,8 +168,8 @@ class NcclCollective final : public Collective {
         stream_(gpu, CudaStream::Priority::high),
         probe_(gpu),
         communicator_(control) {
-    gpu_.set_watch(&communicator_);
-    watchdog_ = std::jthread([this](const std::stop_token& stop) { keep_watch(stop); });
+    gpu_.set_monitor(&communicator_);
+    watchdog_ = std::jthread([this](const std::stop_token& stop) { run_watchdog(stop); });
   }
 
   ~NcclCollective() override {
@@ -172,10 +178,10 @@ class NcclCollective final : public Collective {
     constexpr const char* kLeft = "this replica left in the middle of an exchange";
     const bool failing = std::uncaught_exceptions() > 0;
     if (failing && !stream_.is_idle()) communicator_.abort(kLeft);
-    gpu_.settle();
+    gpu_.wait_for_streams();
     watchdog_.request_stop();
     watchdog_.join();
-    gpu_.set_watch(nullptr);
+    gpu_.set_monitor(nullptr);
     if (failing) communicator_.abort(kLeft);
   }
 
@@ -211,7 +217,7 @@ class NcclCollective final : public Collective {
  private:
   // When the GPU's queue is full behind a stuck exchange, a launch blocks in the driver, where
   // the driving thread cannot see the deadline. So another thread also waits, now and then.
-  void keep_watch(const std::stop_token& stop) {
+  void run_watchdog(const std::stop_token& stop) {
     std::mutex mutex;
     std::condition_variable_any stopped;
     std::unique_lock lock(mutex);

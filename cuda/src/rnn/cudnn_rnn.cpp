@@ -26,8 +26,8 @@ using Space = CudnnStack::Space;
 // and then the cost no longer grows with the vocabulary.
 bool looks_up(const RnnSpec& spec) { return spec.one_hot && spec.input_size > spec.gate_units(); }
 
-BlockCopy into_stack(const Tensor& from, const Place& to) {
-  return {Place::of(from), to, from.rows(), from.columns()};
+BlockCopy into_stack(const Tensor& from, const MatrixView& to) {
+  return {MatrixView::of(from), to, from.rows(), from.columns()};
 }
 
 /// Moves the caller's fp32 tensors in and out of cuDNN's buffers, one launch each way.
@@ -41,7 +41,7 @@ class CudnnRnn final : public RnnPlan {
     if (looks_up(spec)) part.input_size = spec.gate_units();
     stacks_.reserve(count);
     for (std::size_t i = 0; i < count; ++i) {
-      stacks_.emplace_back(context, context.lane(method.chunks > 1 ? i : 0), part, method);
+      stacks_.emplace_back(context, context.cudnn_stream(method.chunks > 1 ? i : 0), part, method);
       part.input_size = spec.hidden_size;
     }
     weight_gates_ = find_gates(Space::weights);
@@ -65,7 +65,7 @@ class CudnnRnn final : public RnnPlan {
   }
 
   void forward(const Tensor& x, const RnnState& state, const Tensor& y) override {
-    const Place& input = stacks_.front().x;
+    const MatrixView& input = stacks_.front().x;
     copies_.clear();
     list_state_copies(state, &CudnnStack::initial_state);
     if (table_) {
@@ -95,7 +95,7 @@ class CudnnRnn final : public RnnPlan {
 
     list_gate_copies(gradients, gradient_gates_);
     copy_out(Write::add);
-    const Place& dinput = stacks_.front().dx;
+    const MatrixView& dinput = stacks_.front().dx;
     if (table_) {
       add_by_id(context_, x, dinput, Table::of_columns(gradients[0].weight_ih));
     } else if (dx && !spec_.one_hot) {
@@ -109,7 +109,7 @@ class CudnnRnn final : public RnnPlan {
     std::int64_t layer;
     Side side;
     std::int64_t index;
-    CudnnStack::Gate places;
+    CudnnStack::Gate views;
   };
 
   /// From the lowest stack's x and all initial states, to the highest one's y and all final states.
@@ -148,7 +148,7 @@ class CudnnRnn final : public RnnPlan {
 
   /// Applies the mask between stack `lower` and the next, on the stream of the one that reads `to`.
   void drop(CudaStream& stream, std::size_t lower, const CudnnStack::Chunk& chunk,
-            const Place& from, const Place& to) const {
+            const MatrixView& from, const MatrixView& to) const {
     dropout(stream, spec_.dropout[lower], {chunk.steps, spec_.streams, spec_.hidden_size},
             chunk.first_step, from, to);
   }
@@ -174,7 +174,7 @@ class CudnnRnn final : public RnnPlan {
   void pass_input_through() {
     for (const ListedGate& gate : weight_gates_) {
       if (!is_identity(gate)) continue;
-      set_diagonal(context_, gate.places.matrix.at(0, gate.index * spec_.hidden_size),
+      set_diagonal(context_, gate.views.matrix.at(0, gate.index * spec_.hidden_size),
                    spec_.hidden_size);
     }
   }
@@ -187,10 +187,10 @@ class CudnnRnn final : public RnnPlan {
       const Tensor& matrix = gate.side == Side::input ? layer.weight_ih : layer.weight_hh;
       const Tensor& bias = gate.side == Side::input ? layer.bias_ih : layer.bias_hh;
       const std::int64_t first = gate.index * hidden;
-      copies_.push_back(into_stack(bias.view(first, {hidden}), gate.places.bias));
+      copies_.push_back(into_stack(bias.view(first, {hidden}), gate.views.bias));
       if (is_identity(gate)) continue;
       const Tensor rows = matrix.view(first * matrix.columns(), {hidden, matrix.columns()});
-      copies_.push_back(into_stack(rows, gate.places.matrix));
+      copies_.push_back(into_stack(rows, gate.views.matrix));
     }
   }
 
@@ -199,15 +199,15 @@ class CudnnRnn final : public RnnPlan {
     const Shape part{spec_.layers / std::ssize(stacks_), spec_.streams, spec_.hidden_size};
     std::int64_t first = 0;
     for (const CudnnStack& stack : stacks_) {
-      const CudnnStack::State& places = (stack.*which)();
-      copies_.push_back(into_stack(state.h.view(first, part), places.h));
-      if (places.c.data != nullptr)
-        copies_.push_back(into_stack(state.c.view(first, part), places.c));
+      const CudnnStack::State& views = (stack.*which)();
+      copies_.push_back(into_stack(state.h.view(first, part), views.h));
+      if (views.c.data != nullptr)
+        copies_.push_back(into_stack(state.c.view(first, part), views.c));
       first += part.elements();
     }
   }
 
-  void list_output_copies(const Tensor& sequence, Place CudnnStack::Chunk::*which) {
+  void list_output_copies(const Tensor& sequence, MatrixView CudnnStack::Chunk::*which) {
     const std::int64_t per_step = spec_.streams * spec_.hidden_size;
     for (std::int64_t index = 0; index < method_.chunks; ++index) {
       const CudnnStack::Chunk& chunk = stacks_.back().chunk(index);

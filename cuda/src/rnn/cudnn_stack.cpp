@@ -33,9 +33,10 @@ cudnnMathType_t math_type(Precision precision) {
 
 }  // namespace
 
-CudnnStack::CudnnStack(Context& context, Lane& lane, const RnnSpec& spec, const RnnMethod& method)
+CudnnStack::CudnnStack(Context& context, CudnnStream& cudnn_stream, const RnnSpec& spec,
+                       const RnnMethod& method)
     : context_(context),
-      lane_(lane),
+      cudnn_stream_(cudnn_stream),
       spec_(spec),
       input_width_((spec.input_size + 7) / 8 * 8),
       element_(method.precision == Precision::bf16 ? Element::bf16 : Element::f32) {
@@ -53,7 +54,8 @@ void CudnnStack::describe_rnn(const RnnMethod& method) {
   // cuDNN's dropout has a hidden state that no checkpoint could carry to another device. Its rate
   // is zero rather than its descriptor null, which the setter takes but no document allows.
   no_dropout_ = create<DropoutDescriptor>(kDescribing, cudnnCreateDropoutDescriptor);
-  check(cudnnSetDropoutDescriptor(no_dropout_.get(), lane_.cudnn(), 0, nullptr, 0, 0), kDescribing);
+  check(cudnnSetDropoutDescriptor(no_dropout_.get(), cudnn_stream_.cudnn(), 0, nullptr, 0, 0),
+        kDescribing);
   rnn_ = create<RnnDescriptor>(kDescribing, cudnnCreateRNNDescriptor);
   const int hidden = library_size(spec_.hidden_size);
   // A projection of the hidden size means none.
@@ -89,12 +91,12 @@ CudnnStack::TensorDescriptor CudnnStack::describe_state() const {
 
 void CudnnStack::allocate(std::int64_t chunks) {
   std::size_t weight_bytes = 0;
-  check(cudnnGetRNNWeightSpaceSize(lane_.cudnn(), rnn_.get(), &weight_bytes), kDescribing);
+  check(cudnnGetRNNWeightSpaceSize(cudnn_stream_.cudnn(), rnn_.get(), &weight_bytes), kDescribing);
   weights_ = new_buffer(weight_bytes);
-  x = new_place(spec_.steps * spec_.streams, input_width_);
+  x = new_view(spec_.steps * spec_.streams, input_width_);
   if (spec_.training) {
     gradients_ = new_buffer(weight_bytes);
-    dx = new_place(spec_.steps * spec_.streams, input_width_);
+    dx = new_view(spec_.steps * spec_.streams, input_width_);
   }
   std::size_t work_bytes = 0;
   for (std::int64_t index = 0; index < chunks; ++index) {
@@ -114,17 +116,17 @@ std::size_t CudnnStack::add_call(std::int64_t first_step, std::int64_t steps) {
   call.y_layout = describe_sequence(steps, spec_.hidden_size);
   std::size_t work_bytes = 0;
   std::size_t reserve_bytes = 0;
-  check(cudnnGetRNNTempSpaceSizes(lane_.cudnn(), rnn_.get(), mode_, call.x_layout.get(),
+  check(cudnnGetRNNTempSpaceSizes(cudnn_stream_.cudnn(), rnn_.get(), mode_, call.x_layout.get(),
                                   &work_bytes, &reserve_bytes),
         kDescribing);
   // The rows of y are not padded, so only a buffer of its own starts where cuDNN wants it to.
   call.chunk = {.first_step = first_step,
                 .steps = steps,
                 .x = x.at(first_step * spec_.streams),
-                .y = new_place(steps * spec_.streams, spec_.hidden_size)};
+                .y = new_view(steps * spec_.streams, spec_.hidden_size)};
   if (spec_.training) {
     call.chunk.dx = dx.at(first_step * spec_.streams);
-    call.chunk.dy = new_place(steps * spec_.streams, spec_.hidden_size);
+    call.chunk.dy = new_view(steps * spec_.streams, spec_.hidden_size);
     call.reserve = new_buffer(reserve_bytes);
   }
   return work_bytes;
@@ -136,14 +138,14 @@ CudnnStack::Buffer CudnnStack::new_buffer(std::size_t bytes) {
   return {memory_.back().get(), bytes};
 }
 
-Place CudnnStack::new_place(std::int64_t rows, std::int64_t width) {
+MatrixView CudnnStack::new_view(std::int64_t rows, std::int64_t width) {
   return {new_buffer(rows * width * size_of(element_)).data, width, element_};
 }
 
 CudnnStack::State CudnnStack::new_state() {
   const std::int64_t rows = spec_.layers * spec_.streams;
-  return {new_place(rows, spec_.hidden_size),
-          describe(spec_.cell).has_cell_state ? new_place(rows, spec_.hidden_size) : Place{}};
+  return {new_view(rows, spec_.hidden_size),
+          describe(spec_.cell).has_cell_state ? new_view(rows, spec_.hidden_size) : MatrixView{}};
 }
 
 CudnnStack::Gate CudnnStack::gate(Space space, std::int64_t layer, Side side,
@@ -155,8 +157,8 @@ CudnnStack::Gate CudnnStack::gate(Space space, std::int64_t layer, Side side,
   const auto bias_layout = create<TensorDescriptor>(kDescribing, cudnnCreateTensorDescriptor);
   const std::int64_t width = layer == 0 && side == Side::input ? input_width_ : spec_.hidden_size;
   Gate found{{nullptr, width, element_}, {nullptr, spec_.hidden_size, element_}};
-  check(cudnnGetRNNWeightParams(lane_.cudnn(), rnn_.get(), library_size(layer), buffer.bytes,
-                                buffer.data, library_size(id), matrix_layout.get(),
+  check(cudnnGetRNNWeightParams(cudnn_stream_.cudnn(), rnn_.get(), library_size(layer),
+                                buffer.bytes, buffer.data, library_size(id), matrix_layout.get(),
                                 &found.matrix.data, bias_layout.get(), &found.bias.data),
         kDescribing);
   return found;
@@ -167,11 +169,11 @@ void CudnnStack::forward(std::int64_t index) {
   const auto& [chunk, x_layout, y_layout, reserve] = calls_[index];
   const State& before = states_[index];
   const State& after = states_[index + 1];
-  check(cudnnRNNForward(lane_.cudnn(), rnn_.get(), mode_, nullptr, x_layout.get(), chunk.x.data,
-                        y_layout.get(), chunk.y.data, state_layout_.get(), before.h.data,
-                        after.h.data, state_layout_.get(), before.c.data, after.c.data,
-                        weights_.bytes, weights_.data, work_.bytes, work_.data, reserve.bytes,
-                        reserve.data),
+  check(cudnnRNNForward(cudnn_stream_.cudnn(), rnn_.get(), mode_, nullptr, x_layout.get(),
+                        chunk.x.data, y_layout.get(), chunk.y.data, state_layout_.get(),
+                        before.h.data, after.h.data, state_layout_.get(), before.c.data,
+                        after.c.data, weights_.bytes, weights_.data, work_.bytes, work_.data,
+                        reserve.bytes, reserve.data),
         "running a recurrent layer");
 }
 
@@ -181,7 +183,7 @@ void CudnnStack::backward_data(std::int64_t index) {
   const State& dbefore = state_gradients_[index];
   const State& dafter = state_gradients_[index + 1];
   check(cudnnRNNBackwardData_v8(
-            lane_.cudnn(), rnn_.get(), nullptr, y_layout.get(), chunk.y.data, chunk.dy.data,
+            cudnn_stream_.cudnn(), rnn_.get(), nullptr, y_layout.get(), chunk.y.data, chunk.dy.data,
             x_layout.get(), chunk.dx.data, state_layout_.get(), before.h.data, dafter.h.data,
             dbefore.h.data, state_layout_.get(), before.c.data, dafter.c.data, dbefore.c.data,
             weights_.bytes, weights_.data, work_.bytes, work_.data, reserve.bytes, reserve.data),
@@ -193,8 +195,8 @@ void CudnnStack::backward_weights() {
   stream().zero(gradients_.data, gradients_.bytes);
   for (std::size_t index = 0; index < calls_.size(); ++index) {
     const auto& [chunk, x_layout, y_layout, reserve] = calls_[index];
-    check(cudnnRNNBackwardWeights_v8(lane_.cudnn(), rnn_.get(), CUDNN_WGRAD_MODE_ADD, nullptr,
-                                     x_layout.get(), chunk.x.data, state_layout_.get(),
+    check(cudnnRNNBackwardWeights_v8(cudnn_stream_.cudnn(), rnn_.get(), CUDNN_WGRAD_MODE_ADD,
+                                     nullptr, x_layout.get(), chunk.x.data, state_layout_.get(),
                                      states_[index].h.data, y_layout.get(), chunk.y.data,
                                      gradients_.bytes, gradients_.data, work_.bytes, work_.data,
                                      reserve.bytes, reserve.data),

@@ -17,8 +17,8 @@ class CudnnStack {
  public:
   /// One gate's [hidden, width] matrix and its bias.
   struct Gate {
-    Place matrix;
-    Place bias;
+    MatrixView matrix;
+    MatrixView bias;
   };
   enum class Side { input, recurrent };
   enum class Space { weights, gradients };
@@ -27,17 +27,18 @@ class CudnnStack {
   struct Chunk {
     std::int64_t first_step = 0;
     std::int64_t steps = 0;
-    Place x, y, dx, dy;
+    MatrixView x, y, dx, dy;
   };
   struct State {
-    Place h, c;
+    MatrixView h, c;
   };
 
-  /// The input is dense: the spec's one_hot and dropout are ignored. The passes queue on `lane`;
-  /// they must follow the compute stream, which clears the buffers.
-  CudnnStack(Context& context, Lane& lane, const RnnSpec& spec, const RnnMethod& method);
+  /// The input is dense: the spec's one_hot and dropout are ignored. The passes queue on
+  /// `cudnn_stream`; they must follow the compute stream, which clears the buffers.
+  CudnnStack(Context& context, CudnnStream& cudnn_stream, const RnnSpec& spec,
+             const RnnMethod& method);
 
-  CudaStream& stream() const { return lane_.stream(); }
+  CudaStream& stream() const { return cudnn_stream_.stream(); }
   Gate gate(Space space, std::int64_t layer, Side side, std::int64_t index) const;
   const Chunk& chunk(std::int64_t index) const { return calls_[index].chunk; }
   const State& initial_state() const { return states_.front(); }
@@ -51,7 +52,7 @@ class CudnnStack {
   void backward_weights();
 
   /// The rows are padded with zeros to a multiple of 8, as tensor cores want.
-  Place x, dx;
+  MatrixView x, dx;
 
  private:
   using DropoutDescriptor = Owned<cudnnDropoutDescriptor_t, cudnnDestroyDropoutDescriptor>;
@@ -76,11 +77,11 @@ class CudnnStack {
   /// Returns the bytes of work space that the call needs.
   std::size_t add_call(std::int64_t first_step, std::int64_t steps);
   Buffer new_buffer(std::size_t bytes);
-  Place new_place(std::int64_t rows, std::int64_t width);
+  MatrixView new_view(std::int64_t rows, std::int64_t width);
   State new_state();
 
   Context& context_;
-  Lane& lane_;
+  CudnnStream& cudnn_stream_;
   RnnSpec spec_;
   std::int64_t input_width_;
   Element element_;

@@ -13,11 +13,11 @@
 namespace cairnn::cuda {
 namespace {
 
-/// One time step of a layer. Matrices are [streams, hidden] unless said.
+/// One time step of a layer. Matrices are [batch, hidden] unless said.
 struct GruStep {
-  std::int64_t streams = 0;
+  std::int64_t batch = 0;
   std::int64_t hidden = 0;
-  /// [streams, 3 hidden]. In place, r, z and n go from products to activations to the products'
+  /// [batch, 3 hidden]. In place, r, z and n go from products to activations to the products'
   /// gradients.
   float* gates = nullptr;
   const float* previous = nullptr;
@@ -25,12 +25,12 @@ struct GruStep {
 
 enum GruGate { kReset, kUpdate, kCandidate };
 
-/// Neighbouring hidden units of one stream.
+/// Neighbouring hidden units of one sequence.
 template <int kWidth>
 struct GruUnits {
   static constexpr int kCount = kWidth;
 
-  /// Their values in a [streams, hidden] matrix.
+  /// Their values in a [batch, hidden] matrix.
   __device__ Pack<kWidth> get(const float* matrix) const { return load<kWidth>(matrix + index); }
   __device__ void set(float* matrix, const Pack<kWidth>& values) const {
     store(matrix + index, values);
@@ -61,10 +61,10 @@ template <class Body>
 __device__ void for_each_unit(const GruStep& step, bool aligned, Body body) {
   aligned = aligned && step.hidden % kWide == 0 && wide_aligned(step.gates, step.previous);
   for_each_pack(
-      step.streams, step.hidden, aligned,
-      [&](auto width, std::int64_t stream, std::int64_t column) {
-        body(GruUnits<decltype(width)::value>{step.hidden, column, stream * step.hidden + column,
-                                              step.gates + stream * 3 * step.hidden + column});
+      step.batch, step.hidden, aligned,
+      [&](auto width, std::int64_t sequence, std::int64_t column) {
+        body(GruUnits<decltype(width)::value>{step.hidden, column, sequence * step.hidden + column,
+                                              step.gates + sequence * 3 * step.hidden + column});
       });
 }
 
@@ -237,7 +237,7 @@ class ResetBeforeGru final : public RnnPlan {
   void run_step(Kernel kernel, const Layer& layer, std::int64_t t, const Arguments&... arguments) {
     const GruStep step{spec_.streams, spec_.hidden_size, at_step(layer.gates, t).data,
                        at_step(layer.states, t).data};
-    const std::int64_t packs = step.streams * step.hidden / (step.hidden % kWide == 0 ? kWide : 1);
+    const std::int64_t packs = step.batch * step.hidden / (step.hidden % kWide == 0 ? kWide : 1);
     run(context_.stream(), kernel, blocks_for(packs), step, arguments...);
   }
 

@@ -17,7 +17,7 @@ class InputTable {
   }
 
   void set(const Tensor& weight_ih) { transpose(context_, weight_ih, rows_); }
-  void look_up(const Tensor& ids, const Place& to) { cuda::look_up(context_, rows_, ids, to); }
+  void look_up(const Tensor& ids, const MatrixView& to) { cuda::look_up(context_, rows_, ids, to); }
 
  private:
   Context& context_;

@@ -1,3 +1,9 @@
+// Which of cuDNN's algorithms is fastest, or runs at all, depends on the shape and the chip. So the
+// first plan of a shape tries the candidates, unless the caller, CAIRNN_RNN_ALGORITHM or a
+// checkpoint's record names one, in that order of precedence.
+//
+// Invariant: no method but the standard one is used before it has passed a trial in this process.
+
 #include "rnn/planner.h"
 
 #include <fmt/core.h>
@@ -67,7 +73,8 @@ struct Verdict {
   std::string fault;  ///< why it cannot be used, or nothing
 };
 
-// One layer that cannot be captured costs the whole step its graph, so that outranks speed.
+// One layer that cannot be captured costs the whole training step its graph, so that outranks
+// speed.
 bool beats(const RnnTrial::Outcome& later, const RnnTrial::Outcome& best) {
   // A later method must win by more than timings scatter, so that runs tend to choose alike.
   constexpr double kShareToBeat = 0.95;

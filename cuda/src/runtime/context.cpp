@@ -23,7 +23,7 @@ cublasComputeType_t compute_type(Precision precision) {
 }  // namespace
 
 Context::Context(Gpu& gpu, Precision precision) : gpu_(gpu), precision_(precision) {
-  lanes_.emplace_back(gpu);
+  streams_.emplace_back(gpu);
   // With a work space of its own, of the size that NVIDIA recommends for the chip, cuBLAS repeats
   // its bits and allocates nothing inside a graph. Setting the stream resets it, so that is first.
   const std::size_t workspace_bytes = std::size_t{gpu.properties().major >= 9 ? 32U : 4U} << 20;
@@ -33,9 +33,9 @@ Context::Context(Gpu& gpu, Precision precision) : gpu_(gpu), precision_(precisio
   check(cublasSetWorkspace(cublas_.get(), cublas_workspace_.get(), workspace_bytes), "starting");
 }
 
-Lane& Context::lane(std::size_t index) {
-  while (lanes_.size() <= index) lanes_.emplace_back(gpu_);
-  return lanes_[index];
+CudnnStream& Context::cudnn_stream(std::size_t index) {
+  while (streams_.size() <= index) streams_.emplace_back(gpu_);
+  return streams_[index];
 }
 
 bool Context::would_gain_from_tf32(std::int64_t hidden_size) const {

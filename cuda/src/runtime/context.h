@@ -37,9 +37,9 @@ enum class Transpose { none, first, second };
 enum class Write { overwrite, add };
 
 /// A stream, and a cuDNN handle that queues on it.
-class Lane {
+class CudnnStream {
  public:
-  explicit Lane(Gpu& gpu)
+  explicit CudnnStream(Gpu& gpu)
       : gpu_(gpu), stream_(gpu), cudnn_(create<decltype(cudnn_)>("starting", cudnnCreate)) {
     check(cudnnSetStream(cudnn_.get(), stream_.handle()), "starting");
   }
@@ -63,9 +63,9 @@ class Context {
 
   Gpu& gpu() { return gpu_; }
   Precision precision() const { return precision_; }
-  CudaStream& stream() { return lanes_.front().stream(); }
-  /// Lane 0 has the compute stream. The others run beside it, and are made when first asked for.
-  Lane& lane(std::size_t index);
+  CudaStream& stream() { return streams_.front().stream(); }
+  /// Number 0 has the compute stream. The others run beside it, and are made when first asked for.
+  CudnnStream& cudnn_stream(std::size_t index);
 
   /// Whether a recurrent layer this wide is bound by products that TF32 would speed up.
   bool would_gain_from_tf32(std::int64_t hidden_size) const;
@@ -89,7 +89,7 @@ class Context {
  private:
   Gpu& gpu_;
   Precision precision_;
-  std::deque<Lane> lanes_;
+  std::deque<CudnnStream> streams_;
   std::vector<Memory> scratch_;
   std::size_t scratch_bytes_ = 0;
   Memory cublas_workspace_;

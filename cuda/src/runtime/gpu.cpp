@@ -43,7 +43,7 @@ Memory Gpu::allocate(std::size_t bytes) {
     check(status, doing.c_str());
   }
   return {static_cast<std::byte*>(data), [this](std::byte* block) {
-            settle();
+            wait_for_streams();
             cudaFree(block);
           }};
 }
@@ -66,7 +66,7 @@ Memory Gpu::allocate_host(std::size_t bytes) {
                       cudaGetErrorString(status) + ". Give the job more memory");
   }
   return {static_cast<std::byte*>(data), [this, bytes](std::byte* block) {
-            settle();
+            wait_for_streams();
             cudaHostUnregister(block);
             munmap(block, bytes);
           }};
@@ -74,23 +74,23 @@ Memory Gpu::allocate_host(std::size_t bytes) {
 
 void Gpu::wait(cudaEvent_t event) {
   bind();
-  poll_until(Haste::none, [&](Seconds waited) { return is_done(cudaEventQuery(event), waited); });
+  poll_until(Urgency::none, [&](Seconds waited) { return is_done(cudaEventQuery(event), waited); });
 }
 
 void Gpu::wait(cudaStream_t stream) {
   bind();
-  poll_until(Haste::urgent,
+  poll_until(Urgency::high,
              [&](Seconds waited) { return is_done(cudaStreamQuery(stream), waited); });
 }
 
 bool Gpu::is_done(cudaError_t status, Seconds waited) {
   const bool pending = status == cudaErrorNotReady;
   if (pending) cudaGetLastError();
-  // The watch comes after the query: work that an abort has released looks finished.
-  const std::lock_guard lock(watch_mutex_);
+  // The monitor comes after the query: work that an abort has released looks finished.
+  const std::lock_guard lock(monitor_mutex_);
   if (failure_) std::rethrow_exception(failure_);
   try {
-    if (watch_ != nullptr) watch_->check_wait(pending ? waited.count() : 0);
+    if (monitor_ != nullptr) monitor_->check_wait(pending ? waited.count() : 0);
   } catch (const ReplicaError&) {
     failure_ = std::current_exception();
     throw;
@@ -99,12 +99,12 @@ bool Gpu::is_done(cudaError_t status, Seconds waited) {
   return !pending;
 }
 
-void Gpu::set_watch(Watch* watch) {
-  const std::lock_guard lock(watch_mutex_);
-  watch_ = watch;
+void Gpu::set_monitor(PeerMonitor* monitor) {
+  const std::lock_guard lock(monitor_mutex_);
+  monitor_ = monitor;
 }
 
-void Gpu::settle() noexcept {
+void Gpu::wait_for_streams() noexcept {
   for (cudaStream_t stream : streams_) {
     try {
       wait(stream);

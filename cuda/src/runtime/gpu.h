@@ -14,9 +14,9 @@
 namespace cairnn::cuda {
 
 /// What can leave a GPU's work stuck for ever: other replicas.
-class Watch {
+class PeerMonitor {
  public:
-  virtual ~Watch() = default;
+  virtual ~PeerMonitor() = default;
   /// Throws ReplicaError, having released the GPU's work, if a wait this long is hopeless.
   virtual void check_wait(double seconds) = 0;
 };
@@ -34,16 +34,16 @@ class Gpu {
   Memory allocate(std::size_t bytes);
   Memory allocate_host(std::size_t bytes);
 
-  /// Any thread may wait. Once a watch has thrown, all waits throw, since the results are void.
+  /// Any thread may wait. Once a monitor has thrown, all waits throw, since the results are void.
   void wait(cudaEvent_t event);
   void wait(cudaStream_t stream);
-  void set_watch(Watch* watch);
+  void set_monitor(PeerMonitor* monitor);
 
   /// Freeing memory waits for the streams that are listed here.
   void add_stream(cudaStream_t stream) { streams_.push_back(stream); }
   void remove_stream(cudaStream_t stream) { std::erase(streams_, stream); }
   /// Waits for them all, for the sake of destructors. A failure is left for the next call to find.
-  void settle() noexcept;
+  void wait_for_streams() noexcept;
 
   void set_capturing(bool capturing) { capturing_ = capturing; }
   /// For calls that a graph would silently leave out.
@@ -57,8 +57,8 @@ class Gpu {
   std::vector<cudaStream_t> streams_;
   bool capturing_ = false;
 
-  std::mutex watch_mutex_;
-  Watch* watch_ = nullptr;
+  std::mutex monitor_mutex_;
+  PeerMonitor* monitor_ = nullptr;
   std::exception_ptr failure_;
 };
 

@@ -52,7 +52,7 @@ CudaStream::CudaStream(Gpu& gpu, Priority priority) : gpu_(gpu), fence_(gpu) {
 }
 
 CudaStream::~CudaStream() {
-  gpu_.settle();
+  gpu_.wait_for_streams();
   gpu_.remove_stream(handle_.get());
 }
 

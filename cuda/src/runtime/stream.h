@@ -1,5 +1,11 @@
 #pragma once
 
+// Stream ordering. A call only queues work, and no stream waits for CUDA's default one. So work on
+// two streams is unordered, unless an event or follow() orders it.
+//
+// Invariant: memory outlives the work that uses it. An upload copies its source at once, and
+// freeing memory or a stream first waits for every stream of the GPU.
+
 #include <array>
 #include <functional>
 #include <memory>

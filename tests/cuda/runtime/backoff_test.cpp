@@ -8,11 +8,11 @@ namespace {
 using namespace std::chrono_literals;
 
 /// The polls of a wait that lasts so long, apart from any spinning, and the time that it ends.
-std::pair<int, Seconds> naps_during(Seconds length, Haste haste) {
+std::pair<int, Seconds> naps_during(Seconds length, Urgency urgency) {
   int naps = 0;
   Seconds waited{};
   while (waited < length) {
-    const Seconds nap = nap_after(waited, haste);
+    const Seconds nap = nap_after(waited, urgency);
     naps += nap > 0s ? 1 : 0;
     waited += nap > 0s ? nap : 1us;
   }
@@ -20,19 +20,19 @@ std::pair<int, Seconds> naps_during(Seconds length, Haste haste) {
 }
 
 TEST(Backoff, AShortWaitThatHoldsTheGpuUpNeverSleeps) {
-  EXPECT_EQ(naps_during(900us, Haste::urgent).first, 0);
+  EXPECT_EQ(naps_during(900us, Urgency::high).first, 0);
 }
 
 TEST(Backoff, NoWaitKeepsACoreBusy) {
-  EXPECT_GT(nap_after(0s, Haste::none), 0s);
-  EXPECT_GT(nap_after(1ms, Haste::urgent), 0s);
-  for (const Haste haste : {Haste::none, Haste::urgent})
-    EXPECT_LT(naps_during(10s, haste).first, 2100);
+  EXPECT_GT(nap_after(0s, Urgency::none), 0s);
+  EXPECT_GT(nap_after(1ms, Urgency::high), 0s);
+  for (const Urgency urgency : {Urgency::none, Urgency::high})
+    EXPECT_LT(naps_during(10s, urgency).first, 2100);
 }
 
 TEST(Backoff, AWaitEndsSoonAfterItsWork) {
   for (const Seconds length : {Seconds(2ms), Seconds(30ms), Seconds(5s)}) {
-    EXPECT_LE(naps_during(length, Haste::urgent).second,
+    EXPECT_LE(naps_during(length, Urgency::high).second,
               length + std::min<Seconds>(length / 8, 5ms));
   }
 }

@@ -13,33 +13,34 @@
 HWY_BEFORE_NAMESPACE();
 namespace cairnn::cpu::HWY_NAMESPACE {
 
-/// One vector of units of one stream.
+/// One vector of units of one sequence.
 template <class Lanes>
 struct Units {
   const CellBlock& block;
-  Index stream;
+  Index sequence;
   Lanes at;
-  Vec* sums;  ///< of each slot's gradient, over the streams so far
+  Vec* sums;  ///< of each slot's gradient, over the batch so far
 
-  HWY_INLINE Vec get(const Matrix& matrix) const { return at.load(matrix.row(stream)); }
-  HWY_INLINE void set(const Matrix& matrix, Vec v) const { at.store(v, matrix.row(stream)); }
+  HWY_INLINE Vec get(const Matrix& matrix) const { return at.load(matrix.row(sequence)); }
+  HWY_INLINE void set(const Matrix& matrix, Vec v) const { at.store(v, matrix.row(sequence)); }
 
   HWY_INLINE Vec gate(int slot) const {
-    return at.load(block.gates.row(stream) + slot * block.hidden);
+    return at.load(block.gates.row(sequence) + slot * block.hidden);
   }
   HWY_INLINE void set_gate(int slot, Vec v) const {
-    at.store(v, block.gates.row(stream) + slot * block.hidden);
+    at.store(v, block.gates.row(sequence) + slot * block.hidden);
   }
   HWY_INLINE void set_gradient(int slot, Vec v) const {
     set_gate(slot, v);
     sums[slot] += v;
   }
   HWY_INLINE Vec product(int index) const {
-    return Whole{at.offset + index * round_up(block.units, kLanes)}.load(block.product.row(stream));
+    return Whole{at.offset + index * round_up(block.units, kLanes)}.load(
+        block.product.row(sequence));
   }
   HWY_INLINE Vec bias(int slot) const { return at.load(block.bias + slot * block.hidden); }
   HWY_INLINE Vec input(int slot) const {
-    const Index row = block.ids != nullptr ? block.ids[stream] : stream;
+    const Index row = block.ids != nullptr ? block.ids[sequence] : sequence;
     return at.load(block.input.row(row) + slot * block.hidden) + bias(slot);
   }
   HWY_INLINE void set_output(Vec h) const {
@@ -55,8 +56,8 @@ void run_stage(const CellBlock& shared) {
     Vec sums[Math::kSlots];
 #pragma GCC unroll 8
     for (Vec& sum : sums) sum = hn::Zero(kFloats);
-    for (Index stream = 0; stream < block.streams; ++stream) {
-      const Units<decltype(at)> units{block, stream, at, sums};
+    for (Index sequence = 0; sequence < block.batch; ++sequence) {
+      const Units<decltype(at)> units{block, sequence, at, sums};
       kForward ? Math::forward(block, units) : Math::backward(block, units);
     }
 #pragma GCC unroll 8
