@@ -15,7 +15,6 @@
 #include "cairnn/cpu/device.h"
 #include "core_share.h"
 #include "plugin_loader.h"
-#include "self_check.h"
 
 namespace cairnn {
 namespace {

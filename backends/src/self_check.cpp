@@ -1,4 +1,5 @@
-#include "self_check.h"
+// Small cases that a device must compute as one CPU thread does. They run whenever a GPU is opened,
+// so that a faulty driver or library stops a run at its start instead of spoiling it.
 
 #include <fmt/core.h>
 

@@ -3,6 +3,8 @@
 #include <optional>
 #include <string>
 
+#include "cairnn/core/device.h"
+
 namespace cairnn {
 
 /// The number of processes that a launcher (Open MPI's, a PMI or PMIx one, srun) started together
@@ -12,5 +14,9 @@ std::optional<int> launched_process_count();
 
 /// The number of visible GPUs. When it is 0, whatever the cause, `reason` says why.
 int count_gpus(std::string& reason);
+
+/// Runs the checks of diagnose() on `device`, which was opened with `precision`. Throws
+/// DeviceError, naming the first that fails.
+void require_agreement_with_cpu(Device& device, Precision precision);
 
 }  // namespace cairnn
