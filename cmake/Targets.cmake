@@ -29,6 +29,15 @@ if(CAIRNN_SANITIZE)
   add_link_options(-fsanitize=${CAIRNN_SANITIZE})
 endif()
 
+# A target sees the modules' internal/ headers only in a folder that has this property. The commands
+# and the examples turn it off, so they compile against just what is installed.
+define_property(TARGET PROPERTY CAIRNN_INTERNAL INHERITED BRIEF_DOCS "Sees private headers"
+  FULL_DOCS "Whether a target sees the headers that cairnn does not install")
+define_property(DIRECTORY PROPERTY CAIRNN_INTERNAL INHERITED BRIEF_DOCS "For its targets"
+  FULL_DOCS "The value of the property for the targets in a folder and below it")
+set_property(DIRECTORY PROPERTY CAIRNN_INTERNAL ON)
+set(if_internal "$<BOOL:$<TARGET_PROPERTY:CAIRNN_INTERNAL>>")
+
 # cairnn_module(<name> <source>...) makes cairnn::<name>, with public headers in include/, those for
 # other modules in internal/, and private ones in src/.
 function(cairnn_module name)
@@ -37,6 +46,6 @@ function(cairnn_module name)
   target_compile_features(cairnn_${name} PUBLIC cxx_std_20)
   target_include_directories(cairnn_${name}
     PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
-      $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/internal>
+      $<BUILD_INTERFACE:$<${if_internal}:${CMAKE_CURRENT_SOURCE_DIR}/internal>>
     PRIVATE src)
 endfunction()

@@ -1,4 +1,4 @@
-# find_package(cairnn) gives cairnn::nn, cairnn::backends, cairnn::core and cairnn::ckpt.
+# find_package(cairnn) gives cairnn::<module>: nn, lm, bench, backends, text, core and ckpt.
 # find_package(cairnn COMPONENTS ckpt) gives cairnn::ckpt alone, and needs fewer other packages.
 
 include(CMakeFindDependencyMacro)

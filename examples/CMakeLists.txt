@@ -1,3 +1,11 @@
+set_property(DIRECTORY PROPERTY CAIRNN_INTERNAL OFF)
+
+add_executable(tutorial tutorial.cpp)
+target_link_libraries(tutorial PRIVATE cairnn::nn cairnn::backends)
+
+add_executable(character_model character_model.cpp)
+target_link_libraries(character_model PRIVATE cairnn::lm)
+
 add_executable(save_state save_state.cpp)
 target_link_libraries(save_state PRIVATE cairnn::ckpt)
 

@@ -2,25 +2,33 @@ find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_reader.hpp REQUIRED)
 
 cairnn_module(lm
   src/import/assembly.cpp
-  src/import/foreign_model.cpp
   src/import/meta_graph.cpp
   src/import/names.cpp
+  src/import/native.cpp
+  src/import/open_model.cpp
   src/import/pickled_vocabulary.cpp
   src/import/pytorch.cpp
   src/import/reparametrized.cpp
   src/import/run_files.cpp
   src/import/tensorflow.cpp
   src/import/vocabularies.cpp
+  src/import/weight_reader.cpp
   src/model/char_model.cpp
-  src/model/load_model.cpp
-  src/model/model_source.cpp
-  src/model/weight_reader.cpp
-  src/run/best_model.cpp
-  src/run/run_folder.cpp
-  src/use/export.cpp
-  src/use/sampler.cpp)
+  src/model/saved_model.cpp
+  src/run/launch_checks.cpp
+  src/run/records.cpp
+  src/run/run_keeper.cpp
+  src/run/start.cpp
+  src/run/start_notes.cpp
+  src/run/train.cpp
+  src/settings/rules.cpp
+  src/settings/settings.cpp
+  src/use/sampler.cpp
+  src/use/scoring.cpp
+  src/use/trained_model.cpp)
 target_include_directories(cairnn_lm SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})
-target_include_directories(cairnn_lm PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/src>)
+# It starts the training loop from weights and checkpoints that a Trainer does not take.
+target_include_directories(cairnn_lm PRIVATE ../nn/src)
 target_link_libraries(cairnn_lm
   PUBLIC cairnn::nn cairnn::text cairnn::backends
   PRIVATE cairnn_logs fmt::fmt nlohmann_json::nlohmann_json)

@@ -11,19 +11,20 @@ cairnn_module(nn
   src/ops/tape.cpp
   src/ops/tape_rnn.cpp
   src/session/batch_runner.cpp
-  src/session/weight_graph.cpp
+  src/session/predictor.cpp
+  src/session/session.cpp
   src/train/options.cpp
-  src/train/reporter.cpp
+  src/train/reporters.cpp
+  src/train/scorekeeper.cpp
   src/train/signals.cpp
   src/train/state/host_state.cpp
+  src/train/state/record.cpp
   src/train/state/replica_state.cpp
   src/train/state/run_store.cpp
   src/train/state/saver.cpp
   src/train/state/state_graph.cpp
-  src/train/state/tuning.cpp
   src/train/step/adam.cpp
   src/train/step/execution.cpp
-  src/train/step/health.cpp
   src/train/step/late_reader.cpp
   src/train/step/learner.cpp
   src/train/step/replica_group.cpp

@@ -8,9 +8,9 @@ cairnn_module(text
   src/json_text.cpp
   src/packed_codes.cpp
   src/sniff.cpp
-  src/some_names.cpp
   src/text_reader.cpp
   src/unicode.cpp
+  src/values.cpp
   src/vocabulary.cpp)
 target_include_directories(cairnn_text SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
 target_link_libraries(cairnn_text

@@ -29,7 +29,7 @@ cairnn_test(format_tests
     foreign/formats/refusals_test.cpp
     foreign/fuzz/targets.cpp
   LIBRARIES cairnn::ckpt cairnn::lm nlohmann_json::nlohmann_json
-  PRIVATE_HEADERS ckpt nn)
+  PRIVATE_HEADERS ckpt lm)
 
 cairnn_test(foreign_tests
   SOURCES

@@ -4,6 +4,7 @@ cairnn_test(cli_test
     flags_test.cpp
     framework_test.cpp
     interruption_test.cpp
+    library_test.cpp
     lost_folder_test.cpp
     program_test.cpp
     resume_fixture.cpp
@@ -14,5 +15,6 @@ cairnn_test(cli_test
     train_output_test.cpp
     train_settings_test.cpp
     train_text_test.cpp
-  LIBRARIES cairnn_cli)
-add_dependencies(cli_test cairnn residual)
+  LIBRARIES cairnn_cli
+  PRIVATE_HEADERS nn lm)
+add_dependencies(cli_test cairnn residual tutorial)

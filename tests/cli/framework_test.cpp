@@ -26,6 +26,23 @@ TEST_F(Framework, TheExampleLearnsAndResumes) {
   EXPECT_LT(ckpt::Reader::open(folder_ / "run").metric().value(), 2.5);
 }
 
+TEST_F(Framework, TheTutorialPredictsAndItsPageShowsItsCode) {
+  const Outcome outcome =
+      run_process(program_argv({"run", "cpu"}, "tutorial"), {.folder = folder_.path()});
+  EXPECT_EQ(outcome.out, "speed 0.3: slow\nspeed 0.9: fast\n") << outcome;
+
+  const std::filesystem::path root = fixture("").parent_path().parent_path().parent_path();
+  const std::string page = read_file(root / "docs/tutorial.md");
+  const std::string code =
+      read_file(root / "examples/tutorial.cpp") + read_file(root / "examples/character_model.cpp");
+  int blocks = 0;
+  for (std::size_t at = 0; (at = page.find("```cpp\n", at)) != std::string::npos; ++blocks) {
+    at += 7;
+    EXPECT_THAT(code, ::testing::HasSubstr(page.substr(at, page.find("```", at) - at)));
+  }
+  EXPECT_GE(blocks, 4);
+}
+
 TEST_F(Framework, BenchTrainComparesThreeWaysOfSavingAndLeavesNothing) {
   const std::string before = snapshot(".");
   const auto json = nlohmann::json::parse(

@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "cairnn/text/printable.h"
 #include "cairnn/text/unicode.h"
 #include "cli/run_fixture.h"
 

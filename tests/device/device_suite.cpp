@@ -204,8 +204,9 @@ void DeviceTest::expect_plan_solves(RnnPlan& plan, const RnnProblem& problem,
   const Shape state_shape{spec.layers, spec.streams, spec.hidden_size};
   const Tensor x =
       spec.one_hot ? upload(problem.ids, {spec.steps, spec.streams}) : upload(problem.x, x_shape);
-  const RnnState state{upload(problem.h, state_shape),
-                       spec.cell == Cell::lstm ? upload(problem.c, state_shape) : Tensor{}};
+  const RnnState state{upload(problem.h, state_shape), describe(spec.cell).has_cell_state
+                                                           ? upload(problem.c, state_shape)
+                                                           : Tensor{}};
   const Tensor y = blank(y_shape);
 
   plan.set_weights(upload(spec, problem.weights));

@@ -1,6 +1,7 @@
+#include "cairnn/core/cell.h"
 #include "data/text_batches.h"
 #include "device/device_suite.h"
-#include "model/load_model.h"
+#include "model/char_model.h"
 #include "support/files.h"
 #include "train/training_loop.h"
 
@@ -15,15 +16,18 @@ TEST_P(DeviceTest, TenTrainingStepsMatchPyTorch) {
                                         {Cell::gru, "standard"},
                                         {Cell::lstm, "auto"}}) {
     ASSERT_TRUE(reopen(Precision::fp32, algorithm));
-    const std::string name(lm::cell_name(cell));
+    const std::string name(describe(cell).name);
     SCOPED_TRACE(name);
     const auto expected = ckpt::Reader::open(fixture("trainer/" + name + ".safetensors"));
     const Doubles stored_ids = expected.load("ids").to_doubles();
     const std::vector<std::int32_t> ids(stored_ids.begin(), stored_ids.end());
-    lm::SavedModel start{.shape = {cell, 7, cell == Cell::lstm ? 0 : 5, 9, 2}};
-    const lm::CharModel model(start.shape);
-    lm::TrainingBatches training(lm::ids_of(std::span(ids).first(101)), 7, 4, 3);
-    lm::ScoringBatches validation(lm::ids_of(std::span(ids).last(30)), 1);
+    const lm::CharModel model({cell, 7, cell == Cell::lstm ? 0 : 5, 9, 2});
+    Session start(device(), model);
+    for (const std::string& path : start.parameter_names()) {
+      start.set_parameter(path, to_floats(expected.load("start/" + path).to_doubles()));
+    }
+    data::TrainingBatches training(data::ids_of(std::span(ids).first(101)), 7, 4, 3);
+    data::ScoringBatches validation(data::ids_of(std::span(ids).last(30)), 1);
     const train::ReplicaGroup alone(nullptr);
     logs::Console silent(-1);
     train::TrainingLoop loop(device(), alone, model, training, &validation,
@@ -33,19 +37,16 @@ TEST_P(DeviceTest, TenTrainingStepsMatchPyTorch) {
                                             .weight_decay = 0.1,
                                             .schedule = Schedule::cosine,
                                             .warmup_steps = 3,
-                                            .update_cycle = 2}},
+                                            .update_cycle = 2},
+                              .initial_values = &start},
                              silent);
     train::Learner& learner = loop.learner();
-    for (const Layout::Entry& entry : learner.layout().entries()) {
-      start.parameters[entry.path].values =
-          to_floats(expected.load("start/" + entry.path).to_doubles());
-    }
-    lm::warm_start(start, learner, loop.progress());
     loop.begin(nullptr);
 
     EXPECT_EQ(loop.run().step, 10);
 
-    const double tolerance = bound_for(learner.rnn_plans().at(0), kTrainingBound);
+    const double tolerance =
+        bound_for(learner.runner().recorder().rnn_plans().at(0), kTrainingBound);
     for (const Layout::Entry& entry : learner.layout().entries()) {
       const Tensor trained =
           learner.layout().view(learner.weights().values.tensor(), *entry.parameter);
@@ -55,9 +56,9 @@ TEST_P(DeviceTest, TenTrainingStepsMatchPyTorch) {
     }
     int signal = 0;
     const auto score =
-        train::Validator(learner, model, validation).run(signal, [] { return false; }).value();
-    EXPECT_EQ(score.predictions, 29);
-    EXPECT_NEAR(score.loss(), expected.load("valid_loss").to_doubles()[0], tolerance);
+        train::Validator(learner, validation).run(signal, [] { return false; }).value().at("loss");
+    EXPECT_EQ(score.count, 29);
+    EXPECT_NEAR(score.value(), expected.load("valid_loss").to_doubles()[0], tolerance);
   }
 }
 

@@ -73,8 +73,9 @@ TEST_P(DeviceTest, OutputsGradientsAndTenAdamStepsMatchPyTorch) {
     const Tensor targets = blank(inputs.shape, DType::i32);
     const Tensor y = blank({kSteps, kStreams, kHidden}), dy = blank(y.shape);
     const Tensor logits = blank({kSteps, kStreams, kSymbols}), dlogits = blank(logits.shape);
-    const RnnState state{zeros({kLayers, kStreams, kHidden}),
-                         cell == Cell::lstm ? zeros({kLayers, kStreams, kHidden}) : Tensor{}};
+    const RnnState state{
+        zeros({kLayers, kStreams, kHidden}),
+        describe(cell).has_cell_state ? zeros({kLayers, kStreams, kHidden}) : Tensor{}};
     std::vector<float> losses, norms;
     for (std::int64_t step = 0; step < 10; ++step) {
       const std::vector<std::int64_t> starts{step * kSteps, step * kSteps + 13, step * kSteps + 26};

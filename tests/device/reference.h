@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cstdint>
+#include <tuple>
 #include <vector>
 
 #include "cairnn/core/dropout_mask.h"
@@ -44,7 +45,9 @@ constexpr std::array<WeightField, 4> kWeightFields{{
     {"bias_hh", &RnnWeights::bias_hh, &LayerValues::bias_hh},
 }};
 
-constexpr std::array<Cell, 4> kAllCells{Cell::rnn, Cell::lstm, Cell::gru, Cell::gru_reset_before};
+/// From the table, so that a new cell is in every test.
+constexpr auto kAllCells =
+    std::apply([](auto... rows) { return std::array{rows.cell...}; }, kCells);
 
 struct RnnProblem {
   RnnSpec spec;

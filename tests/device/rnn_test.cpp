@@ -43,7 +43,7 @@ TEST_P(DeviceTest, CellGradientsMatchFiniteDifferences) {
     const RnnSpec spec{cell, 3, 5, 2, 3, 2, false, true, {}, "standard"};
     RnnProblem problem = random_problem(spec);
     const Tensor x = upload(problem.x, {3, 2, 3}), y = blank({3, 2, 5}), dx = blank(x.shape);
-    const Tensor c = cell == Cell::lstm ? upload(problem.c, {2, 2, 5}) : Tensor{};
+    const Tensor c = describe(cell).has_cell_state ? upload(problem.c, {2, 2, 5}) : Tensor{};
     const std::vector<RnnWeights> gradients = upload(spec, problem.weights);
     for (const RnnWeights& layer : gradients) {
       for (const WeightField& field : kWeightFields) {
@@ -91,7 +91,7 @@ TEST_P(DeviceTest, APlanRepeatsItsBitsWithOrWithoutTheInputsGradient) {
     for (const std::unique_ptr<RnnPlan>& plan : all_plans(spec)) {
       plan->set_weights(upload(spec, problem.weights));
       const auto first_gradient = [&](const Tensor& dx) {
-        const Tensor c = cell == Cell::lstm ? upload(problem.c, {2, 4, 20}) : Tensor{};
+        const Tensor c = describe(cell).has_cell_state ? upload(problem.c, {2, 4, 20}) : Tensor{};
         const std::vector<RnnWeights> gradients = upload(spec, problem.weights);
         plan->forward(x, {upload(problem.h, {2, 4, 20}), c}, y);
         plan->backward(x, y, upload(problem.dy, y.shape), dx, gradients);
@@ -109,7 +109,7 @@ TEST_P(DeviceTest, ANaNWeightReachesTheCellsOutput) {
     RnnProblem problem = random_problem(spec);
     problem.weights[0].weight_hh[0] = std::nan("");
     const Tensor y = upload(Doubles(6), {2, 1, 3});
-    const Tensor c = cell == Cell::lstm ? upload(problem.c, {1, 1, 3}) : Tensor{};
+    const Tensor c = describe(cell).has_cell_state ? upload(problem.c, {1, 1, 3}) : Tensor{};
     const std::unique_ptr<RnnPlan> plan = kernels().make_rnn(spec);
     plan->set_weights(upload(spec, problem.weights));
     plan->forward(upload(problem.x, {2, 1, 2}), {upload(problem.h, {1, 1, 3}), c}, y);

@@ -30,8 +30,8 @@ struct SmallRun {
   TrainResult train(const std::string& name, std::optional<std::int64_t> max_steps = {}) {
     options.checkpoints.folder = folder / name;
     options.max_steps = max_steps;
-    lm::TrainingBatches training(lm::ids_of(std::span(ids).first(60)), 5, 3, 2);
-    lm::ScoringBatches validation(lm::ids_of(std::span(ids).last(9)), 2);
+    data::TrainingBatches training(data::ids_of(std::span(ids).first(60)), 5, 3, 2);
+    data::ScoringBatches validation(data::ids_of(std::span(ids).last(9)), 2);
     return Trainer(runtime, model, training, &validation, options).run();
   }
 

@@ -2,4 +2,5 @@ add_subdirectory(import)
 
 cairnn_test(lm_test
   SOURCES use/sampler_test.cpp
-  LIBRARIES cairnn::lm cairnn_logs)
+  LIBRARIES cairnn::lm
+  PRIVATE_HEADERS lm)

@@ -4,7 +4,8 @@ if(NOT TARGET cairnn_mpi)
   return()
 endif()
 
-add_executable(replica_worker worker.cpp worker_collectives.cpp worker_drift.cpp)
+add_executable(replica_worker worker.cpp worker_collectives.cpp worker_drift.cpp
+  worker_metrics.cpp)
 target_include_directories(replica_worker PRIVATE ..)
 target_link_libraries(replica_worker
   PRIVATE cairnn::nn cairnn::backends cairnn::cpu GTest::gmock GTest::gtest)

@@ -317,6 +317,14 @@ TEST_F(ReplicaTraining, DriftedWeightsStopTheRunUnsaved) {
   EXPECT_EQ(ckpt::latest_checkpoint(folder / "run"), std::nullopt);
 }
 
+TEST_F(ReplicaTraining, UnevenSharesGiveAllTheSameMetricsAndOneObserverStopsAll) {
+  const Outcome outcome = run(mpirun({"-n", "2", CAIRNN_REPLICA_WORKER, "metrics", "run"}));
+  EXPECT_EQ(outcome.exit_code, 0) << outcome;
+  // The second epoch has the levels 1, 2 and 3, twice.
+  EXPECT_EQ(count_of(outcome.out, "step 4, best 9.000000, tilted 28.000000 / 12.000000\n"), 2)
+      << outcome;
+}
+
 TEST_F(ReplicaTraining, BenchTrainReportsOnceForAllReplicas) {
   const Outcome outcome =
       run(program_argv({"bench", "train", "--replicas", "2", "--device", "cpu", "--hidden_size",

@@ -73,6 +73,7 @@ int run_worker(int argc, char** argv) {
   const std::string scenario = argc > 1 ? argv[1] : "";
   if (scenario == "lose") return lose_rank_1(argv[2]);
   if (scenario == "drift") return train_with_drift(argv[2], argv[3]);
+  if (scenario == "metrics") return train_with_metrics(argv[2]);
   if (scenario == "finish_late") return finish_late();
   if (scenario == "stop_slowly") return stop_slowly({argv, argv + argc});
   ::testing::InitGoogleTest(&argc, argv);

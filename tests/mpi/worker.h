@@ -9,5 +9,7 @@ inline Control* control = nullptr;
 
 /// Trains for an epoch while rank 1 gets wrong sums.
 int train_with_drift(const char* corpus, const char* run_folder);
+/// Trains with metrics until an observer of rank 1 alone asks for a stop, and prints what it heard.
+int train_with_metrics(const char* run_folder);
 
 }  // namespace cairnn::testing

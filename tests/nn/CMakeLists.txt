@@ -4,5 +4,7 @@ cairnn_test(nn_test
   SOURCES
     data/text_batches_test.cpp
     train/allocation_test.cpp
+    train/host_test.cpp
     train/schedule_test.cpp
-  LIBRARIES cairnn::lm cairnn::cpu cairnn_logs)
+  LIBRARIES cairnn::lm cairnn::cpu
+  PRIVATE_HEADERS nn lm)

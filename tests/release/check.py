@@ -22,7 +22,6 @@ from pathlib import Path
 import interface
 from interface import RELEASE, keys_of_file, keys_of_metrics, read_lines, run
 
-COMMANDS_USE_INSTALLED_HEADERS_ONLY = False
 
 HERE = Path(__file__).resolve().parent
 TOOLS = HERE.parent.parent / "tools"
@@ -194,7 +193,6 @@ class Commands(Case):
             with self.subTest(source):
                 self.assert_has_keys(keys[source], released)
 
-    @unittest.skipUnless(COMMANDS_USE_INSTALLED_HEADERS_ONLY, "switched off")
     def test_the_sources_include_no_private_header(self):
         allowed = [prefix / "include", TOOLS / "cli"]
 

@@ -9,6 +9,7 @@
 #include <sstream>
 
 #include "cairnn/text/decoder.h"
+#include "cairnn/text/printable.h"
 #include "cairnn/text/text_reader.h"
 #include "cairnn/text/unicode.h"
 #include "support/files.h"

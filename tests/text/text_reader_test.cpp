@@ -24,7 +24,7 @@ std::string decoding_refusal(std::string_view bytes, const TextFormat& format = 
 
 TEST(Encodings, OtherNamesAreRefusedWithSuggestions) {
   for (const char* name : {"", "utf-9", "base64", "utf_8 utf8", "ANSI"}) {
-    EXPECT_THAT(decoding_refusal("a", {name}), AllOf(HasSubstr("--encoding"), HasSubstr("cp1252")));
+    EXPECT_THAT(decoding_refusal("a", {name}), AllOf(HasSubstr("`encoding`"), HasSubstr("cp1252")));
   }
 }
 
@@ -55,7 +55,7 @@ TEST(TextReader, SequencesMayStraddleTwoReads) {
 TEST(TextReader, AWindowsApostropheIsPlacedAndExplained) {
   EXPECT_THAT(
       decoding_refusal("one\r\ntwo\rdon\x92t stop"),
-      AllOf(HasSubstr("corpus.txt, line 3, byte offset 12: 0x92"), HasSubstr("--encoding cp1252")));
+      AllOf(HasSubstr("corpus.txt, line 3, byte offset 12: 0x92"), HasSubstr("`encoding` cp1252")));
   EXPECT_THAT(decoding_refusal(std::string(100000, '\n') + "\x92"),
               HasSubstr("line 100001, byte offset 100000"));
   EXPECT_EQ(decoded("don\x92t", {"cp1252"}), "don’t");
@@ -80,10 +80,10 @@ TEST(TextReader, AnUndefinedByteOfACodePageIsRefused) {
 }
 
 TEST(TextReader, WideTextWithoutAMarkGetsItsEncodingNamed) {
-  EXPECT_THAT(decoding_refusal("t\0e\0x\0t\0"s), HasSubstr("--encoding utf-16-le"));
-  EXPECT_THAT(decoding_refusal("\0t\0e\0x\0t"s), HasSubstr("--encoding utf-16-be"));
-  EXPECT_THAT(decoding_refusal("t\0\0\0e\0\0\0"s), HasSubstr("--encoding utf-32-le"));
-  EXPECT_THAT(decoding_refusal("\0\0\0t\0\0\0e"s), HasSubstr("--encoding utf-32-be"));
+  EXPECT_THAT(decoding_refusal("t\0e\0x\0t\0"s), HasSubstr("`encoding` utf-16-le"));
+  EXPECT_THAT(decoding_refusal("\0t\0e\0x\0t"s), HasSubstr("`encoding` utf-16-be"));
+  EXPECT_THAT(decoding_refusal("t\0\0\0e\0\0\0"s), HasSubstr("`encoding` utf-32-le"));
+  EXPECT_THAT(decoding_refusal("\0\0\0t\0\0\0e"s), HasSubstr("`encoding` utf-32-be"));
 }
 
 TEST(TextReader, FilesThatAreNotTextAreNamedForWhatTheyAre) {

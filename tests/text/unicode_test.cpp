@@ -1,8 +1,9 @@
-#include "cairnn/text/unicode.h"
+#include "cairnn/text/printable.h"
 
 #include <gmock/gmock.h>
 
 #include <nlohmann/json.hpp>
+#include "cairnn/text/unicode.h"
 
 namespace cairnn::text {
 namespace {

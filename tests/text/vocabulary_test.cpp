@@ -65,7 +65,7 @@ TEST(Vocabulary, GrowthKeepsKnownIds) {
 TEST(Vocabulary, AnUnknownCharacterIsNamedOrSkipped) {
   const Vocabulary vocabulary(U"aβ");
   EXPECT_THAT(testing::input_refusal([&] { vocabulary.encode("βéa", "--start_text"); }),
-              AllOf(HasSubstr("--start_text has 'é' (U+00E9)"), HasSubstr("--unknown skip")));
+              AllOf(HasSubstr("--start_text has 'é' (U+00E9)"), HasSubstr("`unknown` skip")));
   EXPECT_THAT(vocabulary.encode("βéa", "--start_text", Unknown::skip), ElementsAre(1, 0));
   EXPECT_THAT(testing::input_refusal([&] { vocabulary.encode("\xE9", "--start_text"); }),
               HasSubstr("not UTF-8"));

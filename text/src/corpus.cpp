@@ -10,6 +10,7 @@
 #include <xxhash.h>
 
 #include "cairnn/core/error.h"
+#include "cairnn/core/phrase.h"
 
 namespace cairnn::text {
 namespace {
@@ -56,9 +57,9 @@ Corpus Corpus::load(const std::filesystem::path& path, const CorpusOptions& opti
   const Unit unit = unit_of(options.format.encoding);
   const Vocabulary known = options.vocabulary ? *options.vocabulary : Vocabulary({}, unit);
   if (known.unit() != unit) {
-    throw InputError(unit == Unit::byte
-                         ? "the model reads characters, not raw bytes; drop --encoding bytes"
-                         : "the model reads raw bytes; use --encoding bytes");
+    throw InputError(spelled(
+        unit == Unit::byte ? "the model reads characters, not raw bytes; drop `encoding` bytes"
+                           : "the model reads raw bytes; use `encoding` bytes"));
   }
   const bool grow = options.grow || options.vocabulary == nullptr;
 
@@ -81,16 +82,15 @@ Corpus Corpus::load(const std::filesystem::path& path, const CorpusOptions& opti
         } else {
           const std::string_view cause =
               symbol == '1' ? former_misreading(options.format.encoding) : "";
-          throw InputError(fmt::format(
-              "{}, line {}: {} is not in the model's vocabulary{}; {}", reader.name(),
-              reader.first_line() + std::count(piece.data(), &symbol, U'\n'),
+          throw InputError(phrase(
+              "{}, line {}: {} is not in the model's vocabulary{}; remove it, or add `unknown` "
+              "skip",
+              reader.name(), reader.first_line() + std::count(piece.data(), &symbol, U'\n'),
               known.describe(symbol),
               cause.empty()
                   ? ""
-                  : fmt::format(
-                        " ({}; a run that starts from this one with --init_model learns them)",
-                        cause),
-              options.unknown_advice));
+                  : phrase(" ({}; a run that starts from this one with `init_model` learns them)",
+                           cause)));
         }
       }
       if (code == CodeBook::kSkipped) {
@@ -101,9 +101,9 @@ Corpus Corpus::load(const std::filesystem::path& path, const CorpusOptions& opti
     }
   }
   if (corpus.size() == 0) {
-    throw InputError(fmt::format(
-        "{} {}; give --data_file a file that holds text", reader.name(),
-        corpus.skipped_ == 0 ? "is empty" : "has no character of the model's vocabulary"));
+    throw InputError(
+        phrase("{} {}; give `data_file` a file that holds text", reader.name(),
+               corpus.skipped_ == 0 ? "is empty" : "has no character of the model's vocabulary"));
   }
   corpus.codes_.finish();
   corpus.vocabulary_ = known.grown(book.met());

@@ -15,6 +15,7 @@ using enum Encoding::Kind;
 
 constexpr Encoding kEncodings[] = {
     {"bytes", "bytes", bytes},
+#include "cairnn/core/phrase.h"
 #include "encoding_table.inc"
 };
 
@@ -43,14 +44,14 @@ const Encoding& find_encoding(std::string_view name) {
   }
   if (wanted == " ansi " || wanted == " mbcs " || wanted == " dbcs " || wanted == " oem ") {
     throw InputError(
-        fmt::format("--encoding {} means a different code page on each Windows system; name the "
-                    "page, such as cp1252 (Western), cp1251 (Cyrillic), cp932 or gbk",
-                    name));
+        phrase("`encoding` {} means a different code page on each Windows system; name the "
+               "page, such as cp1252 (Western), cp1251 (Cyrillic), cp932 or gbk",
+               name));
   }
   throw InputError(
-      fmt::format("--encoding \"{}\" is not a known text encoding; use a name such as utf-8, "
-                  "utf-16, cp1252, latin-1, gbk, shift_jis or bytes",
-                  name));
+      phrase("`encoding` \"{}\" is not a known text encoding; use a name such as utf-8, "
+             "utf-16, cp1252, latin-1, gbk, shift_jis or bytes",
+             name));
 }
 
 std::string_view former_misreading(std::string_view name) {

@@ -5,29 +5,30 @@
 #include <array>
 
 #include "cairnn/ckpt/file_signatures.h"
+#include "cairnn/core/phrase.h"
 
 namespace cairnn::text {
 namespace {
 
 using namespace std::string_view_literals;
 
-constexpr std::string_view kRawBytes = "--encoding bytes models any file's raw bytes";
+constexpr std::string_view kRawBytes = "`encoding` bytes models any file's raw bytes";
 
 /// Empty for the files of models: text may start as one does, and its zero bytes give it away.
 std::string_view corpus_advice(ckpt::FileKind kind) {
   using enum ckpt::FileKind;
   // clang-format off
   switch (kind) {
-    case gzip: return "unpack it, or pipe it: --data_file <(zcat FILE)";
-    case bzip2: return "unpack it, or pipe it: --data_file <(bzcat FILE)";
-    case xz: return "unpack it, or pipe it: --data_file <(xzcat FILE)";
-    case zstd: return "unpack it, or pipe it: --data_file <(zstdcat FILE)";
+    case gzip: return "unpack it, or pipe it: `data_file` <(zcat FILE)";
+    case bzip2: return "unpack it, or pipe it: `data_file` <(bzcat FILE)";
+    case xz: return "unpack it, or pipe it: `data_file` <(xzcat FILE)";
+    case zstd: return "unpack it, or pipe it: `data_file` <(zstdcat FILE)";
     case zip: return "unpack it, or save it as plain text";
     case archive: return "unpack it";
-    case tar: return "pipe its files: --data_file <(tar xOf FILE)";
+    case tar: return "pipe its files: `data_file` <(tar xOf FILE)";
     case pdf: return "extract its text, for example with pdftotext";
     case office: case parquet: return "save it as plain text";
-    case rtf: return "save it as plain text, or use --encoding bytes";
+    case rtf: return "save it as plain text, or use `encoding` bytes";
     case image: case program: return kRawBytes;
     case lfs_pointer: return "fetch the file with \"git lfs pull\"";
     case hdf5: case gguf: case lua_torch: break;
@@ -54,7 +55,8 @@ std::optional<ByteOrderMark> find_byte_order_mark(std::string_view head) {
 std::optional<std::string> why_not_text(std::string_view head) {
   const ckpt::FileSignature* signature = ckpt::find_signature(head);
   if (signature == nullptr || corpus_advice(signature->kind).empty()) return std::nullopt;
-  return fmt::format("is {}, not plain text; {}", signature->name, corpus_advice(signature->kind));
+  return fmt::format("is {}, not plain text; {}", signature->name,
+                     spelled(corpus_advice(signature->kind)));
 }
 
 std::optional<std::string> why_not_narrow_text(std::string_view head) {
@@ -74,10 +76,10 @@ std::optional<std::string> why_not_narrow_text(std::string_view head) {
   } else if (full(0) != full(3)) {
     guess = full(3) ? "utf-32-le" : "utf-32-be";
   } else {
-    return fmt::format("is full of zero bytes, so it is not text; {}", kRawBytes);
+    return fmt::format("is full of zero bytes, so it is not text; {}", spelled(kRawBytes));
   }
-  return fmt::format(
-      "has zero bytes where {0} text has them, but no byte-order mark; try --encoding {0}", guess);
+  return phrase(
+      "has zero bytes where {0} text has them, but no byte-order mark; try `encoding` {0}", guess);
 }
 
 }  // namespace cairnn::text

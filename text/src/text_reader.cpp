@@ -6,6 +6,7 @@
 #include <system_error>
 
 #include "cairnn/core/error.h"
+#include "cairnn/core/phrase.h"
 #include "cairnn/text/unicode.h"
 #include "sniff.h"
 
@@ -114,7 +115,7 @@ void TextReader::refuse_bytes() const {
   const bool utf8 = encoding_->kind == Encoding::Kind::utf8;
   const bool cut_short =
       at_end_ && bytes_.size() < kLongestSequence && encoding_->kind != Encoding::Kind::single_byte;
-  std::string_view advice = "name the file's true encoding with --encoding, or use bytes";
+  std::string_view advice = "name the file's true encoding with `encoding`, or use bytes";
   if (cut_short && (has_mark_ || seen_non_ascii_)) {
     advice = "the file seems to be cut off inside a character; remove its last bytes";
   } else if (has_mark_) {
@@ -122,15 +123,15 @@ void TextReader::refuse_bytes() const {
   } else if (utf8 && seen_non_ascii_) {
     advice =
         "earlier text is valid UTF-8, so the file may mix encodings: repair it at that place, or "
-        "try --encoding cp1252";
+        "try `encoding` cp1252";
   } else if (utf8) {
     advice =
-        "for Western text from Windows try --encoding cp1252; others are latin-1, mac_roman, "
+        "for Western text from Windows try `encoding` cp1252; others are latin-1, mac_roman, "
         "cp1251, gbk and shift_jis";
   }
   throw InputError(fmt::format("{}, line {}, byte offset {}: 0x{:02x} is not valid {}; {}", name_,
                                line_, offset_, static_cast<std::uint8_t>(bytes_[0]),
-                               encoding_->name, advice));
+                               encoding_->name, spelled(advice)));
 }
 
 std::string read_small_text(const std::filesystem::path& path, const TextFormat& format) {

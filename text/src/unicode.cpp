@@ -1,11 +1,12 @@
 #include "cairnn/text/unicode.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cstdint>
 
 #include "cairnn/text/converter.h"
+#include "cairnn/text/printable.h"
 
 namespace cairnn::text {
 namespace {
@@ -72,6 +73,15 @@ std::string printable_json(std::string_view json) {
   // A line feed in JSON is never inside a string.
   return with_escapes(
       json, [](std::uint32_t c) { return c == '\n' ? "\n" : fmt::format("\\u{:04x}", c); });
+}
+
+std::string some_names(std::vector<std::string> names) {
+  constexpr std::size_t kShown = 8;
+  if (names.size() > kShown) {
+    names[kShown - 1] = fmt::format("and {} more", names.size() - kShown + 1);
+    names.resize(kShown);
+  }
+  return fmt::format("{}", fmt::join(names, ", "));
 }
 
 std::string describe_character(char32_t code_point) {

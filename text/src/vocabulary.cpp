@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "cairnn/core/error.h"
+#include "cairnn/core/phrase.h"
 #include "cairnn/text/decoder.h"
 #include "cairnn/text/encoding.h"
 #include "cairnn/text/json_text.h"
@@ -79,8 +80,8 @@ Vocabulary Vocabulary::from_json(std::string_view json, std::string_view origin,
       refuse_vocabulary(origin, describe_character(symbol) + " has two ids");
     }
     if (unit == Unit::byte && symbol > 0xFF) {
-      throw InputError(fmt::format("{} has {}, which is not a byte; drop --encoding bytes", origin,
-                                   describe_character(symbol)));
+      throw InputError(phrase("{} has {}, which is not a byte; drop `encoding` bytes", origin,
+                              describe_character(symbol)));
     }
   }
   return vocabulary;
@@ -91,13 +92,11 @@ Vocabulary Vocabulary::load(const std::filesystem::path& path, const std::string
 }
 
 std::string Vocabulary::to_json() const {
-  std::string json = "{";
-  for (std::int32_t id = 0; id < size(); ++id) {
-    const std::string key = to_utf8(symbols_.substr(id, 1));
-    json += fmt::format("{}\n  {}: {}", id == 0 ? "" : ",", nlohmann::json(key).dump(-1, ' ', true),
-                        id);
-  }
-  return json + "\n}\n";
+  // The keys are known to differ, and the usual insertion would search them all each time.
+  nlohmann::ordered_json::object_t ids;
+  ids.reserve(symbols_.size());
+  for (std::int32_t id = 0; id < size(); ++id) ids.emplace_back(to_utf8({&symbols_[id], 1}), id);
+  return nlohmann::ordered_json(std::move(ids)).dump(2, ' ', true) + "\n";
 }
 
 std::optional<std::int32_t> Vocabulary::find(char32_t symbol) const {
@@ -121,8 +120,8 @@ std::vector<std::int32_t> Vocabulary::encode(std::string_view utf8, std::string_
     if (const std::optional<std::int32_t> id = find(symbol)) {
       ids.push_back(*id);
     } else if (unknown == Unknown::refuse) {
-      throw InputError(fmt::format(
-          "{} has {}, which is not in the model's vocabulary; remove it, or add --unknown skip",
+      throw InputError(phrase(
+          "{} has {}, which is not in the model's vocabulary; remove it, or add `unknown` skip",
           subject, describe(symbol)));
     }
   }

@@ -35,7 +35,20 @@ struct Command {
   int (*run)(const Arguments&) = nullptr;
 };
 
-/// Every command, in the order of --help.
+Command train_command();
+Command sample_command();
+Command eval_command();
+Command export_command();
+Command ckpt_ls_command();
+Command ckpt_show_command();
+Command ckpt_verify_command();
+Command ckpt_diff_command();
+Command ckpt_average_command();
+Command ckpt_convert_command();
+Command ckpt_watch_command();
+Command bench_train_command();
+Command bench_save_command();
+Command doctor_command();
 std::vector<Command> all_commands();
 
 /// The whole program: finds the command that `argv` names, runs it and returns the exit code.

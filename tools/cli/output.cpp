@@ -7,7 +7,7 @@
 #include <string>
 #include <system_error>
 
-#include "cairnn/text/unicode.h"
+#include "cairnn/text/printable.h"
 
 namespace cairnn::cli {
 
@@ -23,6 +23,14 @@ void print_line(std::string_view text) { print(std::string(text) + '\n'); }
 void print_json(const nlohmann::ordered_json& value, bool one_line) {
   using Handler = nlohmann::ordered_json::error_handler_t;
   print_line(text::printable_json(value.dump(one_line ? -1 : 2, ' ', false, Handler::replace)));
+}
+
+nlohmann::ordered_json score_json(const lm::Score& score, const lm::TrainedModel& model) {
+  return {{"loss", score.loss},
+          {"ppl", score.perplexity()},
+          {"bpc", score.bits_per_character()},
+          {"predictions", score.predictions},
+          {"model", model.checkpoint().string()}};
 }
 
 void JsonList::add(const nlohmann::ordered_json& element) {

@@ -3,6 +3,8 @@
 #include <nlohmann/json_fwd.hpp>
 #include <string_view>
 
+#include "cairnn/lm/score.h"
+
 namespace cairnn::cli {
 
 /// Writes a result to stdout as it is, so names in it must have been through text::printable.
@@ -12,6 +14,9 @@ void print_line(std::string_view text);
 
 /// Indented, or on one line. Bytes that are not UTF-8 become U+FFFD, and NaN becomes null.
 void print_json(const nlohmann::ordered_json& value, bool one_line = false);
+
+/// The keys loss, ppl, bpc, predictions and model.
+nlohmann::ordered_json score_json(const lm::Score& score, const lm::TrainedModel& model);
 
 /// A JSON list that appears on stdout as it grows, one element a line.
 class JsonList {

@@ -8,13 +8,12 @@
 #include <new>
 #include <system_error>
 
-#include "cairnn/ckpt/error.h"
+#include "cairnn/backends/launch.h"
 #include "cairnn/core/error.h"
+#include "cairnn/text/values.h"
 #include "cli/command.h"
 #include "cli/flags/help.h"
-#include "cli/flags/values.h"
 #include "cli/output.h"
-#include "launcher.h"
 
 namespace cairnn::cli {
 namespace {
@@ -57,7 +56,7 @@ int run_command(Command command, std::vector<std::string> words) {
         fmt::format("unexpected argument \"{}\" (a value with spaces needs quotes); usage: {}",
                     operands[command.operands.max], usage_line(command)));
   }
-  if (speaks_for_the_job()) {
+  if (is_job_leader()) {
     for (const std::string& warning : arguments.warnings()) warn(warning);
   }
   return command.run(arguments);
@@ -69,7 +68,7 @@ int run_command(Command command, std::vector<std::string> words) {
     names.push_back(command.name.substr(0, command.name.find(' ')));
     names.push_back(command.name);
   }
-  const std::string nearest = nearest_word(typed, names);
+  const std::string nearest = text::nearest_word(typed, names);
   throw InputError(fmt::format("unknown command \"{}\"; {}", typed,
                                nearest.empty() ? "\"cairnn --help\" lists the commands"
                                                : fmt::format("did you mean \"{}\"?", nearest)));
@@ -110,6 +109,14 @@ int report_failure(std::string_view message, int code) {
 
 }  // namespace
 
+std::vector<Command> all_commands() {
+  return {train_command(),        sample_command(),     eval_command(),
+          export_command(),       ckpt_ls_command(),    ckpt_show_command(),
+          ckpt_verify_command(),  ckpt_diff_command(),  ckpt_average_command(),
+          ckpt_convert_command(), ckpt_watch_command(), bench_train_command(),
+          bench_save_command(),   doctor_command()};
+}
+
 int run_program(int argc, const char* const* argv) {
   set_option_spelling([](std::string_view name) { return fmt::format("--{}", name); });
   survive_failed_writes();
@@ -118,10 +125,8 @@ int run_program(int argc, const char* const* argv) {
     const int code = dispatch({argv + std::min(argc, 1), argv + argc});
     print("");  // reports a failure of any write that is still buffered
     return code;
-  } catch (const InputError& error) {
-    return report_failure(error.what(), kExitBadInput);
-  } catch (const ckpt::InputError& error) {
-    return report_failure(error.what(), kExitBadInput);
+  } catch (const Error& error) {
+    return report_failure(error.what(), error.is_bad_input() ? kExitBadInput : kExitFailed);
   } catch (const std::bad_alloc&) {
     return report_failure("out of memory; use a smaller model, batch or input", kExitFailed);
   } catch (const std::filesystem::filesystem_error& error) {

@@ -5,9 +5,10 @@
 #include <algorithm>
 #include <set>
 
-#include "cairnn/text/some_names.h"
+#include "cairnn/core/cell.h"
+#include "cairnn/text/printable.h"
 #include "graph/layout.h"
-#include "import/foreign_model.h"
+#include "import/offer.h"
 
 namespace cairnn::lm {
 namespace {
@@ -75,7 +76,7 @@ class ModelAssembly {
 
  private:
   [[noreturn]] void refuse_names(const std::string& lacking) const {
-    if (request_.name_map.empty()) {
+    if (request_.init_map.empty()) {
       throw NameMismatch(fmt::format("{} has nothing under the name of {}", origin_,
                                      mapped_.empty() ? "any of the model's parameters" : lacking));
     }
@@ -103,16 +104,17 @@ class ModelAssembly {
     const ckpt::Shape& recurrent = matrix("rnn/weight_hh_l0");
     const std::string& key = known_.at("rnn/weight_hh_l0");
     const std::int64_t gates = recurrent[0] % recurrent[1] == 0 ? recurrent[0] / recurrent[1] : 0;
+    const auto* by_gates = std::ranges::find_if(kCells, [&](const CellDescription& cell) {
+      return cell.gates == gates && !cell.torch_module.empty();
+    });
     const bool projected = offer_.tensors.contains(sibling(key, "weight_hr_l0"));
-    if ((gates != 1 && gates != 3 && gates != 4) || projected ||
-        offer_.tensors.contains(key + "_reverse")) {
+    if (by_gates == kCells.end() || projected || offer_.tensors.contains(key + "_reverse")) {
       throw InputError(fmt::format(
           "{}: {} is not that of a plain RNN, GRU or LSTM; cairnn has no bidirectional or "
           "projected layers",
           origin_, key));
     }
-    const Cell by_gates = gates == 1 ? Cell::rnn : gates == 3 ? Cell::gru : Cell::lstm;
-    ModelShape shape{.cell = offer_.cell.value_or(by_gates),
+    ModelShape shape{.cell = offer_.cell.value_or(by_gates->cell),
                      .vocab_size = matrix("output/weight")[0],
                      .hidden_size = recurrent[1],
                      .num_layers = 1};

@@ -6,7 +6,7 @@
 #include <charconv>
 #include <tuple>
 
-#include "import/foreign_model.h"
+#include "import/offer.h"
 
 namespace cairnn::lm {
 namespace {
@@ -176,8 +176,8 @@ KeyOfPath guessed_keys(const Offer& offer) {
 
 KeyOfPath mapped_keys(const Offer& offer, const ModelRequest& request, const std::string& origin) {
   KeyOfPath keys;
-  if (request.name_map.empty()) map_names(offer, offer.container, "", keys);
-  for (const auto& line : request.name_map) {
+  if (request.init_map.empty()) map_names(offer, offer.container, "", keys);
+  for (const auto& line : request.init_map) {
     const auto refuse = [&](const std::string& problem) {
       throw NameMismatch(fmt::format("cannot map {} to {}: {}", line.first, line.second, problem));
     };
@@ -204,8 +204,8 @@ KeyOfPath mapped_keys(const Offer& offer, const ModelRequest& request, const std
 }
 
 bool is_required(const ModelRequest& request, const std::string& path) {
-  if (request.use == Use::scoring || request.name_map.empty()) return true;
-  return std::ranges::any_of(request.name_map, [&](const auto& line) {
+  if (request.use == Use::scoring || request.init_map.empty()) return true;
+  return std::ranges::any_of(request.init_map, [&](const auto& line) {
     const std::string target = with_slashes(line.second);
     if (const auto layer = layer_between("rnn/l", target, "/")) {
       return path.ends_with(fmt::format("_l{}", *layer));
@@ -218,7 +218,7 @@ GuessedMap guess_map(const Offer& offer, const ModelRequest& request) {
   const ModelScopes scopes = guess_scopes(offer);
   if (scopes.cells.empty() || !scopes.output) return {};
   const bool names_container = std::ranges::any_of(
-      request.name_map, [&](const auto& line) { return line.first.starts_with(offer.container); });
+      request.init_map, [&](const auto& line) { return line.first.starts_with(offer.container); });
   const auto source_of = [&](const std::string& scope) {
     const std::string source = scope.substr(names_container ? 0 : offer.container.size());
     return source.empty() ? "/" : source;

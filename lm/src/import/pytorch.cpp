@@ -7,7 +7,8 @@
 #include <cmath>
 #include <set>
 
-#include "import/foreign_model.h"
+#include "cairnn/core/phrase.h"
+#include "import/offer.h"
 
 namespace cairnn::lm {
 namespace {
@@ -31,7 +32,7 @@ std::string choose_container(const ckpt::Reader& checkpoint, const ModelRequest&
                              const std::set<std::string>& found) {
   if (found.size() < 2) return found.empty() ? "" : *found.begin();
   for (const std::string& container : found) {
-    for (const auto& [source, target] : request.name_map) {
+    for (const auto& [source, target] : request.init_map) {
       if (!container.empty() && source.starts_with(container)) return container;
     }
   }
@@ -39,9 +40,9 @@ std::string choose_container(const ckpt::Reader& checkpoint, const ModelRequest&
   for (const char* usual : {"net/", "model_state_dict/", "state_dict/", "model/", "model1/"}) {
     if (found.contains(usual)) chosen = usual;
   }
-  warn_of(request, fmt::format("{} holds the models {}; taking {}, unless the sources of "
-                               "--init_map start with another",
-                               checkpoint.path().string(), fmt::join(found, ", "), chosen));
+  warn_of(request, phrase("{} holds the models {}; taking {}, unless the sources of "
+                          "`init_map` start with another",
+                          checkpoint.path().string(), fmt::join(found, ", "), chosen));
   return chosen;
 }
 

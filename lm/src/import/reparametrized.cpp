@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "import/foreign_model.h"
+#include "import/offer.h"
 
 namespace cairnn::lm {
 namespace {

@@ -8,10 +8,13 @@
 #include <nlohmann/json.hpp>
 
 #include "cairnn/ckpt/plain_pickle.h"
+#include "cairnn/core/cell.h"
+#include "cairnn/core/phrase.h"
 #include "cairnn/text/json_text.h"
-#include "import/foreign_model.h"
 #include "import/meta_graph.h"
-#include "use/export.h"
+#include "import/native.h"
+#include "import/offer.h"
+#include "settings/saved_settings.h"
 
 namespace cairnn::lm {
 namespace {
@@ -101,8 +104,7 @@ void compare_with_config(const ckpt::PlainValue& config, Assembled& found) {
     found.differences.push_back(
         fmt::format("config.pkl has {} {} where the weights have {}", name, recorded, ours));
   };
-  const std::string_view cell =
-      shape.cell == Cell::gru_reset_before ? "gru" : cell_name(shape.cell);
+  const std::string_view cell = describe(shape.cell).family;
   const ckpt::PlainValue* model = config.find("model");
   if (model != nullptr && model->text != cell) note("model", model->text, cell);
   for (const auto& [name, ours] : {std::pair{"rnn_size", shape.hidden_size},
@@ -114,20 +116,20 @@ void compare_with_config(const ckpt::PlainValue& config, Assembled& found) {
 }
 
 /// char-rnn-tensorflow's flags under our names, as far as they mean the same.
-nlohmann::json save_folder_settings(const std::vector<std::filesystem::path>& folders,
-                                    const ModelRequest& request, Assembled& found) {
-  nlohmann::json settings = {{"newlines", "keep"}};
-  if (found.model.learning_rate) settings["learning_rate"] = *found.model.learning_rate;
+Settings save_folder_settings(const std::vector<std::filesystem::path>& folders,
+                              const ModelRequest& request, Assembled& found) {
+  Settings settings{.newlines = Newlines::keep};
+  if (found.model.learning_rate) settings.learning_rate = *found.model.learning_rate;
   const std::optional<ckpt::PlainValue> config = read_config_pickle(folders, request);
   if (!config) return settings;
   compare_with_config(*config, found);
-  for (const auto& [theirs, ours] :
-       {std::pair{"batch_size", "batch_size"}, {"seq_length", "num_unrollings"}}) {
+  for (const auto& [theirs, ours] : {std::pair{"batch_size", &Settings::batch_size},
+                                     {"seq_length", &Settings::num_unrollings}}) {
     const double count = number_in(*config, theirs);
-    if (count >= 1 && count <= 1 << 20) settings[ours] = static_cast<int>(count);
+    if (count >= 1 && count <= 1 << 20) settings.*ours = static_cast<std::int64_t>(count);
   }
-  if (const double norm = number_in(*config, "grad_clip"); norm > 0)
-    settings["max_grad_norm"] = norm;
+  if (const double norm = number_in(*config, "grad_clip"); norm > 0 && std::isfinite(norm))
+    settings.max_grad_norm = norm;
   return settings;
 }
 
@@ -141,8 +143,8 @@ std::optional<float> forget_bias_in_meta_file(const std::filesystem::path& path)
 
 [[noreturn]] void ask_for_vocabulary(const SavedModel& model, std::string_view usual_name) {
   constexpr std::int64_t kPythonPrintable = 100;
-  throw NoVocabulary(fmt::format(
-      R"({} has no {} beside it; give --vocab_file a JSON file or a pickle that numbers its {} )"
+  throw NoVocabulary(phrase(
+      R"({} has no {} beside it; give `vocab_file` a JSON file or a pickle that numbers its {} )"
       R"(characters, such as {{"a": 0, "b": 1}}{})",
       model.checkpoint.string(), usual_name, model.shape.vocab_size,
       model.shape.vocab_size != kPythonPrintable
@@ -154,7 +156,8 @@ std::optional<float> forget_bias_in_meta_file(const std::filesystem::path& path)
 }  // namespace
 
 float recorded_forget_bias(const ckpt::Reader& checkpoint, const ModelRequest& request) {
-  nlohmann::json settings = tensorflow_settings(folders_around(checkpoint.path(), request.run));
+  nlohmann::json settings =
+      tensorflow_settings(folders_around(checkpoint.path(), request.init_dir));
   if (settings["forget_bias"].is_number()) return settings["forget_bias"];
   const std::string graph = checkpoint.path().string() + ".meta";
   if (const auto bias = forget_bias_in_meta_file(graph)) return *bias;
@@ -175,12 +178,14 @@ float recorded_forget_bias(const ckpt::Reader& checkpoint, const ModelRequest& r
 
 void read_run_files(const ckpt::Reader& checkpoint, const ModelRequest& request, Assembled& found) {
   SavedModel& model = found.model;
-  const auto folders = folders_around(checkpoint.path(), request.run);
+  const auto folders = folders_around(checkpoint.path(), request.init_dir);
   const std::optional<TensorFlowProgram> program = tensorflow_program(checkpoint);
   const bool save_folder = program == TensorFlowProgram::char_rnn_tensorflow;
-  nlohmann::json settings = save_folder ? save_folder_settings(folders, request, found)
-                            : program   ? tensorflow_settings(folders)
-                                        : settings_beside(folders.front());
+  Settings& settings = model.settings =
+      save_folder ? save_folder_settings(folders, request, found)
+                  : read_saved_settings(
+                        program ? tensorflow_settings(folders) : settings_beside(folders.front()),
+                        "the settings of " + checkpoint.path().string(), &model.settings_fault);
   // A vocab.json that happens to lie there may be another model's.
   std::optional<text::Vocabulary> embedded;
   if (request.vocab_file.empty())
@@ -193,13 +198,12 @@ void read_run_files(const ckpt::Reader& checkpoint, const ModelRequest& request,
                           ? find_run_file(folders, usual_name, program.has_value())
                           : request.vocab_file;
     if (!file) ask_for_vocabulary(model, usual_name);
-    model.vocabulary = load_vocabulary(*file, text_at(settings, "encoding", "utf-8"));
+    model.vocabulary = load_vocabulary(*file, *settings.encoding);
     if (model.vocabulary.unit() == text::Unit::byte) {
-      settings["encoding"] = "bytes";
-      settings.emplace("newlines", "keep");
+      settings.encoding = "bytes";
+      if (!settings.newlines.given()) settings.newlines = Newlines::keep;
     }
   }
-  model.settings = settings.dump();
 }
 
 std::optional<ckpt::Reader> open_recorded_best(const std::filesystem::path& run) {

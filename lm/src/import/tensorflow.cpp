@@ -8,8 +8,9 @@
 #include <cstdlib>
 #include <set>
 
-#include "cairnn/core/rnn_plan.h"
-#include "import/foreign_model.h"
+#include "cairnn/core/cell.h"
+#include "cairnn/core/phrase.h"
+#include "import/offer.h"
 
 namespace cairnn::lm {
 namespace {
@@ -95,7 +96,8 @@ class TensorFlowImport {
   TensorFlowImport(WeightReader& reader, const ModelRequest& request, const VariableNames& names)
       : reader_(reader), checkpoint_(reader.checkpoint()), names_(names), taken_{names.softmax_w} {
     offer_.cell = find_tensorflow_cell(checkpoint_, names);
-    if (offer_.cell == Cell::lstm) forget_bias_ = recorded_forget_bias(checkpoint_, request);
+    if (offer_.cell && describe(*offer_.cell).has_cell_state)
+      forget_bias_ = recorded_forget_bias(checkpoint_, request);
     if (request.use != Use::training) return;
     offer_.step = checkpoint_.step().value_or(0);
     if (checkpoint_.find("global_step")) {
@@ -166,9 +168,9 @@ class TensorFlowImport {
     const ckpt::Reader& checkpoint = reader.checkpoint();
     const ckpt::TensorInfo* found = find_slot(checkpoint, key, slot);
     if (found == nullptr || found->shape != checkpoint.tensor(key).shape) {
-      throw InputError(fmt::format(
-          "{}: {}{} is missing, or differs in shape from its variable; add --weights_only",
-          checkpoint.path().string(), key, slot));
+      throw InputError(
+          phrase("{}: {}{} is missing, or differs in shape from its variable; add `weights_only`",
+                 checkpoint.path().string(), key, slot));
     }
     return reader.moments(found->key);
   }
@@ -227,7 +229,7 @@ class TensorFlowImport {
         biases.push_back({keys->bias, 0, gate * hidden, hidden, to_row});
       }
     }
-    const std::int64_t rows = gate_count(cell) * hidden;
+    const std::int64_t rows = describe(cell).gates * hidden;
     const auto path = [&](const char* name) { return fmt::format("rnn/{}_l{}", name, layer); };
     add(path("weight_ih"), {rows, input}, from_input);
     add(path("weight_hh"), {rows, hidden}, from_state);

@@ -9,7 +9,7 @@
 #include <nlohmann/json.hpp>
 
 #include "cairnn/ckpt/plain_pickle.h"
-#include "import/foreign_model.h"
+#include "import/offer.h"
 #include "import/pickled_vocabulary.h"
 
 namespace cairnn::lm {

@@ -1,22 +1,8 @@
 #include "model/char_model.h"
 
-#include <array>
+#include "session/session_state.h"
 
 namespace cairnn::lm {
-namespace {
-
-constexpr std::array<std::string_view, 4> kCellNames = {"rnn", "lstm", "gru", "gru_reset_before"};
-
-}  // namespace
-
-std::string_view cell_name(Cell cell) { return kCellNames.at(static_cast<std::size_t>(cell)); }
-
-std::optional<Cell> parse_cell(std::string_view name) {
-  for (std::size_t index = 0; index < kCellNames.size(); ++index) {
-    if (kCellNames[index] == name) return static_cast<Cell>(index);
-  }
-  return std::nullopt;
-}
 
 CharModel::CharModel(const ModelShape& shape, const Dropouts& dropouts)
     : shape_(shape),
@@ -32,6 +18,17 @@ CharModel::CharModel(const ModelShape& shape, const Dropouts& dropouts)
                                       .dropout = dropouts.output,
                                       .weight_dropout = dropouts.weight})),
       output_(add<Linear>("output", shape.hidden_size, shape.vocab_size)) {}
+
+CharModel::CharModel(const Settings& settings, std::int64_t vocab_size)
+    : CharModel({*settings.model, vocab_size, *settings.embedding_size, *settings.hidden_size,
+                 *settings.num_layers},
+                {*settings.dropout, *settings.input_dropout, *settings.weight_dropout}) {}
+
+const CharModel& CharModel::of(const Session& session) {
+  const auto* model = dynamic_cast<const CharModel*>(&SessionState::of(session)->layout.root());
+  if (model == nullptr) throw InputError("the session is not of a character model");
+  return *model;
+}
 
 Var CharModel::logits(Tape& tape, const Var& ids) const {
   const Var x =

@@ -1,17 +1,12 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
-#include <string_view>
 
+#include "cairnn/lm/settings.h"
 #include "cairnn/nn/layers.h"
-#include "cairnn/nn/model.h"
+#include "cairnn/nn/session.h"
 
 namespace cairnn::lm {
-
-/// As in --model.
-std::string_view cell_name(Cell cell);
-std::optional<Cell> parse_cell(std::string_view name);
 
 struct ModelShape {
   Cell cell = Cell::lstm;
@@ -19,8 +14,6 @@ struct ModelShape {
   std::int64_t embedding_size = 0;  ///< 0 is one-hot input
   std::int64_t hidden_size = 128;
   std::int64_t num_layers = 2;
-
-  bool operator==(const ModelShape&) const = default;
 };
 
 struct Dropouts {
@@ -34,6 +27,9 @@ struct Dropouts {
 class CharModel : public Model {
  public:
   explicit CharModel(const ModelShape& shape, const Dropouts& dropouts = {});
+  CharModel(const Settings& settings, std::int64_t vocab_size);
+  /// Throws InputError for a session of another model.
+  static const CharModel& of(const Session& session);
 
   const ModelShape& shape() const { return shape_; }
   /// [steps, streams, vocab_size] for ids [steps, streams].

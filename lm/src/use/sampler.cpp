@@ -1,11 +1,11 @@
-#include "use/sampler.h"
-
 #include <algorithm>
 #include <cmath>
 #include <numeric>
 
 #include "cairnn/core/error.h"
 #include "graph/mix.h"
+#include "model/char_model.h"
+#include "use/chooser.h"
 
 namespace cairnn::lm {
 
@@ -44,30 +44,36 @@ std::int32_t Chooser::choose(std::span<const float> logits, double uniform) {
                      cumulative_.begin()];
 }
 
-Sampler::Sampler(const BoundModel& bound, const SamplingOptions& options)
-    : recorder_(bound.device, bound.layout, bound.weights, {}),
-      id_(recorder_.input({1, 1}, DType::i32)),
-      host_logits_(bound.model.shape().vocab_size),
-      chooser_(options),
-      seed_(mix(options.seed, 0)) {
-  Tape tape = recorder_.tape();
-  logits_ = bound.model.logits(tape, id_);
+struct Sampler::State {
+  Predictor predictor;
+  std::vector<float> logits;
+  Chooser chooser;
+  std::uint64_t key;
+  std::uint64_t drawn = 0;
+};
+
+Sampler::Sampler(const Session& session, const SamplingOptions& options) {
+  if (!(options.temperature >= 0 && options.top_k >= 0 && options.top_p > 0 &&
+        options.top_p <= 1)) {
+    throw InputError("sampling needs a temperature and top_k of at least 0, and top_p in (0, 1]");
+  }
+  const CharModel& model = CharModel::of(session);
+  state_ = std::make_unique<State>(
+      State{Predictor(session, std::bind_front(&CharModel::logits, &model)),
+            std::vector<float>(model.shape().vocab_size), Chooser(options), mix(options.seed, 0)});
 }
 
+Sampler::~Sampler() = default;
+
 void Sampler::feed(std::span<const std::int32_t> ids) {
-  if (ids.empty()) return;
-  Stream& stream = recorder_.device().compute_stream();
-  for (const std::int32_t id : ids) {
-    stream.upload(recorder_.value(id_).data, &id, sizeof id);
-    recorder_.run();
+  for (const std::int32_t& id : ids) {
+    state_->logits = state_->predictor.step({{1, 1}, std::span(&id, 1)}).values;
   }
-  const Tensor& logits = recorder_.value(logits_);
-  stream.download(host_logits_.data(), logits.data, logits.bytes());
-  stream.synchronize();
 }
 
 std::int32_t Sampler::next() {
-  const std::int32_t id = chooser_.choose(host_logits_, unit_interval(mix(seed_, drawn_++)));
+  const std::int32_t id =
+      state_->chooser.choose(state_->logits, unit_interval(mix(state_->key, state_->drawn++)));
   feed({&id, 1});
   return id;
 }

@@ -3,24 +3,14 @@
 #include <functional>
 #include <optional>
 
+#include "cairnn/lm/score.h"
 #include "data/text_batches.h"
-#include "model/load_model.h"
-#include "session/batch_runner.h"
 
 namespace cairnn::lm {
 
-/// Scores the n - 1 predictions of `ids` in `streams` stretches. Returns nothing only if
-/// `interrupted` says so. Throws InputError for fewer than 2 ids.
-inline std::optional<train::Score> score(const BoundModel& bound, Ids ids,
-                                         const std::function<bool()>& interrupted = {},
-                                         std::int64_t streams = 1) {
-  ScoringBatches batches(std::move(ids), streams);
-  train::Evaluator evaluator(bound.device, bound.model, bound.layout, bound.weights, batches,
-                             {0, streams});
-  while (evaluator.advance(1) > 0) {
-    if (interrupted && interrupted()) return std::nullopt;
-  }
-  return evaluator.score();
-}
+/// Scores the n - 1 predictions of `ids` in `streams` stretches, and passes on the warnings that
+/// this adds to the device's. Returns nothing only if `interrupted` says so.
+std::optional<Score> score_ids(const Session& session, data::Ids ids, std::int64_t streams,
+                               const ckpt::Warn& warn, const std::function<bool()>& interrupted);
 
 }  // namespace cairnn::lm

@@ -4,7 +4,7 @@
 
 #include "cairnn/core/error.h"
 
-namespace cairnn::lm {
+namespace cairnn::data {
 namespace {
 
 constexpr std::int64_t kScoringRows = 1024;
@@ -164,4 +164,4 @@ void ScoringBatches::next(Device& device, StreamRange mine, const Tensor& inputs
   done_ = std::min(done_ + steps_, stretch_);
 }
 
-}  // namespace cairnn::lm
+}  // namespace cairnn::data

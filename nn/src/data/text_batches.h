@@ -8,7 +8,7 @@
 #include "cairnn/nn/model.h"
 #include "cairnn/text/corpus.h"
 
-namespace cairnn::lm {
+namespace cairnn::data {
 
 /// A stretch of ids. What `read` refers to must outlive it.
 struct Ids {
@@ -80,4 +80,4 @@ class ScoringBatches final : public BatchSource {
   std::vector<std::int32_t> window_, inputs_, targets_;
 };
 
-}  // namespace cairnn::lm
+}  // namespace cairnn::data

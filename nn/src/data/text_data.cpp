@@ -8,7 +8,7 @@ struct TextData::State {
   text::Corpus corpus;
   text::Splits splits;
 
-  static lm::Ids ids(const std::shared_ptr<const State>& state, text::Range range) {
+  static data::Ids ids(const std::shared_ptr<const State>& state, text::Range range) {
     return {range.size, [state, range](std::int64_t position, std::span<std::int32_t> out) {
               state->corpus.read(range.begin + position, out);
             }};
@@ -30,15 +30,15 @@ std::int64_t TextData::vocab_size() const { return state_->corpus.vocabulary().s
 
 std::unique_ptr<BatchSource> TextData::training_batches(std::int64_t steps,
                                                         std::int64_t streams) const {
-  return std::make_unique<lm::TrainingBatches>(State::ids(state_, state_->splits.train),
-                                               vocab_size(), steps, streams);
+  return std::make_unique<data::TrainingBatches>(State::ids(state_, state_->splits.train),
+                                                 vocab_size(), steps, streams);
 }
 
 std::unique_ptr<BatchSource> TextData::validation_batches() const {
   const text::Range valid = state_->splits.valid;
   if (valid.size < 2) return nullptr;
-  return std::make_unique<lm::ScoringBatches>(State::ids(state_, valid),
-                                              lm::ScoringBatches::validation_streams(valid.size));
+  return std::make_unique<data::ScoringBatches>(
+      State::ids(state_, valid), data::ScoringBatches::validation_streams(valid.size));
 }
 
 }  // namespace cairnn

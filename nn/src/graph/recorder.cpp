@@ -27,13 +27,21 @@ Recorder::Recorder(Device& device, const Layout& layout, const Weights& weights,
       program_(device) {}
 
 Var Recorder::input(const Shape& shape, DType dtype) {
-  return add_slot({.value = scratch(shape, dtype)});
+  return add_node({.value = scratch(shape, dtype)});
 }
 
 void Recorder::finish(const Loss& loss, const Tensor& totals) {
   emit([this, batch = value(loss.totals_), totals] {
     kernels().binary(Binary::add, totals, batch, totals);
   });
+  if (!metric_terms_.empty()) metric_totals_ = scratch({std::ssize(metric_terms_)});
+  for (std::int64_t i = 0; i < std::ssize(metric_terms_); ++i) {
+    const Tensor column = metric_terms_[i].view(0, {metric_terms_[i].elements(), 1});
+    // A bias's gradient is the sum of a column, in fp32 at any precision.
+    emit([this, column, total = metric_totals_.view(i, {1})] {
+      kernels().linear_backward(column, column.view(0, {1, 1}), column, {}, {}, total);
+    });
+  }
   if (training()) derive_backward(loss.totals_);
 }
 
@@ -48,15 +56,30 @@ void Recorder::run(std::uint32_t batch_count) {
   program_.run();
 }
 
-const Tensor& Recorder::value(const Var& var) const { return slot(var).value; }
+const Tensor& Recorder::value(const Var& var) const { return node(var).value; }
 
 void Recorder::zero_carried() { device_.compute_stream().zero(carried().data, carried().bytes()); }
 
 Var Recorder::parameter(const Parameter& parameter) {
-  return add_slot({.value = layout_.view(weights_.values.tensor(), parameter),
+  return add_node({.value = layout_.view(weights_.values.tensor(), parameter),
                    .gradient = training() ? layout_.view(options_.gradients, parameter) : Tensor{},
                    .needs_gradient = training(),
                    .parameter = &parameter});
+}
+
+void Recorder::limit_ids(const Var& ids, std::int64_t count, bool may_be_negative) {
+  const auto [least, end] = id_range(ids);
+  nodes_[ids.index_].ids = {may_be_negative ? least : 0, std::min(end, count)};
+}
+
+void Recorder::add_metric(const std::string& name, const Var& weighted_values, const Var& weights) {
+  const Tensor counted = weights ? value(weights) : scratch(weighted_values.shape());
+  if (!weights) {
+    const std::vector<float> ones(counted.elements(), 1);
+    device_.compute_stream().upload(counted.data, ones.data(), counted.bytes());
+  }
+  metric_names_.push_back(name);
+  metric_terms_.insert(metric_terms_.end(), {value(weighted_values), counted});
 }
 
 Tensor Recorder::claim_state(const CarriedState& state, std::int64_t first_layer,
@@ -92,13 +115,13 @@ Tensor Recorder::scratch(const Shape& shape, DType dtype) {
 Var Recorder::output(const Shape& shape, std::vector<Var> inputs) {
   std::erase_if(inputs, [](const Var& var) { return !var; });
   const bool needs_gradient =
-      std::ranges::any_of(inputs, [&](const Var& var) { return slot(var).needs_gradient; });
-  return add_slot(
+      std::ranges::any_of(inputs, [&](const Var& var) { return node(var).needs_gradient; });
+  return add_node(
       {.value = scratch(shape), .needs_gradient = needs_gradient, .inputs = std::move(inputs)});
 }
 
 void Recorder::set_derivative(const Var& output, Derivative derivative) {
-  slots_[output.index_].derivative = std::move(derivative);
+  nodes_[output.index_].derivative = std::move(derivative);
 }
 
 void Recorder::emit(std::function<void()> work, bool capturable) {
@@ -106,23 +129,23 @@ void Recorder::emit(std::function<void()> work, bool capturable) {
 }
 
 Tensor Recorder::gradient_to_overwrite(const Var& var) {
-  if (!var || !slot(var).needs_gradient) return {};
+  if (!var || !node(var).needs_gradient) return {};
   const Tensor share = scratch(var.shape());
   adopt_gradient(var, share);
   return share;
 }
 
 Tensor Recorder::gradient_to_add_to(const Var& var) {
-  if (!var || !slot(var).needs_gradient) return {};
-  if (is_parameter(var)) return slot(var).gradient;
+  if (!var || !node(var).needs_gradient) return {};
+  if (is_parameter(var)) return node(var).gradient;
   const Tensor share = gradient_to_overwrite(var);
   emit([this, share] { device_.compute_stream().zero(share.data, share.bytes()); });
   return share;
 }
 
 void Recorder::adopt_gradient(const Var& var, const Tensor& share) {
-  if (!slot(var).needs_gradient) return;
-  Tensor& gradient = slots_[var.index_].gradient;
+  if (!node(var).needs_gradient) return;
+  Tensor& gradient = nodes_[var.index_].gradient;
   if (gradient) {
     pending_sums_.emplace_back(gradient, share);
   } else {
@@ -130,26 +153,26 @@ void Recorder::adopt_gradient(const Var& var, const Tensor& share) {
   }
 }
 
-Var Recorder::add_slot(Slot added) {
+Var Recorder::add_node(Node added) {
   Var var;
-  var.index_ = static_cast<int>(slots_.size());
+  var.index_ = static_cast<int>(nodes_.size());
   var.shape_ = added.value.shape;
   var.dtype_ = added.value.dtype;
-  slots_.push_back(std::move(added));
+  nodes_.push_back(std::move(added));
   return var;
 }
 
-const Recorder::Slot& Recorder::slot(const Var& var) const {
-  if (!var || var.index_ >= std::ssize(slots_) || slots_[var.index_].value.shape != var.shape_) {
+const Recorder::Node& Recorder::node(const Var& var) const {
+  if (!var || var.index_ >= std::ssize(nodes_) || nodes_[var.index_].value.shape != var.shape_) {
     throw InputError("an operation was given a Var that is empty or belongs to another tape");
   }
-  return slots_[var.index_];
+  return nodes_[var.index_];
 }
 
 void Recorder::derive_backward(const Var& loss) {
   std::vector<int> readers = first_readers();
   for (int index = loss.index_; index >= 0; --index) {
-    const Slot& made = slots_[index];
+    const Node& made = nodes_[index];
     if (!made.derivative || (!made.gradient && index != loss.index_)) continue;
     made.derivative(made.gradient);
     for (const auto& sum : pending_sums_) {
@@ -163,9 +186,9 @@ void Recorder::derive_backward(const Var& loss) {
 
 std::vector<int> Recorder::first_readers() const {
   std::vector<int> readers(layout_.entries().size(), kNeverRead);
-  for (int index = static_cast<int>(slots_.size()) - 1; index >= 0; --index) {
-    for (const Var& input : slots_[index].inputs) {
-      const Parameter* read = slot(input).parameter;
+  for (int index = static_cast<int>(nodes_.size()) - 1; index >= 0; --index) {
+    for (const Var& input : nodes_[index].inputs) {
+      const Parameter* read = node(input).parameter;
       if (read != nullptr) readers[&layout_.entry(*read) - layout_.entries().data()] = index;
     }
   }

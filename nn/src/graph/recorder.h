@@ -1,9 +1,15 @@
 #pragma once
 
+// A model's forward runs once, and leaves a fixed list of device work on fixed memory. The backward
+// pass is derived from that list once, and every batch replays both. Invariant: nothing that is
+// replayed allocates, or depends on a value on the host, so it can be captured as a CUDA graph.
+
 #include <cstdint>
 #include <functional>
+#include <limits>
 #include <memory>
 #include <set>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -47,11 +53,16 @@ class Recorder {
   /// A tensor that the caller fills before each run.
   Var input(const Shape& shape, DType dtype);
   /// Ends a recording, deriving the backward pass if it trains. Each run then adds the loss's sum
-  /// and count to `totals` [2].
+  /// and count to `totals` [2], and those of the metrics to metric_totals().
   void finish(const Loss& loss, const Tensor& totals);
   /// `batch_count` keys the dropout masks.
   void run(std::uint32_t batch_count = 0);
   const Tensor& value(const Var& var) const;
+  const std::vector<std::string>& metric_names() const { return metric_names_; }
+  /// A sum and a count for each name; absent if there is none. The caller zeroes it.
+  const Tensor& metric_totals() const { return metric_totals_; }
+  /// The ids in an i32 input must be at least `first` and below `second`.
+  std::pair<std::int64_t, std::int64_t> id_range(const Var& ids) const { return node(ids).ids; }
   const Tensor& carried() const { return carried_.tensor(); }
   void zero_carried();
   /// In the order of the forward pass.
@@ -65,7 +76,9 @@ class Recorder {
   const RecorderOptions& options() const { return options_; }
   bool training() const { return static_cast<bool>(options_.gradients); }
   Var parameter(const Parameter& parameter);
-  bool is_parameter(const Var& var) const { return slot(var).parameter != nullptr; }
+  bool is_parameter(const Var& var) const { return node(var).parameter != nullptr; }
+  void limit_ids(const Var& ids, std::int64_t count, bool may_be_negative = false);
+  void add_metric(const std::string& name, const Var& weighted_values, const Var& weights);
   /// One layer's part of a carried state, or several layers'. Each is handed out once.
   Tensor claim_state(const CarriedState& state, std::int64_t first_layer, std::int64_t layers);
   DropoutMask next_mask(double rate, std::int64_t first_stream);
@@ -88,17 +101,19 @@ class Recorder {
   void adopt_gradient(const Var& var, const Tensor& share);
 
  private:
-  struct Slot {
+  struct Node {
     Tensor value;
     Tensor gradient;
     bool needs_gradient = false;
     const Parameter* parameter = nullptr;
     std::vector<Var> inputs;
     Derivative derivative;
+    std::pair<std::int64_t, std::int64_t> ids{std::numeric_limits<std::int64_t>::min(),
+                                              std::numeric_limits<std::int64_t>::max()};
   };
 
-  Var add_slot(Slot added);
-  const Slot& slot(const Var& var) const;
+  Var add_node(Node added);
+  const Node& node(const Var& var) const;
   void derive_backward(const Var& loss);
   /// For each entry of the layout, the first operation that reads it: its backward work is the last
   /// to add to that gradient.
@@ -114,9 +129,12 @@ class Recorder {
   Array batch_count_;
   std::uint64_t masks_ = 0;
   std::vector<RnnChoice> rnn_plans_;
-  std::vector<Slot> slots_;
+  std::vector<Node> nodes_;
   std::set<std::pair<const CarriedState*, std::int64_t>> claimed_states_;
   std::vector<std::pair<Tensor, Tensor>> pending_sums_;
+  std::vector<std::string> metric_names_;
+  std::vector<Tensor> metric_terms_;  // for each name, what its sum and its count add up
+  Tensor metric_totals_;
   Program packing_;
   Program program_;
   std::uint64_t packed_version_ = 0;

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "cairnn/core/rnn_plan.h"
+#include "cairnn/core/cell.h"
 #include "ops/tape_rnn.h"
 
 namespace cairnn {
@@ -25,8 +25,8 @@ Var Linear::operator()(Tape& tape, const Var& x) const {
 Rnn::Rnn(const RnnOptions& options)
     : options_(options), h_(add_state("h", options.layers, options.hidden_size)) {
   const std::int64_t hidden = options.hidden_size;
-  if (options.cell == Cell::lstm) c_ = &add_state("c", options.layers, hidden);
-  const std::int64_t rows = gate_count(options.cell) * hidden;
+  if (describe(options.cell).has_cell_state) c_ = &add_state("c", options.layers, hidden);
+  const std::int64_t rows = describe(options.cell).gates * hidden;
   for (std::int64_t layer = 0; layer < options.layers; ++layer) {
     const std::string suffix = "_l" + std::to_string(layer);
     const std::int64_t inputs = layer == 0 ? options.input_size : hidden;

@@ -8,6 +8,7 @@ add_library(cairnn_logs STATIC
   metric_log.cpp
   progress.cpp
 )
-target_include_directories(cairnn_logs PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/nn/src>)
+target_include_directories(cairnn_logs PRIVATE ..)
 target_include_directories(cairnn_logs SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})
-target_link_libraries(cairnn_logs PUBLIC cairnn::ckpt PRIVATE cairnn_text fmt::fmt ${ISAL_LIBRARY})
+target_link_libraries(cairnn_logs PUBLIC cairnn::ckpt PRIVATE cairnn::text fmt::fmt
+  nlohmann_json::nlohmann_json ${ISAL_LIBRARY})

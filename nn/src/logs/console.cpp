@@ -9,7 +9,7 @@
 #include <cstdlib>
 #include <ctime>
 
-#include "cairnn/text/unicode.h"
+#include "cairnn/text/printable.h"
 
 namespace cairnn::logs {
 namespace {
@@ -38,13 +38,13 @@ std::string time_of_day() {
 
 }  // namespace
 
-Console::Console(int descriptor) : descriptor_(descriptor), terminal_(can_redraw(descriptor)) {}
+Console::Console(int descriptor, Listener listener)
+    : descriptor_(descriptor), terminal_(can_redraw(descriptor)), listener_(std::move(listener)) {}
 
 Console::~Console() { end_progress(); }
 
 void Console::log_to(const ckpt::HeldFolder& folder, const std::filesystem::path& name) {
   const std::lock_guard lock(mutex_);
-  if (descriptor_ < 0) return;
   // The file warns from inside write_line, which holds the lock.
   file_.emplace(folder, name,
                 [this](const std::string& why) { show("warning: " + text::printable(why)); });
@@ -53,11 +53,13 @@ void Console::log_to(const ckpt::HeldFolder& folder, const std::filesystem::path
 void Console::info(std::string_view text) {
   const std::lock_guard lock(mutex_);
   write_line(text::printable(text), false);
+  if (listener_) listener_(false, text::printable(text));
 }
 
 void Console::warn(std::string_view text) {
   const std::lock_guard lock(mutex_);
   write_line("warning: " + text::printable(text), true);
+  if (listener_) listener_(true, text::printable(text));
 }
 
 void Console::sample(std::string_view label, std::string_view text) {

@@ -4,6 +4,7 @@
 
 #include <chrono>
 #include <filesystem>
+#include <functional>
 #include <mutex>
 #include <optional>
 #include <string>
@@ -20,8 +21,11 @@ class Console {
  public:
   using Clock = std::chrono::steady_clock;
 
-  /// It does not own `descriptor`. With -1 it says nothing, as suits all replicas but the first.
-  explicit Console(int descriptor = STDERR_FILENO);
+  using Listener = std::function<void(bool is_warning, const std::string& line)>;
+
+  /// It does not own `descriptor`, and shows nothing if that is -1. The listener hears each line
+  /// but those of progress.
+  explicit Console(int descriptor = STDERR_FILENO, Listener listener = {});
   ~Console();
   Console(const Console&) = delete;
   Console& operator=(const Console&) = delete;
@@ -32,6 +36,7 @@ class Console {
 
   void info(std::string_view text);
   void warn(std::string_view text);
+  Warn warner() { return std::bind_front(&Console::warn, this); }
   /// Generated text, in quotes and on one line.
   void sample(std::string_view label, std::string_view text);
 
@@ -48,6 +53,7 @@ class Console {
 
   int descriptor_;
   bool terminal_;
+  Listener listener_;
   std::mutex mutex_;
   std::optional<AppendFile> file_;
   std::string bar_;  // as it is on the screen

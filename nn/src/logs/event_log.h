@@ -4,11 +4,16 @@
 #include <filesystem>
 #include <optional>
 #include <span>
+#include <string>
 
 #include "logs/append_file.h"
-#include "logs/metric.h"
 
 namespace cairnn::logs {
+
+struct Metric {
+  std::string name;
+  double value = 0;
+};
 
 /// Scalars in a folder of TensorBoard event files. Failures warn, as in AppendFile.
 class EventLog {

@@ -1,37 +1,15 @@
 #include "logs/metric_log.h"
 
-#include <fmt/core.h>
-
-#include <charconv>
-#include <cmath>
 #include <ctime>
 #include <filesystem>
 #include <fstream>
-#include <optional>
+#include <nlohmann/json.hpp>
 
 namespace cairnn::logs {
 namespace {
 
 constexpr std::string_view kMetricsFile = "metrics.jsonl";
 constexpr std::string_view kStepKey = R"({"step":)";
-constexpr std::string_view kSplitKey = R"(,"split":")";
-
-struct LineHead {
-  std::int64_t step = 0;
-  std::string split;
-};
-
-/// Nothing, unless the line begins as record() writes it.
-std::optional<LineHead> parse_line_head(std::string_view line) {
-  if (!line.starts_with(kStepKey)) return std::nullopt;
-  LineHead head;
-  const char* end = line.data() + line.size();
-  line = {std::from_chars(line.data() + kStepKey.size(), end, head.step).ptr, end};
-  if (!line.starts_with(kSplitKey)) return std::nullopt;
-  line.remove_prefix(kSplitKey.size());
-  head.split = line.substr(0, line.find('"'));
-  return head;
-}
 
 }  // namespace
 
@@ -56,9 +34,11 @@ void MetricLog::cut_lines_after(const ckpt::HeldFolder& run, std::int64_t step, 
     // A power failure can leave zeros in place of data. Lines of other programs are never dropped.
     const bool torn = line.find('\0') != std::string::npos ||
                       (open && kStepKey.starts_with(line.substr(0, kStepKey.size())));
-    const std::optional<LineHead> head = parse_line_head(line);
-    if (torn || (head && head->step > step)) continue;
-    if (head) last_steps_[head->split] = head->step;
+    auto record = nlohmann::json::parse(line.starts_with(kStepKey) ? line : "", nullptr, false);
+    const bool ours =
+        record.is_object() && record["step"].is_number_integer() && record["split"].is_string();
+    if (torn || (ours && record["step"] > step)) continue;
+    if (ours) last_steps_[record["split"]] = record["step"];
     kept = size;
     ends_open = open;
   }
@@ -74,13 +54,9 @@ void MetricLog::record(std::string_view split, std::int64_t step,
   std::int64_t& last_step = last_steps_.try_emplace(std::string(split), -1).first->second;
   if (step <= last_step) return;
   last_step = step;
-  std::string line =
-      fmt::format(R"({}{}{}{}","time":{})", kStepKey, step, kSplitKey, split, std::time(nullptr));
-  for (const Metric& metric : metrics) {
-    line += fmt::format(R"(,"{}":{})", metric.name,
-                        std::isfinite(metric.value) ? fmt::format("{}", metric.value) : "null");
-  }
-  lines_.append(line + "}\n");
+  nlohmann::ordered_json line = {{"step", step}, {"split", split}, {"time", std::time(nullptr)}};
+  for (const Metric& metric : metrics) line[metric.name] = metric.value;
+  lines_.append(line.dump() + "\n");
 }
 
 }  // namespace cairnn::logs

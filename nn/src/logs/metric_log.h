@@ -8,7 +8,6 @@
 
 #include "logs/append_file.h"
 #include "logs/event_log.h"
-#include "logs/metric.h"
 
 namespace cairnn::logs {
 

@@ -8,10 +8,10 @@
 namespace cairnn::logs {
 namespace {
 
-std::string format_speed(double per_second) {
-  if (per_second >= 1e6) return fmt::format("{:.2f}M chars/s", per_second / 1e6);
-  if (per_second >= 1e3) return fmt::format("{:.1f}k chars/s", per_second / 1e3);
-  return fmt::format("{:.0f} chars/s", per_second);
+std::string format_speed(double per_second, std::string_view unit) {
+  if (per_second >= 1e6) return fmt::format("{:.2f}M {}/s", per_second / 1e6, unit);
+  if (per_second >= 1e3) return fmt::format("{:.1f}k {}/s", per_second / 1e3, unit);
+  return fmt::format("{:.0f} {}/s", per_second, unit);
 }
 
 }  // namespace
@@ -24,8 +24,8 @@ std::string format_duration(double seconds) {
   return fmt::format("{}d{:02}h", s / 86400, s / 3600 % 24);
 }
 
-std::string format_perplexity(double perplexity) {
-  return perplexity < 1e7 ? fmt::format("{:.4f}", perplexity) : fmt::format("{:.4e}", perplexity);
+std::string format_metric(double value) {
+  return std::abs(value) < 1e7 ? fmt::format("{:.4f}", value) : fmt::format("{:.4e}", value);
 }
 
 std::string format_progress(const Progress& progress, std::optional<double> seconds_left,
@@ -39,8 +39,8 @@ std::string format_progress(const Progress& progress, std::optional<double> seco
   std::string loss;
   std::string pace;
   if (std::isfinite(progress.loss)) loss = fmt::format("{}loss {:.3f}", gap, progress.loss);
-  if (progress.characters_per_second > 0) {
-    pace.append(gap).append(format_speed(progress.characters_per_second));
+  if (progress.speed > 0) {
+    pace.append(gap).append(format_speed(progress.speed, progress.unit));
   }
   if (seconds_left) pace += fmt::format("{}{} left", gap, format_duration(*seconds_left));
   if (!columns) {

@@ -1,8 +1,11 @@
 #pragma once
 
+#include <algorithm>
+#include <cctype>
 #include <initializer_list>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "cairnn/core/error.h"
 #include "cairnn/nn/tape.h"
@@ -25,6 +28,16 @@ inline void require(bool holds, std::string_view expectation, std::initializer_l
   }
   message.pop_back();
   throw InputError(message);
+}
+
+/// A metric's name becomes a key in the curves, beside the `taken` ones and the log's own.
+inline void require_metric_name(const std::string& name, std::vector<std::string> taken) {
+  taken.insert(taken.end(), {"", "step", "split", "time", "epoch", "loss", "learning_rate",
+                             "gradient_norm", "save_stall_ms"});
+  const auto is_plain = [](unsigned char c) { return c == '_' || (c < 0x80 && std::isalnum(c)); };
+  if (std::ranges::all_of(name, is_plain) && std::ranges::count(taken, name) == 0) return;
+  throw InputError("a metric cannot be named '" + name +
+                   "': it needs a name of its own, of letters, digits and underscores");
 }
 
 }  // namespace cairnn

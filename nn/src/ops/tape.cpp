@@ -48,6 +48,7 @@ Var Tape::embedding(const Var& table, const Var& ids) {
               (ids.shape().rank() == 1 || ids.shape().rank() == 2),
           "embedding: needs a table [count, width] and i32 ids of one or two axes", {table, ids});
   Recorder& r = recorder_;
+  r.limit_ids(ids, table.shape()[0]);
   const Var y = r.output(with_extra_axis(ids.shape(), table.shape()[1]), {table});
   r.emit([&r, rows = r.value(table), in = r.value(ids), out = r.value(y)] {
     r.kernels().embedding(rows, in, out);
@@ -208,6 +209,7 @@ Loss Tape::softmax_loss(const Var& logits, const Var& targets) {
           "softmax_loss: needs logits [..., classes] and an i32 target for each row",
           {logits, targets});
   Recorder& r = recorder_;
+  r.limit_ids(targets, logits.shape().back(), /*may_be_negative=*/true);
   Loss loss;
   loss.totals_ = r.output({2}, {logits});
   // The fused kernel gives the gradient during the forward pass.
@@ -217,6 +219,14 @@ Loss Tape::softmax_loss(const Var& logits, const Var& targets) {
   r.set_derivative(loss.totals_,
                    [&r, logits, dlogits](const Tensor&) { r.adopt_gradient(logits, dlogits); });
   return loss;
+}
+
+void Tape::metric(const std::string& name, const Var& values, const Var& weights) {
+  require(is_float(values) && values.shape().elements() > 0 &&
+              (!weights || (is_float(weights) && weights.shape() == values.shape())),
+          "metric: needs f32 values, and f32 weights of their shape or none", {values, weights});
+  require_metric_name(name, recorder_.metric_names());
+  recorder_.add_metric(name, weights ? binary(Binary::multiply, values, weights) : values, weights);
 }
 
 }  // namespace cairnn

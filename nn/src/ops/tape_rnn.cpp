@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cairnn/core/cell.h"
 #include "cairnn/core/rnn_plan.h"
 #include "ops/checks.h"
 
@@ -9,7 +10,7 @@ namespace cairnn {
 namespace {
 
 void check_rnn_layers(const RnnSpec& spec, std::span<const Tape::RnnLayer> layers) {
-  const std::int64_t rows = gate_count(spec.cell) * spec.hidden_size;
+  const std::int64_t rows = describe(spec.cell).gates * spec.hidden_size;
   std::int64_t inputs = spec.input_size;
   for (const Tape::RnnLayer& layer : layers) {
     require(layer.weight_ih.shape() == Shape{rows, inputs} &&
@@ -71,7 +72,7 @@ Var record_rnn_stack(Recorder& recorder, Cell cell, const Var& x,
   const std::int64_t streams = recorder.options().streams;
   require(x && x.shape().rank() == (is_ids(x) ? 2 : 3) && x.shape()[1] == streams,
           "rnn: needs f32 [steps, streams, features] or i32 ids [steps, streams]", {x});
-  if (layers.empty() || (cell == Cell::lstm) != (c != nullptr) ||
+  if (layers.empty() || describe(cell).has_cell_state != (c != nullptr) ||
       (c != nullptr && c->width != h.width)) {
     throw InputError("rnn: needs a layer, and for an LSTM alone a state c as wide as h");
   }
@@ -85,6 +86,7 @@ Var record_rnn_stack(Recorder& recorder, Cell cell, const Var& x,
                      .training = recorder.training(),
                      .dropout = std::move(dropout)};
   check_rnn_layers(spec, layers);
+  if (spec.one_hot) recorder.limit_ids(x, spec.input_size);
   const RnnState state{
       recorder.claim_state(h, first_layer, spec.layers),
       c != nullptr ? recorder.claim_state(*c, first_layer, spec.layers) : Tensor{}};

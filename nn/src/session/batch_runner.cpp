@@ -1,32 +1,34 @@
 #include "session/batch_runner.h"
 
-#include <array>
-#include <cmath>
-
-namespace cairnn::train {
+namespace cairnn {
 namespace {
 
-RecorderOptions with_streams(RecorderOptions options, StreamRange mine) {
+Recorder make_recorder(const SessionState& session, const BatchSource& source, StreamRange mine,
+                       RecorderOptions options) {
+  if (source.steps() < 1 || source.streams() < 1) {
+    throw InputError("a batch needs at least one step and one stream");
+  }
   options.streams = mine.count;
   options.first_stream = mine.first;
-  return options;
+  return {session.device, session.layout, session.weights, std::move(options)};
 }
 
 }  // namespace
 
-BatchRunner::BatchRunner(Device& device, const Model& model, const Layout& layout,
-                         const Weights& weights, BatchSource& source, StreamRange mine,
+BatchRunner::BatchRunner(const Session& session, BatchSource& source, StreamRange mine,
                          RecorderOptions options, const Tensor& totals)
     : source_(source),
       mine_(mine),
-      recorder_(device, layout, weights, with_streams(std::move(options), mine)) {
+      recorder_(make_recorder(*SessionState::of(session), source, mine, std::move(options))) {
+  const auto* model = dynamic_cast<const Model*>(&SessionState::of(session)->layout.root());
+  if (model == nullptr) throw InputError("the session's module is no Model, so it has no loss");
   const Shape ids{source.steps(), mine.count};
   batch_.inputs = source.features() == 0
                       ? recorder_.input(ids, DType::i32)
                       : recorder_.input({ids[0], ids[1], source.features()}, DType::f32);
   batch_.targets = recorder_.input(ids, DType::i32);
   Tape tape = recorder_.tape();
-  recorder_.finish(model.forward(tape, batch_), totals);
+  recorder_.finish(model->forward(tape, batch_), totals);
 }
 
 void BatchRunner::start_epoch() {
@@ -40,33 +42,54 @@ void BatchRunner::run_next(std::uint32_t batch_count) {
   recorder_.run(batch_count);
 }
 
-double Score::perplexity() const { return std::exp(loss()); }
+void BatchRunner::zero_metric_totals() {
+  const Tensor& totals = recorder_.metric_totals();
+  if (totals) recorder_.device().compute_stream().zero(totals.data, totals.bytes());
+}
 
-Evaluator::Evaluator(Device& device, const Model& model, const Layout& layout,
-                     const Weights& weights, BatchSource& source, StreamRange mine)
-    : stream_(device.compute_stream()),
+void BatchRunner::add_metrics(std::span<const float> totals, Metrics& metrics) const {
+  for (const std::string& name : recorder_.metric_names()) {
+    metrics[name] += {totals[0], totals[1]};
+    totals = totals.subspan(2);
+  }
+}
+
+Evaluator::Evaluator(const Session& session, BatchSource& source, StreamRange mine)
+    : device_(SessionState::of(session)->device),
       source_(source),
-      totals_(device, {2}),
-      runner_(device, model, layout, weights, source, mine, {}, totals_.tensor()) {}
+      totals_(device_, {2}),
+      runner_(session, source, mine, {}, totals_.tensor()),
+      metrics_{{kLoss, {}}} {
+  for (const std::string& name : runner_.recorder().metric_names()) metrics_[name] = {};
+}
 
 void Evaluator::start() {
   runner_.start_epoch();
-  score_ = {};
+  for (auto& metric : metrics_) metric.second = {};
 }
 
 std::int64_t Evaluator::advance(std::int64_t batches) {
   const Tensor& totals = totals_.tensor();
   for (; batches > 0 && source_.batches_left() > 0; --batches) {
-    // Batches are summed on the host, in double, so that a long text loses no digits.
-    stream_.zero(totals.data, totals.bytes());
+    // Batches are summed on the host, in double, so that a long source loses no digits.
+    device_.compute_stream().zero(totals.data, totals.bytes());
+    runner_.zero_metric_totals();
     runner_.run_next();
-    std::array<float, 2> batch{};
-    stream_.download(batch.data(), totals.data, totals.bytes());
-    stream_.synchronize();
-    score_.loss_sum += batch[0];
-    score_.predictions += batch[1];
+    const std::vector<float> loss = to_host(device_, totals).values;
+    metrics_[kLoss] += {loss[0], loss[1]};
+    if (const Tensor& others = runner_.recorder().metric_totals()) {
+      runner_.add_metrics(to_host(device_, others).values, metrics_);
+    }
   }
   return source_.batches_left();
 }
 
-}  // namespace cairnn::train
+std::optional<Metrics> Evaluator::finish(const std::function<bool()>& interrupted) {
+  start();
+  while (advance(1) > 0) {
+    if (interrupted && interrupted()) return std::nullopt;
+  }
+  return metrics_;
+}
+
+}  // namespace cairnn

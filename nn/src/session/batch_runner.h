@@ -1,23 +1,29 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <optional>
+#include <span>
 
-#include "cairnn/nn/model.h"
-#include "graph/recorder.h"
+#include "session/session_state.h"
 
-namespace cairnn::train {
+namespace cairnn {
 
-/// A model recorded for one replica's share of a source's batches.
+inline constexpr const char* kLoss = "loss";
+
+/// A session's model, recorded for one replica's share of a source's batches.
 class BatchRunner {
  public:
   /// Each batch adds its loss sum and count to `totals`. `options` needs no streams.
-  BatchRunner(Device& device, const Model& model, const Layout& layout, const Weights& weights,
-              BatchSource& source, StreamRange mine, RecorderOptions options, const Tensor& totals);
+  BatchRunner(const Session& session, BatchSource& source, StreamRange mine,
+              RecorderOptions options, const Tensor& totals);
 
   void start_epoch();
   void run_next(std::uint32_t batch_count = 0);
-  const Tensor& carried() const { return recorder_.carried(); }
-  const std::vector<RnnChoice>& rnn_plans() const { return recorder_.rnn_plans(); }
+  const Recorder& recorder() const { return recorder_; }
+  void zero_metric_totals();
+  /// Adds a host copy of the recorder's metric totals to `metrics`.
+  void add_metrics(std::span<const float> totals, Metrics& metrics) const;
 
  private:
   BatchSource& source_;
@@ -26,31 +32,24 @@ class BatchRunner {
   Batch batch_;
 };
 
-struct Score {
-  double loss_sum = 0;
-  double predictions = 0;
-
-  double loss() const { return loss_sum / predictions; }
-  double perplexity() const;
-};
-
 /// Scores a source from zero state, without dropout.
 class Evaluator {
  public:
-  Evaluator(Device& device, const Model& model, const Layout& layout, const Weights& weights,
-            BatchSource& source, StreamRange mine);
+  Evaluator(const Session& session, BatchSource& source, StreamRange mine);
 
   void start();
   /// Scores up to `batches` more, and returns how many are left.
   std::int64_t advance(std::int64_t batches);
-  const Score& score() const { return score_; }
+  const Metrics& metrics() const { return metrics_; }
+  /// Scores a whole epoch. Returns nothing only if `interrupted` says so.
+  std::optional<Metrics> finish(const std::function<bool()>& interrupted = {});
 
  private:
-  Stream& stream_;
+  Device& device_;
   BatchSource& source_;
   Array totals_;
   BatchRunner runner_;
-  Score score_;
+  Metrics metrics_;
 };
 
-}  // namespace cairnn::train
+}  // namespace cairnn

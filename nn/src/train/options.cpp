@@ -1,9 +1,11 @@
 #include "train/options.h"
 
+#include <algorithm>
 #include <cmath>
 #include <string>
 
-#include "cairnn/core/error.h"
+#include "ops/checks.h"
+#include "train/state/progress.h"
 
 namespace cairnn::train {
 
@@ -20,6 +22,7 @@ const TrainerOptions& checked(const TrainerOptions& options) {
   at_least("patience", options.patience, 0);
   at_least("max_steps", options.max_steps.value_or(0), 0);
   at_least("max_time", options.max_time, 0);
+  at_least("max_loss", options.max_loss, 0);
   at_least("progress_freq", options.progress_freq, 1);
   at_least("learning_rate", optimizer.learning_rate, 0);
   at_least("max_grad_norm", optimizer.max_grad_norm, 0);
@@ -34,7 +37,20 @@ const TrainerOptions& checked(const TrainerOptions& options) {
   at_least("save_every", checkpoints.save_every, 0);
   at_least("save_interval", checkpoints.save_interval, 0);
   if (optimizer.ema_decay >= 1) throw InputError("trainer: ema_decay must be below 1");
+  require_metric_name(options.metrics.unit + "_per_second", {});
+  for (const DerivedMetric& metric : options.metrics.derived) {
+    if (!metric.compute)
+      throw InputError("trainer: the metric " + metric.name + " has no function");
+  }
+  if (std::ranges::count(options.host.observers, nullptr) > 0) {
+    throw InputError("trainer: an observer is null");
+  }
   return options;
+}
+
+MetricOptions released_metric_options() {
+  const auto from_loss = [](const Metrics& all) { return std::exp(all.at("loss").value()); };
+  return {.derived = {{kReleasedMetric, from_loss}}, .unit = "chars"};
 }
 
 }  // namespace cairnn::train

@@ -5,7 +5,7 @@
 #include <atomic>
 #include <vector>
 
-namespace cairnn::train {
+namespace cairnn {
 namespace {
 
 std::atomic<int> requested_stop{0};
@@ -67,13 +67,13 @@ SignalScope::~SignalScope() {
 
 int SignalScope::stop_signal() { return requested_stop; }
 
-bool SignalScope::take_save_request() { return requested_save.exchange(false); }
+bool train::take_save_signal() { return requested_save.exchange(false); }
 
-ExitOnStopSignal::ExitOnStopSignal() {
+train::ExitOnStopSignal::ExitOnStopSignal() {
   exits_on_stop = true;
   if (requested_stop != 0) _exit(128 + requested_stop);
 }
 
-ExitOnStopSignal::~ExitOnStopSignal() { exits_on_stop = false; }
+train::ExitOnStopSignal::~ExitOnStopSignal() { exits_on_stop = false; }
 
-}  // namespace cairnn::train
+}  // namespace cairnn

@@ -1,14 +1,15 @@
 #include "cairnn/nn/trainer.h"
 
+#include "cairnn/ckpt/run_files.h"
 #include "train/options.h"
-#include "train/state/tuning.h"
+#include "train/state/record.h"
 #include "train/training_loop.h"
 
 namespace cairnn {
 
 struct Trainer::State {
-  explicit State(Control* control)
-      : replicas(control), console(replicas.is_root() ? STDERR_FILENO : -1) {}
+  State(Control* control, const HostOptions& host)
+      : replicas(control), console(train::make_console(host, replicas.is_root())) {}
 
   train::ReplicaGroup replicas;
   logs::Console console;
@@ -18,14 +19,17 @@ struct Trainer::State {
 
 Trainer::Trainer(Runtime& runtime, const Model& model, BatchSource& training,
                  BatchSource* validation, const TrainerOptions& options)
-    : state_(std::make_unique<State>(runtime.control.get())) {
+    : state_(std::make_unique<State>(runtime.control.get(), train::checked(options).host)) {
   State& state = *state_;
-  const CheckpointOptions checkpoints = train::checked(options).checkpoints;
+  const CheckpointOptions& checkpoints = options.checkpoints;
   const bool has_store = state.replicas.is_root() && !checkpoints.folder.empty();
   std::optional<ckpt::Reader> latest;
   const auto open_store = [&] {
-    state.store.emplace(checkpoints.folder,
-                        [&state](const std::string& text) { state.console.warn(text); });
+    if (ckpt::is_checkpoint_folder(checkpoints.folder)) {
+      throw InputError(checkpoints.folder.string() +
+                       " is a checkpoint or a folder of them, but a trainer needs a run folder");
+    }
+    state.store.emplace(checkpoints.folder, state.console.warner());
     latest = state.store->manager().open_latest(checkpoints.restore);
   };
   // A checkpoint says how to plan the model, but a model that is refused must leave no new folder.
@@ -46,5 +50,7 @@ Trainer::Trainer(Runtime& runtime, const Model& model, BatchSource& training,
 Trainer::~Trainer() = default;
 
 TrainResult Trainer::run() { return state_->loop->run(); }
+
+const Session& Trainer::session() const { return state_->loop->learner().scored(); }
 
 }  // namespace cairnn

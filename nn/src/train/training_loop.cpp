@@ -3,13 +3,15 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
+#include <utility>
 
-#include "cairnn/core/error.h"
+#include "cairnn/core/phrase.h"
 #include "train/options.h"
 #include "train/signals.h"
+#include "train/state/record.h"
 #include "train/state/replica_state.h"
 #include "train/step/execution.h"
-#include "train/step/health.h"
 #include "train/step/schedule.h"
 
 namespace cairnn::train {
@@ -27,17 +29,17 @@ TrainingLoop::TrainingLoop(Device& device, const ReplicaGroup& replicas, const M
                            BatchSource& training, BatchSource* validation,
                            const TrainerOptions& options, logs::Console& console)
     : options_(checked(options)),
-      model_(model),
       console_(console),
       learner_(device, replicas, model, training, options),
-      reports_(device) {
-  if (validation != nullptr) validator_.emplace(learner_, model, *validation);
-}
+      validator_(validation != nullptr ? std::make_unique<Validator>(learner_, *validation)
+                                       : nullptr),
+      scores_(options.metrics, learner_.runner(), validator_ ? &validator_->blank() : nullptr),
+      reports_(learner_) {}
 
 void TrainingLoop::restore(const ckpt::Reader& checkpoint) {
   restored_carried_ = restore_on_root(checkpoint, options_.checkpoints.restore, learner_, progress_,
-                                      [this](const std::string& text) { console_.warn(text); });
-  restored_point_ = saved_open_point(checkpoint);
+                                      console_.warner());
+  scores_.resume(saved_unlogged_metrics(checkpoint));
   console_.info(
       fmt::format("resuming from {} at step {}", checkpoint.path().string(), progress_.step));
   if (options_.optimizer.reset_decay && std::exchange(learner_.adam().rate_scale(), 1) != 1) {
@@ -54,27 +56,35 @@ void TrainingLoop::begin(RunStore* store, Extras extras) {
   share_from_root(learner_, progress_, std::exchange(restored_carried_, {}));
   const std::vector<std::string> tunings = replicas.all_gather(learner_.device().tuning());
   replicas.together([&] {
+    scores_.choose_ranking(progress_);
     if (store != nullptr) {
       store->manager().set_retention({.latest = checkpoints.max_to_keep,
                                       .best = checkpoints.best_checkpoints,
+                                      .better = progress_.better(),
                                       .score_to_beat = extras_.score_to_beat});
       const std::optional<ckpt::CheckpointInfo> latest = store->manager().latest();
       if (latest && latest->step == progress_.step) saved_step_ = progress_.step;
+      if (options_.host.write_curves) {
+        observers_.push_back(
+            &curves_.emplace(store->folder(), progress_.step, scores_.unit(), console_.warner()));
+      }
     }
     if (!checkpoints.folder.empty()) {
       saver_.emplace(learner_, progress_, store, extras_.annotations, tunings);
     }
-    reporter_.emplace(console_, store != nullptr ? &store->folder() : nullptr, progress_.step,
-                      restored_point_, extras_.verbose);
   });
-  saved_step_ = std::stoll(replicas.from_root([&] { return std::to_string(saved_step_); }));
-  save_wanted_ = !replicas.from_root([&] { return save_wanted_ ? "save" : ""; }).empty();
-  if (save_wanted_) saved_step_ = -1;
+  observers_.push_back(&printer_.emplace(console_, scores_.unit(), options_.host.verbose));
+  observers_.insert(observers_.end(), options_.host.observers.begin(),
+                    options_.host.observers.end());
+  save_wanted_ = replicas.any(save_wanted_);
+  saved_step_ = replicas.any(saved_step_ >= 0) && !save_wanted_ ? progress_.step : -1;
   if (!complete()) say_decayed_rate();
 }
 
 TrainResult TrainingLoop::run() {
-  const SignalScope signals;
+  std::optional<SignalScope> signals;
+  if (options_.host.handle_signals) signals.emplace();
+  scores_.restart_clock();
   started_ = last_save_vote_ = Clock::now();
   stop_wanted_ = false;
   stop_signal_ = 0;
@@ -92,14 +102,19 @@ TrainResult TrainingLoop::run() {
     } else if (save_wanted_) {
       save_between_validations();
     }
-    if (saver_ && saver_->poll() && extras_.on_durable) extras_.on_durable();
+    tell_of_saves();
+    // A run alone need not wait for a vote.
+    if (learner_.replicas().size() == 1 && wants_stop(options_.host)) stop_wanted_ = true;
   }
   close();
-  const double best = progress_.best_valid_ppl;
+  tell_of_saves();
+  const auto known = [](double x) { return std::isfinite(x) ? std::optional(x) : std::nullopt; };
   return {.finished = complete(),
           .signal = stop_signal_,
           .step = progress_.step,
-          .best_valid_ppl = std::isfinite(best) ? std::optional(best) : std::nullopt};
+          .best_valid_ppl = known(progress_.released_score),
+          .best_metric = progress_.best_metric,
+          .best_score = known(progress_.best_score)};
 }
 
 double TrainingLoop::epochs_done() const {
@@ -108,17 +123,24 @@ double TrainingLoop::epochs_done() const {
   return static_cast<double>(progress_.epoch) + (done == 0 ? 0 : done / (done + left));
 }
 
-logs::Progress TrainingLoop::position() const {
+StepEvent TrainingLoop::step_event(const StepReport& report) const {
   const std::int64_t cycle = options_.optimizer.update_cycle;
   const auto steps_in = [&](std::int64_t batches) { return (batches + cycle - 1) / cycle; };
   const std::int64_t left = progress_.batch_in_epoch == 0 ? 0 : learner_.source().batches_left();
   const std::int64_t epoch = progress_.epoch + (left > 0 ? 1 : 0);
   const std::int64_t last =
       progress_.step + steps_in(left) + (options_.epochs - epoch) * steps_in(epoch_batches_);
-  return {.step = progress_.step,
+  return {.step = report.step,
           .last_step = std::min(last, options_.max_steps.value_or(last)),
           .epoch = epoch,
-          .epochs = options_.epochs};
+          .epochs = options_.epochs,
+          .loss = report.loss(),
+          .skipped = report.skipped()};
+}
+
+bool TrainingLoop::is_sound(const Mean& loss) const {
+  return loss.count == 0 || (std::isfinite(loss.value()) &&
+                             (options_.max_loss == 0 || loss.value() <= options_.max_loss));
 }
 
 Votes TrainingLoop::cast_votes() {
@@ -131,8 +153,11 @@ Votes TrainingLoop::cast_votes() {
     if (SignalScope::stop_signal() == kStopSignals[i]) votes[i] = 1;
   }
   // A lost folder is reported when the run closes.
-  if (has_passed(options_.max_time, started_) || has_lost_folder()) votes[kStop] = 1;
-  if (SignalScope::take_save_request() ||
+  if (has_passed(options_.max_time, started_) || has_lost_folder() || wants_stop(options_.host)) {
+    votes[kStop] = 1;
+  }
+  if (std::ranges::count_if(options_.host.observers, &Observer::wants_save) > 0 ||
+      take_save_signal() ||
       (learner_.replicas().is_root() &&
        has_passed(options_.checkpoints.save_interval, last_save_vote_))) {
     votes[kSave] = 1;
@@ -154,7 +179,7 @@ void TrainingLoop::take_step() {
   const std::int64_t before = progress_.batch_in_epoch;
   const std::int64_t left = learner_.source().batches_left();
   if (left == 0 && before == 0) throw InputError("the training source has no batch");
-  // A smaller batch can drop the only streams that had text left.
+  // A smaller batch can drop the only streams that had data left.
   if (left == 0) return end_epoch();
   epoch_batches_ = before + left;
   const std::int64_t batches = std::min(options_.optimizer.update_cycle, left);
@@ -174,7 +199,7 @@ void TrainingLoop::take_step() {
   } else if (progress_.batch_in_epoch * parts / epoch_batches_ > before * parts / epoch_batches_) {
     progress_.validation_due = 1;
   }
-  reports_.request(progress_.step, epochs_done(), learner_.adam().state());
+  reports_.request(progress_.step, epochs_done());
   if (!std::exchange(has_stepped_, true)) say_what_runs();
 }
 
@@ -193,8 +218,7 @@ void TrainingLoop::say_decayed_rate() {
                   options_.optimizer.learning_rate);
   if (schedule != 1) line += fmt::format(" times {:.4g} from its schedule", schedule);
   if (plateau != 1) {
-    line += fmt::format(" times {:.4g} from plateau decay, which {} drops", plateau,
-                        extras_.reset_decay_name);
+    line += phrase(" times {:.4g} from plateau decay, which `reset_decay` drops", plateau);
   }
   console_.info(line);
 }
@@ -219,15 +243,16 @@ void TrainingLoop::end_epoch() {
 void TrainingLoop::read_reports(bool catch_up) {
   while (const std::optional<StepReport> report = reports_.take(catch_up)) {
     count_votes(report->state.last);
-    reporter_->step_done(*report, position());
-    if (report->step % options_.progress_freq == 0) reporter_->write_point();
-    if (extras_.on_step) extras_.on_step(*report);
-    if (is_sound(*report)) {
+    scores_.add_step(*report);
+    const StepEvent event = step_event(*report);
+    for (Observer* observer : observers_) observer->on_step(event);
+    if (report->step % options_.progress_freq == 0) end_point();
+    if (!report->skipped() && is_sound(report->loss())) {
       unsound_steps_ = 0;
       if (saver_) saver_->confirm(report->step - 1);
       continue;
     }
-    if (report->state.skipped_in_a_row > 0 && unsound_steps_ == 0) {
+    if (report->skipped() && unsound_steps_ == 0) {
       console_.warn(
           fmt::format("step {}: the loss or its gradient is non-finite; skipping updates "
                       "until it is finite again",
@@ -237,47 +262,69 @@ void TrainingLoop::read_reports(bool catch_up) {
   }
 }
 
+void TrainingLoop::end_point() {
+  const std::optional<TrainingEvent> point = scores_.end_point();
+  if (!point) return;
+  for (Observer* observer : observers_) observer->on_training_point(*point);
+}
+
+void TrainingLoop::tell_of_saves() {
+  if (!saver_) return;
+  for (const ckpt::SaveResult& result : saver_->poll()) {
+    if (!result.error.empty()) continue;
+    for (Observer* observer : observers_) observer->on_saved(result);
+  }
+}
+
 void TrainingLoop::validate() {
-  reporter_->write_point();
+  end_point();
   require_equal_weights(learner_, progress_.step);
-  std::optional<double> perplexity;
+  ValidationEvent event{
+      .step = progress_.step, .epochs_done = epochs_done(), .session = learner_.scored()};
+  std::optional<double> score;
   if (validator_) {
-    const std::optional<Score> score =
-        validator_->run(stop_signal_, [this] { return has_lost_folder(); });
-    if (!score) {
+    const std::optional<Metrics> metrics = validator_->run(
+        stop_signal_, [this] { return has_lost_folder() || wants_stop(options_.host); });
+    if (!metrics) {
       // The validation stays due, so the run that resumes does it and decides the same.
       stop_wanted_ = true;
       return;
     }
-    perplexity = score->perplexity();
-    const bool best = *perplexity < progress_.best_valid_ppl;
-    reporter_->validated(progress_.step, epochs_done(), *score, best);
-    if (best) progress_.best_valid_ppl = *perplexity;
-    progress_.stale_validations = best ? 0 : progress_.stale_validations + 1;
-    if (!best && options_.optimizer.schedule == Schedule::plateau) {
-      learner_.adam().scale_rate(options_.optimizer.decay_rate);
-      console_.info(fmt::format("learning rate now {:.4g}", learner_.adam().rate()));
-    }
-    proven_sound_ = is_sound(*score);
+    event.metrics = scores_.with_derived(*metrics);
+    event.is_finite = is_sound(metrics->at(kLoss));
+    score = scores_.score_of(event.metrics, progress_);
+    event.is_best = event.is_finite && progress_.offer(*score);
+    progress_.stale_validations = event.is_best ? 0 : progress_.stale_validations + 1;
   } else {
-    proven_sound_ = probe_weights();
+    event.is_finite = probe_weights();
+  }
+  // The curves must have the point before it is saved, and a host's observer must not cost the
+  // save.
+  if (curves_) curves_->on_validation(event);
+  printer_->on_validation(event);
+  if (validator_ && !event.is_best && options_.optimizer.schedule == Schedule::plateau) {
+    learner_.adam().rate_scale() *= options_.optimizer.decay_rate;
+    console_.info(fmt::format("learning rate now {:.4g}", learner_.adam().rate()));
   }
   progress_.validation_due = 0;
-  if (!proven_sound_) {
+  proven_sound_ = event.is_finite;
+  if (proven_sound_) {
+    const std::int64_t keep_every = options_.checkpoints.keep_every;
+    save({.metric = score && std::isfinite(*score) ? score : std::nullopt,
+          .keep_forever =
+              keep_every > 0 && progress_.batch_in_epoch == 0 && progress_.epoch % keep_every == 0,
+          .provisional = unsound_steps_ > 0});
+  } else {
     console_.warn(
         fmt::format("step {}: the model's loss is non-finite, so it is not saved", progress_.step));
-    return;
   }
-  const std::int64_t keep_every = options_.checkpoints.keep_every;
-  save({.metric = perplexity,
-        .keep_forever =
-            keep_every > 0 && progress_.batch_in_epoch == 0 && progress_.epoch % keep_every == 0,
-        .provisional = unsound_steps_ > 0});
-  if (extras_.on_validated && learner_.replicas().is_root()) extras_.on_validated();
+  for (Observer* observer : options_.host.observers) observer->on_validation(event);
+  if (learner_.replicas().any(wants_stop(options_.host))) stop_wanted_ = true;
+  scores_.restart_clock();
 }
 
 bool TrainingLoop::probe_weights() {
-  const auto probe = [&] { return has_sound_weights(learner_, model_) ? "sound" : ""; };
+  const auto probe = [&] { return is_sound(probe_loss(learner_)) ? "sound" : ""; };
   return !learner_.replicas().from_root(probe).empty();
 }
 
@@ -292,7 +339,7 @@ void TrainingLoop::save(ckpt::SaveOptions how) {
   last_save_vote_ = Clock::now();
   saved_step_ = progress_.step;
   if (!saver_) return;
-  reporter_->stalled(saver_->save(std::move(how), reporter_->open_point()));
+  scores_.add_stall(saver_->save(std::move(how), scores_.unlogged()));
   if (extras_.blocking_saves) saver_->wait();
 }
 

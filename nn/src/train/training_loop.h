@@ -1,34 +1,33 @@
 #pragma once
 
+// Invariant: all replicas take every decision at the same step, from what they share. That is the
+// saved progress, and the votes: a signal, a timer or an observer on any replica adds to a number
+// that rides in the gradients' all-reduce, and so comes back to all in that step's report. Nothing
+// that depends on the clock changes a weight, so a stopped run resumes to the same bits.
+
 #include <chrono>
-#include <functional>
 #include <optional>
 #include <set>
 #include <string>
 
 #include "cairnn/core/adam_update.h"
 #include "cairnn/nn/trainer.h"
-#include "train/reporter.h"
+#include "train/reporters.h"
+#include "train/scorekeeper.h"
 #include "train/state/saver.h"
 #include "train/validator.h"
 
 namespace cairnn::train {
 
-/// What `cairnn train` and the benchmark add to the public trainer.
+/// What the library's own clients add to the public options.
 struct Extras {
   Annotations annotations;
   std::optional<double> score_to_beat;
-  bool verbose = false;
-  std::string reset_decay_name = "OptimizerOptions::reset_decay";
-  std::function<void()> on_validated;  ///< on rank 0 alone
-  std::function<void()> on_durable;    ///< likewise
-  std::function<void(const StepReport&)> on_step;
   /// Waits for each save, to show what background saves gain.
   bool blocking_saves = false;
 };
 
-/// A run from its start or a checkpoint to its end or a stop. All replicas make the same calls, and
-/// take every decision from what they share: the progress, and the votes in a step's report.
+/// A run from its start or a checkpoint to its end or a stop. All replicas make the same calls.
 class TrainingLoop {
  public:
   /// The arguments but `options` must outlive it. It touches no file.
@@ -54,7 +53,8 @@ class TrainingLoop {
 
   bool complete() const { return progress_.reached(options_.epochs, options_.patience); }
   double epochs_done() const;
-  logs::Progress position() const;
+  StepEvent step_event(const StepReport& report) const;
+  bool is_sound(const Mean& loss) const;
   bool has_lost_folder() { return saver_ && saver_->has_lost_folder(); }
   Votes cast_votes();
   void take_step();
@@ -65,6 +65,8 @@ class TrainingLoop {
   void end_epoch();
   void read_reports(bool catch_up);
   void count_votes(const StepTally& tally);
+  void end_point();
+  void tell_of_saves();
   void validate();
   bool probe_weights();
   void save_between_validations();
@@ -73,17 +75,18 @@ class TrainingLoop {
   [[noreturn]] void give_up();
 
   TrainerOptions options_;
-  const Model& model_;
   logs::Console& console_;
   Learner learner_;
-  std::optional<Validator> validator_;
+  std::unique_ptr<Validator> validator_;
+  Scorekeeper scores_;
   LateReader reports_;
   Progress progress_;
   std::vector<float> restored_carried_;
-  Score restored_point_;
   Extras extras_;
   std::optional<Saver> saver_;
-  std::optional<Reporter> reporter_;
+  std::optional<CurveWriter> curves_;
+  std::optional<ProgressPrinter> printer_;
+  std::vector<Observer*> observers_;  // those two, and then the host's
 
   Clock::time_point started_;
   Clock::time_point last_save_vote_;

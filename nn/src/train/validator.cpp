@@ -12,54 +12,71 @@ namespace {
 // deadline, and a stop reaches them all.
 constexpr std::int64_t kBatchesBetweenMeetings = 16;
 
-template <class T>
-std::vector<T> gather_values(const ReplicaGroup& replicas, const T& mine) {
-  std::vector<T> all;
-  for (const std::string& bytes :
-       replicas.all_gather({reinterpret_cast<const char*>(&mine), sizeof mine})) {
-    std::memcpy(&all.emplace_back(), bytes.data(), sizeof mine);
-  }
-  return all;
-}
+/// A replica that gets no stream still records the model, to learn the names of its metrics.
+StreamRange at_least_one(StreamRange share) { return share.count > 0 ? share : StreamRange{0, 1}; }
+
+/// One batch of zeros, which a recorder's inputs already are.
+class BlankBatch final : public BatchSource {
+ public:
+  explicit BlankBatch(const BatchSource& like) : like_(like) {}
+
+  std::int64_t steps() const override { return like_.steps(); }
+  std::int64_t streams() const override { return 1; }
+  std::int64_t features() const override { return like_.features(); }
+  void start_epoch() override { left_ = 1; }
+  std::int64_t batches_left() const override { return left_; }
+  void next(Device&, StreamRange, const Tensor&, const Tensor&) override { left_ = 0; }
+  void visit(ckpt::Visitor&) override {}
+
+ private:
+  const BatchSource& like_;
+  std::int64_t left_ = 1;
+};
 
 }  // namespace
 
-Validator::Validator(Learner& learner, const Model& model, BatchSource& source)
-    : replicas_(learner.replicas()) {
-  const StreamRange mine = replicas_.share(source.streams());
-  if (mine.count == 0) return;
-  evaluator_.emplace(learner.device(), model, learner.layout(), learner.scored_weights(), source,
-                     mine);
+Validator::Validator(Learner& learner, BatchSource& source)
+    : replicas_(learner.replicas()),
+      evaluator_(learner.scored(), source, at_least_one(replicas_.share(source.streams()))),
+      has_streams_(replicas_.share(source.streams()).count > 0),
+      blank_(evaluator_.metrics()) {}
+
+std::optional<Metrics> Validator::run(int& stop_signal, const std::function<bool()>& should_stop) {
+  // A replica's status is these, followed by the sum and count of each metric.
+  enum Field { kLeft, kSignal, kStopping, kMetrics };
+  if (has_streams_) evaluator_.start();
+  for (;;) {
+    std::vector<double> status(kMetrics);
+    status[kLeft] = has_streams_ && evaluator_.advance(kBatchesBetweenMeetings) > 0;
+    status[kSignal] = SignalScope::stop_signal();
+    status[kStopping] = should_stop() || status[kSignal] != 0;
+    for (const auto& [name, mean] : evaluator_.metrics()) {
+      status.insert(status.end(), {mean.sum, mean.count});
+    }
+    Metrics all = blank_;
+    bool left = false, stopping = false;
+    const std::size_t bytes = status.size() * sizeof(double);
+    for (const std::string& theirs :
+         replicas_.all_gather({reinterpret_cast<const char*>(status.data()), bytes})) {
+      if (theirs.size() != bytes) throw SharedError("the replicas' models report unlike metrics");
+      std::memcpy(status.data(), theirs.data(), bytes);
+      left = left || status[kLeft] != 0;
+      stopping = stopping || status[kStopping] != 0;
+      stop_signal = std::max(stop_signal, static_cast<int>(status[kSignal]));
+      std::size_t next = kMetrics;
+      for (auto& metric : all) {
+        metric.second += {status[next], status[next + 1]};
+        next += 2;
+      }
+    }
+    if (!left) return all;
+    if (stopping) return std::nullopt;
+  }
 }
 
-std::optional<Score> Validator::run(int& stop_signal, const std::function<bool()>& is_pointless) {
-  struct Status {
-    Score score;
-    std::int64_t batches_left = 0;
-    std::int64_t signal = 0;
-    std::int64_t pointless = 0;
-  };
-  if (evaluator_) evaluator_->start();
-  for (;;) {
-    Status mine;
-    if (evaluator_) {
-      mine.batches_left = evaluator_->advance(kBatchesBetweenMeetings);
-      mine.score = evaluator_->score();
-    }
-    mine.signal = SignalScope::stop_signal();
-    mine.pointless = is_pointless() ? 1 : 0;
-    Status all;
-    for (const Status& each : gather_values(replicas_, mine)) {
-      all.score.loss_sum += each.score.loss_sum;
-      all.score.predictions += each.score.predictions;
-      all.batches_left += each.batches_left;
-      all.signal = std::max(all.signal, each.signal);
-      all.pointless += each.pointless;
-    }
-    if (all.signal != 0) stop_signal = static_cast<int>(all.signal);
-    if (all.batches_left == 0) return all.score;
-    if (all.signal != 0 || all.pointless != 0) return std::nullopt;
-  }
+Mean probe_loss(Learner& learner) {
+  BlankBatch blank(learner.source());
+  return learner.trained().evaluate(blank).at(kLoss);
 }
 
 }  // namespace cairnn::train

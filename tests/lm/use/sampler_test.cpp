@@ -1,4 +1,4 @@
-#include "use/sampler.h"
+#include "use/chooser.h"
 
 #include <gmock/gmock.h>
 

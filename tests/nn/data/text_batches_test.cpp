@@ -7,7 +7,7 @@
 #include "cairnn/cpu/device.h"
 #include "train/state/host_state.h"
 
-namespace cairnn::lm {
+namespace cairnn::data {
 namespace {
 
 using Positions = std::vector<std::int32_t>;
@@ -114,4 +114,4 @@ TEST(ScoringBatches, MakeEachPredictionOnce) {
 }
 
 }  // namespace
-}  // namespace cairnn::lm
+}  // namespace cairnn::data

@@ -3,11 +3,11 @@
 #include <atomic>
 #include <cstdlib>
 
+#include "cairnn/core/cell.h"
 #include "cairnn/cpu/device.h"
 #include "data/text_batches.h"
 #include "model/char_model.h"
 #include "support/files.h"
-#include "train/training_loop.h"
 
 namespace {
 std::atomic<std::int64_t> heap_allocations{0};
@@ -42,29 +42,31 @@ int posix_memalign(void** memory, std::size_t alignment, std::size_t size) noexc
 namespace cairnn::testing {
 namespace {
 
+struct AllocationCounter : Observer {
+  void on_step(const StepEvent& event) override { after_step.at(event.step) = heap_allocations; }
+
+  std::array<std::int64_t, 9> after_step{heap_allocations};
+};
+
 TEST(WarmStep, AllocatesNothing) {
-  const std::unique_ptr<Device> device = make_cpu_device({.threads = 2});
+  Runtime runtime{.device = make_cpu_device({.threads = 2})};
   const std::vector<std::int32_t> ids(10'000, 3);
   for (const Cell cell : {Cell::rnn, Cell::lstm, Cell::gru, Cell::gru_reset_before}) {
     const bool is_default = cell == Cell::lstm;
     const lm::CharModel model({cell, 65, is_default ? 0 : 16, 128, 2},
                               is_default ? lm::Dropouts{} : lm::Dropouts{0.1, 0.1, 0.1});
-    lm::TrainingBatches batches(lm::ids_of(ids), 65, 10, 20);
+    data::TrainingBatches batches(data::ids_of(ids), 65, 10, 20);
     const TempDir folder;
-    const train::ReplicaGroup alone(nullptr);
-    logs::Console silent(-1);
-    train::RunStore store(folder.path(), {});
-    train::TrainingLoop loop(*device, alone, model, batches, nullptr,
-                             {.max_steps = 8, .checkpoints = {folder.path()}}, silent);
-    std::array<std::int64_t, 9> after_step{};
-    after_step[0] = heap_allocations;
-    loop.begin(&store, {.on_step = [&](const train::StepReport& report) {
-      after_step.at(report.step) = heap_allocations;
-    }});
-    loop.run();
+    AllocationCounter counter;
+    Trainer(runtime, model, batches, nullptr,
+            {.max_steps = 8,
+             .checkpoints = {folder.path()},
+             .host = {.print_to_stderr = false, .observers = {&counter}}})
+        .run();
+    const std::array<std::int64_t, 9>& after_step = counter.after_step;
 
     ASSERT_GT(after_step[1], after_step[0]) << "the counter is not connected";
-    EXPECT_EQ(after_step[8] - after_step[2], 0) << lm::cell_name(cell);
+    EXPECT_EQ(after_step[8] - after_step[2], 0) << describe(cell).name;
   }
 }
 

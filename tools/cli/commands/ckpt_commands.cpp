@@ -9,9 +9,8 @@
 #include "cairnn/ckpt/transform.h"
 #include "cairnn/ckpt/watch.h"
 #include "cairnn/core/error.h"
-#include "cairnn/text/unicode.h"
+#include "cairnn/text/printable.h"
 #include "cli/command.h"
-#include "cli/commands/ckpt_common.h"
 #include "cli/commands/ckpt_report.h"
 #include "cli/output.h"
 
@@ -116,8 +115,7 @@ std::vector<ckpt::Path> checkpoints_to_average(const Arguments& arguments) {
 int run_ckpt_average(const Arguments& arguments) {
   const std::string output = arguments.required("output");
   const std::vector<ckpt::Path> paths = checkpoints_to_average(arguments);
-  const std::vector<ckpt::LeftOut> left_out =
-      ckpt::average(paths, output, [](const std::string& message) { warn(message); });
+  const std::vector<ckpt::LeftOut> left_out = ckpt::average(paths, output, warn);
   const std::vector<std::string> inputs(paths.begin(), paths.end());
   note_left_out(left_out);
   if (arguments.on("json")) {

@@ -8,9 +8,8 @@
 #include <vector>
 
 #include "cairnn/ckpt/transform.h"
-#include "cairnn/text/unicode.h"
+#include "cairnn/text/printable.h"
 #include "cli/command.h"
-#include "cli/commands/ckpt_common.h"
 #include "cli/commands/ckpt_report.h"
 #include "cli/output.h"
 

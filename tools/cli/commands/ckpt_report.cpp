@@ -7,8 +7,7 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
-#include "cairnn/text/some_names.h"
-#include "cairnn/text/unicode.h"
+#include "cairnn/text/printable.h"
 #include "cli/output.h"
 
 namespace cairnn::cli {

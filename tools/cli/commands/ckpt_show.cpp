@@ -5,9 +5,8 @@
 #include <cstring>
 #include <limits>
 
-#include "cairnn/text/unicode.h"
+#include "cairnn/text/printable.h"
 #include "cli/command.h"
-#include "cli/commands/ckpt_common.h"
 #include "cli/commands/ckpt_report.h"
 
 namespace cairnn::cli {

@@ -3,9 +3,9 @@
 #include <nlohmann/json.hpp>
 
 #include "cairnn/backends/diagnose.h"
-#include "cairnn/text/unicode.h"
+#include "cairnn/text/printable.h"
 #include "cli/command.h"
-#include "cli/flags/device_flags.h"
+#include "cli/flags/setting_flags.h"
 #include "cli/output.h"
 
 namespace cairnn::cli {
@@ -53,7 +53,7 @@ nlohmann::ordered_json diagnoses_json(const std::vector<Diagnosis::CheckedDevice
 }
 
 int run_doctor(const Arguments& arguments) {
-  const Diagnosis found = diagnose(parse_precision("--precision", arguments.text("precision")));
+  const Diagnosis found = diagnose(*read_settings(arguments).precision);
   if (arguments.on("json")) {
     print_json({{"version", CAIRNN_VERSION},
                 {"ok", found.passed()},
@@ -79,7 +79,7 @@ Command doctor_command() {
               "each cell (by the standard algorithm), the linear layer, the loss and Adam's update "
               "on every device, and compares the results with those of one CPU thread in fp32. "
               "Exits with 1 if a device fails; having no GPU is no failure.",
-          .flags = {{"precision", "NAME", kPrecisionHelp, "fp32"}, json_flag()},
+          .flags = {setting_flags({"precision"}).at(0), json_flag("Device")},
           .examples = {"cairnn doctor", "cairnn doctor --precision bf16 --json"},
           .run = run_doctor};
 }

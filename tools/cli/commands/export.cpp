@@ -3,9 +3,8 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/command.h"
-#include "cli/flags/trained_model.h"
+#include "cli/flags/setting_flags.h"
 #include "cli/output.h"
-#include "use/export.h"
 
 namespace cairnn::cli {
 namespace {
@@ -13,12 +12,12 @@ namespace {
 int run_export(const Arguments& arguments) {
   arguments.choice("to", {"pytorch"});
   const std::string folder = arguments.required("output");
-  const lm::SavedModel model = lm::open_model(model_request(arguments));
-  lm::export_to_pytorch(model, folder);
+  const lm::TrainedModel model(model_source(arguments));
+  model.export_to_pytorch(folder);
   if (arguments.on("json")) {
-    print_json({{"model", model.checkpoint.string()}, {"output", folder}});
+    print_json({{"model", model.checkpoint().string()}, {"output", folder}});
   } else {
-    note(fmt::format("exported {} to {}", model.checkpoint.string(), folder));
+    note(fmt::format("exported {} to {}", model.checkpoint().string(), folder));
   }
   return kExitDone;
 }

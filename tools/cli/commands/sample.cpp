@@ -4,14 +4,11 @@
 #include <random>
 #include <utility>
 
-#include "cairnn/core/error.h"
+#include "cairnn/lm/sample.h"
+#include "cairnn/text/values.h"
 #include "cli/command.h"
-#include "cli/flags/device_flags.h"
-#include "cli/flags/trained_model.h"
-#include "cli/flags/values.h"
+#include "cli/flags/setting_flags.h"
 #include "cli/output.h"
-#include "use/sampler.h"
-#include "use/scoring.h"
 
 namespace cairnn::cli {
 namespace {
@@ -19,11 +16,11 @@ namespace {
 lm::SamplingOptions sampling_options(const Arguments& arguments) {
   const double temperature = arguments.number("temperature");
   const std::int64_t seed = arguments.integer("seed", -1);
-  return {
-      .temperature = arguments.on("max_prob") ? 0 : temperature,
-      .top_k = arguments.integer("top_k"),
-      .top_p = parse_number("--top_p", arguments.text("top_p"), {.max = 1, .excludes_min = true}),
-      .seed = seed < 0 ? std::random_device()() : static_cast<std::uint64_t>(seed)};
+  return {.temperature = arguments.on("max_prob") ? 0 : temperature,
+          .top_k = arguments.integer("top_k"),
+          .top_p = text::parse_number("--top_p", arguments.text("top_p"),
+                                      {.max = 1, .excludes_min = true}),
+          .seed = seed < 0 ? std::random_device()() : static_cast<std::uint64_t>(seed)};
 }
 
 /// The ids of a flag's text. A default is not the user's doing, so it loses unknown characters.
@@ -39,16 +36,16 @@ std::vector<std::int32_t> ids_of_flag(const Arguments& arguments, std::string_vi
   return ids;
 }
 
-void score_example(const Arguments& arguments, const lm::SavedModel& saved,
-                   const lm::BoundModel& model) {
-  const std::vector<std::int32_t> ids = ids_of_flag(arguments, "example_text", saved.vocabulary);
+void score_example(const Arguments& arguments, const lm::TrainedModel& model,
+                   const Session& session) {
+  const std::vector<std::int32_t> ids = ids_of_flag(arguments, "example_text", model.vocabulary());
   if (ids.size() < 2) {
     throw InputError("--example_text needs at least 2 characters of the model's vocabulary");
   }
-  const train::Score score = lm::score(model, lm::ids_of(ids)).value();
-  const std::string example = saved.vocabulary.decode(ids);
+  const lm::Score score = lm::score(session, ids);
+  const std::string example = model.vocabulary().decode(ids);
   if (arguments.on("json")) {
-    nlohmann::ordered_json result = score_json(score, saved.checkpoint);
+    nlohmann::ordered_json result = score_json(score, model);
     result["text"] = example;
     print_json(result);
   } else {
@@ -56,24 +53,25 @@ void score_example(const Arguments& arguments, const lm::SavedModel& saved,
   }
 }
 
-void generate_text(const Arguments& arguments, const lm::SavedModel& saved,
-                   const lm::BoundModel& model, const lm::SamplingOptions& options) {
+void generate_text(const Arguments& arguments, const lm::TrainedModel& model,
+                   const Session& session, const lm::SamplingOptions& options) {
   const std::int64_t length = arguments.integer("length");
   const bool json = arguments.on("json");
   const std::vector<std::int32_t> start =
-      arguments.given("start_text") ? ids_of_flag(arguments, "start_text", saved.vocabulary)
-                                    : lm::default_start(saved.vocabulary);
-  lm::Sampler sampler(model, options);
+      arguments.given("start_text") ? ids_of_flag(arguments, "start_text", model.vocabulary())
+                                    : lm::default_start(model.vocabulary());
+  lm::Sampler sampler(session, options);
   sampler.feed(start);
 
-  std::string unprinted = saved.vocabulary.decode(start);
+  std::string unprinted = model.vocabulary().decode(start);
   for (std::int64_t i = 0; i < length; ++i) {
     const std::int32_t id = sampler.next();
-    unprinted += saved.vocabulary.decode({&id, 1});
+    unprinted += model.vocabulary().decode({&id, 1});
     if (!json) print(std::exchange(unprinted, {}));
   }
   if (json) {
-    print_json({{"text", unprinted}, {"seed", options.seed}, {"model", saved.checkpoint.string()}});
+    print_json(
+        {{"text", unprinted}, {"seed", options.seed}, {"model", model.checkpoint().string()}});
   } else {
     print_line(unprinted);
   }
@@ -81,26 +79,24 @@ void generate_text(const Arguments& arguments, const lm::SavedModel& saved,
 
 int run_sample(const Arguments& arguments) {
   const lm::SamplingOptions options = sampling_options(arguments);
-  const DeviceChoice choice = device_choice(arguments);
+  const lm::Settings settings = device_settings(arguments);
   if (arguments.given("example_text") && !arguments.on("evaluate")) {
     warn("--example_text is used only with --evaluate");
   }
-  const lm::SavedModel saved = lm::open_model(model_request(arguments));
+  const lm::TrainedModel model(model_source(arguments));
   if (arguments.on("debug")) {
-    note("model: " + saved.checkpoint.string());
+    note("model: " + model.checkpoint().string());
     note(fmt::format("seed: {}", options.seed));
-    note("settings: " + nlohmann::ordered_json::parse(saved.settings).dump());
-    note("vocabulary: " + nlohmann::ordered_json::parse(saved.vocabulary.to_json()).dump());
+    note("settings: " + nlohmann::ordered_json::parse(model.settings().to_json()).dump());
+    note("vocabulary: " + nlohmann::ordered_json::parse(model.vocabulary().to_json()).dump());
   }
-  const std::unique_ptr<Device> device = open_chosen_device(choice);
-  const lm::LoadedModel model(*device, saved);
-  pass_on_warnings(*device, [&] {
-    if (arguments.on("evaluate")) {
-      score_example(arguments, saved, model.bound());
-    } else {
-      generate_text(arguments, saved, model.bound(), options);
-    }
-  });
+  const std::unique_ptr<Device> device = open_chosen_device(settings);
+  const std::size_t known = device->warnings().size();
+  const Session session = model.session(*device);
+  arguments.on("evaluate") ? score_example(arguments, model, session)
+                           : generate_text(arguments, model, session, options);
+  const std::vector<std::string> warnings = device->warnings();
+  for (std::size_t i = known; i < warnings.size(); ++i) warn(warnings[i]);
   return kExitDone;
 }
 

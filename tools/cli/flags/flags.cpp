@@ -12,7 +12,7 @@
 #include <cxxopts.hpp>
 
 #include "cairnn/core/error.h"
-#include "cli/flags/values.h"
+#include "cairnn/text/values.h"
 
 namespace cairnn::cli {
 namespace {
@@ -20,7 +20,7 @@ namespace {
 /// "--data-file=x" gives "data_file".
 std::string flag_name_in(std::string_view word) {
   word.remove_prefix(std::min(word.find_first_not_of('-'), word.size()));
-  return with_underscores(word.substr(0, word.find('=')));
+  return text::with_underscores(word.substr(0, word.find('=')));
 }
 
 [[noreturn]] void refuse_unknown_flag(std::string word, const std::vector<Flag>& flags,
@@ -34,7 +34,7 @@ std::string flag_name_in(std::string_view word) {
   std::vector<std::string> names;
   names.reserve(flags.size());
   for (const Flag& flag : flags) names.push_back(flag.name);
-  const std::string nearest = nearest_word(flag_name_in(word), names);
+  const std::string nearest = text::nearest_word(flag_name_in(word), names);
   throw InputError(fmt::format(
       "unknown flag {}; {}", word.substr(0, word.find('=')),
       nearest.empty() ? "--help lists the flags" : fmt::format("did you mean --{}?", nearest)));
@@ -69,7 +69,7 @@ void refuse_value_after_switch(const std::vector<Flag>& flags,
     const auto flag = std::ranges::find(flags, flag_name_in(word), &Flag::name);
     const bool is_bare_switch = word.starts_with("--") && word.find('=') == std::string::npos &&
                                 flag != flags.end() && flag->value.empty();
-    const std::optional<bool> meant = truth_of(words[i]);
+    const std::optional<bool> meant = text::truth_of(words[i]);
     if (!is_bare_switch || !meant) continue;
     std::error_code unknown;
     if (!operand_too_many && (words[i].size() == 1 || std::filesystem::exists(words[i], unknown))) {
@@ -89,7 +89,7 @@ std::optional<std::string> repetition_warning(const Flag& flag, std::vector<std:
   if (flag.is_list || values.empty()) return std::nullopt;
   const std::string last = values.back();
   std::erase_if(values, [&](const std::string& value) {
-    return flag.value.empty() ? truth_of(value) == truth_of(last) : value == last;
+    return flag.value.empty() ? text::truth_of(value) == text::truth_of(last) : value == last;
   });
   if (values.empty()) return std::nullopt;
   return fmt::format(
@@ -100,7 +100,15 @@ std::optional<std::string> repetition_warning(const Flag& flag, std::vector<std:
 
 }  // namespace
 
-Flag json_flag() { return {"json", "", "print one JSON value on stdout, and nothing else"}; }
+Flag json_flag(const char* group) {
+  return {"json", "", "print one JSON value on stdout, and nothing else", "", group};
+}
+
+Flag config_flag() {
+  return {"config", "FILE",
+          "flags as a JSON object, such as a param.json; the command line outranks it", "",
+          "Other"};
+}
 
 Arguments::Arguments(const std::vector<Flag>& flags, std::vector<std::string> words,
                      std::size_t max_operands)
@@ -109,7 +117,7 @@ Arguments::Arguments(const std::vector<Flag>& flags, std::vector<std::string> wo
   const cxxopts::ParseResult parsed = parse_words(flags, words_);
 
   for (const cxxopts::KeyValue& given : parsed.arguments()) {
-    const std::string name = with_underscores(given.key());
+    const std::string name = text::with_underscores(given.key());
     const std::string& value = given.value();
     // "--output_dir $EMPTY --test" must not train into a folder called "--test".
     if (value.starts_with("--") && entries_.contains(flag_name_in(value)) &&
@@ -143,7 +151,7 @@ const Arguments::Entry& Arguments::entry(std::string_view name) const {
 bool Arguments::given(std::string_view name) const { return !entry(name).values.empty(); }
 
 bool Arguments::on(std::string_view name) const {
-  return given(name) && parse_switch(fmt::format("--{}", name), text(name));
+  return given(name) && text::parse_switch(fmt::format("--{}", name), text(name));
 }
 
 std::string Arguments::text(std::string_view name) const {
@@ -159,19 +167,19 @@ std::string Arguments::required(std::string_view name) const {
 
 std::string Arguments::choice(std::string_view name,
                               const std::vector<std::string>& choices) const {
-  return parse_choice(fmt::format("--{}", name), required(name), choices);
+  return text::parse_choice(fmt::format("--{}", name), required(name), choices);
 }
 
 std::int64_t Arguments::integer(std::string_view name, std::int64_t min, std::int64_t max) const {
-  return parse_integer(fmt::format("--{}", name), required(name), min, max);
+  return text::parse_integer(fmt::format("--{}", name), required(name), min, max);
 }
 
 double Arguments::number(std::string_view name, double min, double max) const {
-  return parse_number(fmt::format("--{}", name), required(name), {.min = min, .max = max});
+  return text::parse_number(fmt::format("--{}", name), required(name), {.min = min, .max = max});
 }
 
 std::int64_t Arguments::size(std::string_view name) const {
-  return parse_size(fmt::format("--{}", name), required(name));
+  return text::parse_size(fmt::format("--{}", name), required(name));
 }
 
 const std::vector<std::string>& Arguments::all(std::string_view name) const {

@@ -19,8 +19,8 @@ struct Flag {
   bool is_list = false;       ///< repeating it adds a value, where otherwise the last one wins
 };
 
-/// The --json switch.
-Flag json_flag();
+Flag json_flag(const char* group = "");
+Flag config_flag();
 
 /// A parsed command line. The getters throw InputError, naming the flag, for a malformed value and
 /// for a flag that has neither a value nor a default. Of a repeated flag they read the last value.

@@ -18,6 +18,7 @@ struct CellDescription {
   std::string_view torch_module;  ///< the class in torch.nn that computes it, if there is one
   std::int64_t gates;             ///< each has `hidden` rows of the four parameters of a layer
   bool has_cell_state;            ///< whether it carries `c` beside `h`
+  std::string_view unlike_torch;  ///< without a torch_module: how it differs from the nearest
 };
 
 /// The table is a switch, so that a cell without a row does not compile.
@@ -30,7 +31,13 @@ constexpr CellDescription row_of_cell(Cell cell) {
     case Cell::gru:
       return {cell, "gru", "gru", "GRU", 3, false};
     case Cell::gru_reset_before:
-      return {cell, "gru_reset_before", "gru", "", 3, false};
+      return {cell,
+              "gru_reset_before",
+              "gru",
+              "",
+              3,
+              false,
+              "they apply the reset gate before the recurrent product, and torch.nn.GRU after it"};
   }
   return {};
 }

@@ -12,8 +12,6 @@
 
 namespace cairnn {
 
-constexpr std::int64_t gate_count(Cell cell) { return describe(cell).gates; }
-
 struct RnnSpec {
   Cell cell = Cell::lstm;
   std::int64_t input_size = 0;

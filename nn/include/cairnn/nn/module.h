@@ -13,7 +13,7 @@ namespace cairnn {
 
 enum class Init { zeros, ones, glorot_uniform };
 
-/// Describes a trained tensor. Its values live in the trainer, in one buffer with all the others.
+/// Describes a trained tensor. Its values live in a Session, in one buffer with all the others.
 struct Parameter {
   std::string name;
   Shape shape;

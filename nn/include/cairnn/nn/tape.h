@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "cairnn/core/device.h"
@@ -95,6 +96,10 @@ class Tape {
 
   /// Cross-entropy against i32 `targets`, of which negative ones are left out.
   Loss softmax_loss(const Var& logits, const Var& targets);
+
+  /// Reports the mean of `values`, or their mean with `weights` of the same shape, beside the loss.
+  /// The name is of letters, digits and underscores. No gradient flows through it.
+  void metric(const std::string& name, const Var& values, const Var& weights = {});
 
  private:
   friend class Recorder;

@@ -4,10 +4,12 @@
 #include <filesystem>
 #include <memory>
 #include <optional>
+#include <string>
 
 #include "cairnn/ckpt/restore.h"
 #include "cairnn/core/device.h"
 #include "cairnn/nn/model.h"
+#include "cairnn/nn/observer.h"
 
 // An option at 0 is off, unless it says otherwise. Any but the seed may change when a run resumes.
 namespace cairnn {
@@ -55,19 +57,26 @@ struct TrainerOptions {
   std::int64_t progress_freq = 100;       ///< steps between the points of the training curves
   OptimizerOptions optimizer;
   CheckpointOptions checkpoints;
+  MetricOptions metrics;
+  HostOptions host;
+  double max_loss = 0;  ///< a higher loss counts as not finite
+  /// A new run starts from these values in place of the seed's. They are of the same model.
+  const Session* initial_values = nullptr;
 };
 
 struct TrainResult {
   bool finished = false;  ///< false after a stop, from which the run can go on
   int signal = 0;         ///< the one that stopped it, if any
   std::int64_t step = 0;
-  std::optional<double> best_valid_ppl;
+  std::optional<double> best_valid_ppl;  ///< best_score, where the metric is "perplexity"
+  std::string best_metric;
+  std::optional<double> best_score;
 
   int exit_code() const { return signal == 0 ? 0 : 128 + signal; }
 };
 
 /// Trains any model on any source, alone or as one of several replicas, with checkpoints, exact
-/// resume, logs in the run folder and progress on stderr.
+/// resume, and curves in the run folder. Failures are thrown as Error.
 class Trainer {
  public:
   /// The arguments must outlive the trainer. `validation` may be null. It takes the folder's lock
@@ -76,11 +85,13 @@ class Trainer {
           const TrainerOptions& options);
   ~Trainer();
 
-  /// Returns once the last checkpoint is durable. Meanwhile SIGINT, SIGTERM, SIGHUP and SIGXCPU
-  /// save and stop, and SIGUSR1 and SIGUSR2 save. SIGHUP, SIGXCPU and SIGUSR2 are left to a handler
-  /// of the program's own, and the first two stay ignored if they are. Throws if the loss stays
-  /// non-finite, the last save fails, or the run folder is deleted, moved or replaced.
+  /// Returns once the last checkpoint is durable. Meanwhile it handles signals as a SignalScope
+  /// does, unless the host options say not to. Throws if the loss stays non-finite, the last save
+  /// fails, or the run folder is deleted, moved or replaced.
   TrainResult run();
+
+  /// The values that validation scores: the averaged ones if there are any, or else the trained.
+  const Session& session() const;
 
  private:
   struct State;

@@ -8,7 +8,7 @@
 
 #include "cairnn/core/adam_update.h"
 #include "cairnn/core/collective.h"
-#include "cairnn/core/error.h"
+#include "cairnn/core/phrase.h"
 #include "train/state/host_state.h"
 #include "train/state/state_graph.h"
 
@@ -79,10 +79,10 @@ std::vector<float> restore_on_root(const ckpt::Reader& checkpoint, ckpt::Restore
   const std::int64_t streams = learner.source().streams();
   const std::int64_t saved = saved_streams(checkpoint, streams);
   if (mode == ckpt::RestoreMode::strict && saved < streams) {
-    throw InputError(fmt::format(
-        "{} has state for {} streams, but the batch has {}, and a strict restore starts no "
-        "stream from zero state; keep the batch size, or use --restore backup",
-        checkpoint.path().string(), saved, streams));
+    throw InputError(
+        phrase("{} has state for {} streams, but the batch has {}, and a strict restore starts no "
+               "stream from zero state; keep the batch size, or use `restore` backup",
+               checkpoint.path().string(), saved, streams));
   }
   std::vector<float> carried(streams * learner.layout().carried_per_stream());
   StateGraph graph(learner, progress, {carried.data(), DType::f32, {std::ssize(carried)}}, false,
@@ -93,6 +93,7 @@ std::vector<float> restore_on_root(const ckpt::Reader& checkpoint, ckpt::Restore
                           [](const std::string& key) { return key.ends_with("/.average"); })) {
     learner.adam().reset_average();
   }
+  SessionState::of(learner.trained())->require_finite(checkpoint.path());
   warn_of_missing_replicas(checkpoint, report, learner, warn);
   return carried;
 }
@@ -116,7 +117,7 @@ void share_from_root(Learner& learner, Progress& progress, const std::vector<flo
     if (!replicas.is_root()) unpack_host_state(host, bytes);
   }
   ++learner.weights().version;
-  ++learner.scored_weights().version;
+  ++SessionState::of(learner.scored())->weights.version;
 
   std::string all(carried.size() * sizeof(float), '\0');
   if (!carried.empty()) std::memcpy(all.data(), carried.data(), all.size());
@@ -126,13 +127,11 @@ void share_from_root(Learner& learner, Progress& progress, const std::vector<flo
 
 void require_equal_weights(Learner& learner, std::int64_t step) {
   if (learner.replicas().size() == 1) return;
-  const Tensor& values = learner.weights().values.tensor();
-  std::string bytes(values.bytes(), '\0');
-  Stream& stream = learner.device().compute_stream();
-  stream.download(bytes.data(), values.data, bytes.size());
-  stream.synchronize();
+  const HostArray host = to_host(learner.device(), learner.weights().values.tensor());
+  const std::string_view bytes(reinterpret_cast<const char*>(host.values.data()),
+                               host.values.size() * sizeof(float));
   const std::vector<std::string> sums =
-      learner.replicas().all_gather(std::to_string(std::hash<std::string>{}(bytes)));
+      learner.replicas().all_gather(std::to_string(std::hash<std::string_view>{}(bytes)));
   for (std::size_t rank = 1; rank < sums.size(); ++rank) {
     if (sums[rank] == sums[0]) continue;
     throw SharedError(fmt::format(

@@ -1,9 +1,20 @@
 #include "train/state/run_store.h"
 
+#include "cairnn/ckpt/run_files.h"
+
 namespace cairnn::train {
+namespace {
+
+/// Opening a run mends its best list, so the direction is needed before any state is restored.
+ckpt::Retention as_found(const std::filesystem::path& folder) {
+  const auto [latest, best] = ckpt::summarize_run(folder);
+  return {.better = best.value_or(latest.value_or(ckpt::CheckpointInfo())).better};
+}
+
+}  // namespace
 
 RunStore::RunStore(const std::filesystem::path& folder, ckpt::Warn warn)
-    : manager_(folder, {},
+    : manager_(folder, as_found(folder),
                {.allocate = [this](std::size_t bytes) { return device_->allocate_host(bytes); },
                 .download = [this](std::span<const ckpt::Copy> all) { return start_copies(all); },
                 .warn = std::move(warn)}) {}

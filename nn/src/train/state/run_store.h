@@ -1,5 +1,8 @@
 #pragma once
 
+// A snapshot is copied on the copy stream while the next forward and backward passes run.
+// Invariant: the copy starts after the update before it, and the next update waits for its end.
+
 #include <array>
 #include <filesystem>
 #include <memory>

@@ -1,28 +1,16 @@
 #include "train/state/saver.h"
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
 
 #include "cairnn/core/collective.h"
-#include "train/state/tuning.h"
+#include "train/state/record.h"
 
 namespace cairnn::train {
 namespace {
 
 constexpr std::chrono::milliseconds kFolderLookInterval{100};
-constexpr const char* kOpenLossKey = "unlogged_loss_sum";
-constexpr const char* kOpenPredictionsKey = "unlogged_predictions";
 
 }  // namespace
-
-Score saved_open_point(const ckpt::Reader& checkpoint) {
-  try {
-    const auto record = nlohmann::json::parse(checkpoint.side_file("record.json").value_or(""));
-    return {record.at(kOpenLossKey).get<double>(), record.at(kOpenPredictionsKey).get<double>()};
-  } catch (const nlohmann::json::exception&) {
-    return {};
-  }
-}
 
 Saver::Saver(Learner& learner, Progress& progress, RunStore* store, Annotations annotations,
              std::vector<std::string> tunings)
@@ -48,7 +36,7 @@ Saver::Saver(Learner& learner, Progress& progress, RunStore* store, Annotations 
   store->manager().reserve(*plan_);
 }
 
-double Saver::save(ckpt::SaveOptions options, const Score& open_point) {
+double Saver::save(ckpt::SaveOptions options, const Metrics& unlogged) {
   before_update();
   const Tensor& carried = learner_.carried();
   if (Collective* collective = learner_.collective()) {
@@ -61,7 +49,7 @@ double Saver::save(ckpt::SaveOptions options, const Score& open_point) {
   if (store_ == nullptr) return 0;
   options.step = progress_.step;
   options.side_files = annotations_.side_files;
-  options.side_files["record.json"] = record(open_point);
+  options.side_files[kRecordFile] = record_text(annotations_.record, progress_, unlogged, tunings_);
   return store_->manager().save(*plan_, std::move(options)).stall_ms();
 }
 
@@ -81,10 +69,8 @@ void Saver::drop_unconfirmed() {
   if (store_ != nullptr && saved_step_ > confirmed_step_) store_->manager().rewind(confirmed_step_);
 }
 
-bool Saver::poll() {
-  return store_ != nullptr &&
-         std::ranges::any_of(store_->manager().poll(),
-                             [](const ckpt::SaveResult& result) { return result.error.empty(); });
+std::vector<ckpt::SaveResult> Saver::poll() {
+  return store_ != nullptr ? store_->manager().poll() : std::vector<ckpt::SaveResult>();
 }
 
 bool Saver::has_lost_folder() {
@@ -101,16 +87,6 @@ void Saver::check_folder() const {
 
 void Saver::wait() {
   if (store_ != nullptr) store_->manager().wait();
-}
-
-std::string Saver::record(const Score& open_point) const {
-  auto record = nlohmann::ordered_json::parse(annotations_.record);
-  Progress::for_each_field(progress_, [&](const char* name, auto value) { record[name] = value; });
-  record[kOpenLossKey] = open_point.loss_sum;
-  record[kOpenPredictionsKey] = open_point.predictions;
-  record["replicas"] = learner_.replicas().size();
-  record_tunings(tunings_, record);
-  return record.dump(2) + "\n";
 }
 
 }  // namespace cairnn::train

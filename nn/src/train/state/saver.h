@@ -1,8 +1,12 @@
 #pragma once
 
+// Invariant: a checkpoint never rotates an older one away until its weights have given a finite
+// loss, in a validation or a later step. So a run that diverges still has a good one to go on from.
+
 #include <chrono>
 #include <cstdint>
 #include <map>
+#include <nlohmann/json.hpp>
 #include <optional>
 #include <string>
 #include <vector>
@@ -15,11 +19,8 @@ namespace cairnn::train {
 /// What a client adds to each checkpoint.
 struct Annotations {
   std::map<std::string, std::string> side_files;
-  std::string record = "{}";  ///< a JSON object, merged into record.json
+  nlohmann::ordered_json record;  ///< keys for record.json
 };
-
-/// The Reporter::open_point() that a checkpoint records; empty for an older one.
-Score saved_open_point(const ckpt::Reader& checkpoint);
 
 /// Saves a run. All replicas call it alike; only rank 0, which has the store, writes.
 class Saver {
@@ -29,14 +30,14 @@ class Saver {
         std::vector<std::string> tunings);
 
   /// `options` needs no step or side files. Returns the milliseconds that training stood still.
-  double save(ckpt::SaveOptions options, const Score& open_point);
+  double save(ckpt::SaveOptions options, const Metrics& unlogged);
   void before_update();
   /// The state after `step` has given a finite loss, so its checkpoint may replace older ones.
   void confirm(std::int64_t step);
   /// Sets aside the checkpoints that were never confirmed.
   void drop_unconfirmed();
-  /// Whether a save has become durable since the last call.
-  bool poll();
+  /// The saves that have ended since the last call.
+  std::vector<ckpt::SaveResult> poll();
   /// Whether the run folder is known to be lost. It looks a few times a second, so it may be called
   /// at every step.
   bool has_lost_folder();
@@ -46,8 +47,6 @@ class Saver {
   void wait();
 
  private:
-  std::string record(const Score& open_point) const;
-
   Learner& learner_;
   Progress& progress_;
   RunStore* store_;

@@ -5,32 +5,26 @@
 #include <algorithm>
 
 #include "cairnn/core/adam_update.h"
-#include "cairnn/core/error.h"
+#include "cairnn/core/phrase.h"
 
 namespace cairnn::train {
-namespace {
-
-template <class T>
-T saved_scalar(const ckpt::Reader& checkpoint, std::string_view name) {
-  const auto found = checkpoint.scalars().find(fmt::format("{}/{}", kProgressKey, name));
-  if (found == checkpoint.scalars().end() || !std::holds_alternative<T>(found->second)) {
-    throw InputError(fmt::format(
-        "{} holds no training state, so no run can go on from it; start a new one from its "
-        "weights with --init_model",
-        checkpoint.path().string()));
-  }
-  return std::get<T>(found->second);
-}
-
-}  // namespace
-
-std::string replica_file(int rank) { return fmt::format("replica-{}", rank); }
 
 Progress saved_progress(const ckpt::Reader& checkpoint) {
+  const auto& scalars = checkpoint.scalars();
+  const auto key = [](std::string_view name) { return fmt::format("{}/{}", kProgressKey, name); };
+  if (!scalars.contains(key("step"))) {
+    throw InputError(
+        phrase("{} holds no training state, so no run can go on from it; start a new one from its "
+               "weights with `init_model`",
+               checkpoint.path().string()));
+  }
   Progress progress;
-  Progress::for_each_field(progress, [&]<class T>(std::string_view name, T& value) {
-    value = saved_scalar<T>(checkpoint, name);
+  progress.for_each_field([&]<class T>(std::string_view name, T& value) {
+    const auto found = scalars.find(key(name));
+    if (found == scalars.end()) return;
+    if (const T* saved = std::get_if<T>(&found->second)) value = *saved;
   });
+  progress.on_restored();
   return progress;
 }
 
@@ -40,7 +34,6 @@ StateGraph::StateGraph(Learner& learner, Progress& progress, const Tensor& carri
       carried_(carried),
       carried_on_device_(carried_on_device),
       parts_(std::move(parts)),
-      weights_(learner.layout(), learner.weights().values.tensor()),
       optimizer_([this](ckpt::Visitor& visitor) { visit_optimizer(visitor); }),
       trainer_([this, &progress](ckpt::Visitor& visitor) {
         visitor.child("optimizer", optimizer_);
@@ -51,7 +44,8 @@ StateGraph::StateGraph(Learner& learner, Progress& progress, const Tensor& carri
       }) {}
 
 ckpt::GraphView StateGraph::view() {
-  return ckpt::GraphView(weights_).attach("trainer", trainer_, {.file = "optimizer"});
+  return ckpt::GraphView(*SessionState::of(learner_.trained()))
+      .attach("trainer", trainer_, {.file = "optimizer"});
 }
 
 void StateGraph::visit_optimizer(ckpt::Visitor& visitor) {
@@ -88,7 +82,7 @@ void StateGraph::visit_carried(ckpt::Visitor& visitor) {
       const Tensor flat = carried_.view(part.first * per_stream, {part.count * per_stream});
       ckpt::TensorRef slice = device_ref(layout.view(flat, *entry.state, part.count));
       slice.on_device = carried_on_device_;
-      slices.push_back({slice, {0, part.first, 0}, replica_file(static_cast<int>(slices.size()))});
+      slices.push_back({slice, {0, part.first, 0}, fmt::format("replica-{}", slices.size())});
     }
     std::string name = entry.path;
     std::ranges::replace(name, '/', '.');

@@ -5,7 +5,6 @@
 #include <vector>
 
 #include "cairnn/ckpt/graph.h"
-#include "session/weight_graph.h"
 #include "train/state/progress.h"
 #include "train/step/learner.h"
 
@@ -15,9 +14,6 @@ namespace cairnn::train {
 inline constexpr std::string_view kOptimizerKey = "trainer/optimizer";
 inline constexpr std::string_view kProgressKey = "trainer/progress";
 inline constexpr std::string_view kCarriedKey = "trainer/carried";
-
-/// The file of a replica's own state, without its extension.
-std::string replica_file(int rank);
 
 /// The progress that a checkpoint of a trainer records. Throws InputError for any other.
 Progress saved_progress(const ckpt::Reader& checkpoint);
@@ -41,7 +37,6 @@ class StateGraph {
   Tensor carried_;
   bool carried_on_device_;
   std::vector<StreamRange> parts_;
-  WeightGraph weights_;
   ckpt::Object optimizer_;
   ckpt::Object trainer_;
 };

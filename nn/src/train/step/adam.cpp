@@ -2,9 +2,10 @@
 
 namespace cairnn::train {
 
-Adam::Adam(Device& device, Weights& weights, const OptimizerOptions& options)
+Adam::Adam(Device& device, Weights& weights, Weights* average, const OptimizerOptions& options)
     : device_(device),
       weights_(weights),
+      average_(average),
       options_(options),
       gradients_(device, {weights.values.tensor().elements() +
                           static_cast<std::int64_t>(sizeof(StepTally) / sizeof(float))}),
@@ -13,13 +14,12 @@ Adam::Adam(Device& device, Weights& weights, const OptimizerOptions& options)
       state_(device, {sizeof(StepState)}, DType::u8),
       update_(device) {
   const Tensor& values = weights.values.tensor();
-  if (average() != nullptr) average_.values = Array(device, values.shape);
   reset_average();
   const AdamUpdate update{.values = values,
                           .gradients = gradients_.tensor().view(0, values.shape),
                           .first_moment = first_moment(),
                           .second_moment = second_moment(),
-                          .average = average_.values.tensor(),
+                          .average = average != nullptr ? average->values.tensor() : Tensor{},
                           .tally = tally(),
                           .state = state(),
                           .weight_decay = static_cast<float>(options.weight_decay),
@@ -35,10 +35,10 @@ Tensor Adam::loss_totals() const {
 }
 
 void Adam::reset_average() {
-  if (average() == nullptr) return;
+  if (average_ == nullptr) return;
   const Tensor& values = weights_.values.tensor();
-  device_.compute_stream().copy(average_.values.tensor().data, values.data, values.bytes());
-  ++average_.version;
+  device_.compute_stream().copy(average_->values.tensor().data, values.data, values.bytes());
+  ++average_->version;
 }
 
 void Adam::update(double schedule_factor) {
@@ -46,7 +46,7 @@ void Adam::update(double schedule_factor) {
   device_.compute_stream().upload(&state()->learning_rate, &learning_rate, sizeof learning_rate);
   update_.run();
   ++weights_.version;
-  ++average_.version;
+  if (average_ != nullptr) ++average_->version;
 }
 
 }  // namespace cairnn::train

@@ -11,8 +11,8 @@ namespace cairnn::train {
 /// Adam or AdamW with clipping and averaged weights, over flat buffers on the device.
 class Adam {
  public:
-  /// `weights` must outlive it.
-  Adam(Device& device, Weights& weights, const OptimizerOptions& options);
+  /// The weights must outlive it. `average` is null unless the options ask for one.
+  Adam(Device& device, Weights& weights, Weights* average, const OptimizerOptions& options);
   Adam(const Adam&) = delete;
   Adam& operator=(const Adam&) = delete;
 
@@ -24,12 +24,10 @@ class Adam {
   StepState* state() const { return state_.tensor().as<StepState>(); }
   const Tensor& first_moment() const { return first_moment_.tensor(); }
   const Tensor& second_moment() const { return second_moment_.tensor(); }
-  /// Null unless weights are averaged.
-  Weights* average() { return options_.ema_decay > 0 ? &average_ : nullptr; }
+  Weights* average() { return average_; }
 
-  /// The options' rate, times every factor given to scale_rate().
+  /// The options' rate, times the decay that the plateau schedule has applied.
   double rate() const { return options_.learning_rate * rate_scale_; }
-  void scale_rate(double factor) { rate_scale_ *= factor; }
   double& rate_scale() { return rate_scale_; }
 
   /// Starts the average from the current weights.
@@ -40,11 +38,11 @@ class Adam {
  private:
   Device& device_;
   Weights& weights_;
+  Weights* average_;
   OptimizerOptions options_;
   Array gradients_;
   Array first_moment_;
   Array second_moment_;
-  Weights average_;
   Array state_;
   double rate_scale_ = 1;
   Program update_;

@@ -6,6 +6,7 @@
 #include <set>
 #include <sstream>
 
+#include "cairnn/core/phrase.h"
 #include "cairnn/core/precision.h"
 
 namespace cairnn::train {
@@ -25,9 +26,9 @@ std::string list_plans(const std::vector<RnnChoice>& plans) {
 Execution Execution::of(Learner& learner) {
   const Device& device = learner.device();
   const ReplicaGroup& replicas = learner.replicas();
-  const bool captured = std::ranges::all_of(
-      replicas.all_gather(device.capture_has_failed() ? "failed" : ""), &std::string::empty);
-  Execution found{.rnn_plans = learner.rnn_plans(), .graphs = captured && device.can_capture()};
+  const bool captured = !replicas.any(device.capture_has_failed());
+  Execution found{.rnn_plans = learner.runner().recorder().rnn_plans(),
+                  .graphs = captured && device.can_capture()};
   const std::vector<std::string> plans = replicas.all_gather(list_plans(found.rnn_plans));
   found.lines.push_back(fmt::format("rnn_plans: {}; graphs: {}", plans[0], found.graphs));
   for (int rank = 1; rank < replicas.size(); ++rank) {
@@ -35,9 +36,9 @@ Execution Execution::of(Learner& learner) {
     found.lines.push_back(fmt::format("replica {} has other plans: {}", rank, plans[rank]));
   }
   if (std::ranges::any_of(found.rnn_plans, &RnnChoice::would_gain_from_tf32)) {
-    found.lines.emplace_back(
+    found.lines.push_back(spelled(
         "fp32 leaves this GPU's tensor cores idle, and the model is wide enough to use them: try "
-        "--precision tf32, which is how PyTorch runs such layers");
+        "`precision` tf32, which is how PyTorch runs such layers"));
   }
   return found;
 }

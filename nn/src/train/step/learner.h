@@ -3,6 +3,7 @@
 #include <array>
 #include <cstdint>
 #include <memory>
+#include <optional>
 
 #include "cairnn/core/adam_update.h"
 #include "cairnn/core/collective.h"
@@ -25,18 +26,19 @@ class Learner {
   const ReplicaGroup& replicas() const { return replicas_; }
   /// Null for a run alone.
   Collective* collective() { return collective_.get(); }
-  const Layout& layout() const { return layout_; }
   BatchSource& source() const { return source_; }
-  Weights& weights() { return weights_; }
-  /// The averaged weights if there are any, or else the trained ones.
-  Weights& scored_weights() { return adam_.average() != nullptr ? *adam_.average() : weights_; }
+  const Session& trained() const { return trained_; }
+  /// The averaged values if there are any, or else the trained ones.
+  const Session& scored() const { return averaged_ ? *averaged_ : trained_; }
+  const Layout& layout() const { return SessionState::of(trained_)->layout; }
+  Weights& weights() { return SessionState::of(trained_)->weights; }
   Adam& adam() { return adam_; }
-  const Tensor& carried() const { return runner_.carried(); }
-  const std::vector<RnnChoice>& rnn_plans() const { return runner_.rnn_plans(); }
+  const BatchRunner& runner() const { return runner_; }
+  const Tensor& carried() const { return runner_.recorder().carried(); }
 
   void start_epoch() { runner_.start_epoch(); }
-  /// Queues the next `batches`, numbered from `first_batch`, and the sum of their gradients and of
-  /// `votes` over all replicas. It writes nothing that a snapshot reads.
+  /// Queues the next `batches`, numbered from `first_batch`, and the sums of their gradients,
+  /// their metrics and `votes` over all replicas. It writes nothing that a snapshot reads.
   void accumulate(std::int64_t first_batch, std::int64_t batches, const Votes& votes);
 
  private:
@@ -45,8 +47,8 @@ class Learner {
   Device& device_;
   const ReplicaGroup& replicas_;
   BatchSource& source_;
-  Layout layout_;
-  Weights weights_;
+  Session trained_;
+  std::optional<Session> averaged_;
   Adam adam_;
   BatchRunner runner_;
   std::unique_ptr<Collective> collective_;

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include "cairnn/ckpt/error.h"
 #include "cairnn/core/error.h"
 
 namespace cairnn::train {
@@ -47,10 +46,8 @@ void ReplicaGroup::together(const std::function<void()>& work) const {
     work();
   } catch (const ReplicaError&) {
     throw;
-  } catch (const InputError& error) {
-    outcome = kBadInput + std::string(error.what());
-  } catch (const ckpt::InputError& error) {
-    outcome = kBadInput + std::string(error.what());
+  } catch (const Error& error) {
+    outcome = (error.is_bad_input() ? kBadInput : kFailure) + std::string(error.what());
   } catch (const std::exception& error) {
     outcome = kFailure + std::string(error.what());
   }
@@ -71,6 +68,10 @@ std::string ReplicaGroup::from_root(const std::function<std::string()>& work) co
   });
   broadcast(result);
   return result;
+}
+
+bool ReplicaGroup::any(bool mine) const {
+  return std::ranges::count(all_gather(mine ? "yes" : ""), "yes") > 0;
 }
 
 void ReplicaGroup::require_same(std::string_view value, std::string_view complaint) const {

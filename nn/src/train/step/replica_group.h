@@ -31,6 +31,7 @@ class ReplicaGroup {
 
   void broadcast(std::string& bytes) const;
   std::vector<std::string> all_gather(std::string_view mine) const;
+  bool any(bool mine) const;
   /// Null for a group of one.
   std::unique_ptr<Collective> make_collective(Device& device) const;
 

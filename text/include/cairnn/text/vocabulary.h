@@ -47,8 +47,8 @@ class Vocabulary {
   /// Known characters keep their ids, and those of `symbols` that are new follow in sorted order.
   Vocabulary grown(std::u32string symbols) const;
 
-  /// Ids for UTF-8 text that a user gave as `subject`, such as "--start_text". Throws InputError.
-  std::vector<std::int32_t> encode(std::string_view utf8, std::string_view subject,
+  /// Ids for UTF-8 text. Throws InputError, with a message that calls the text `subject`.
+  std::vector<std::int32_t> encode(std::string_view utf8, std::string_view subject = "the text",
                                    Unknown unknown = Unknown::refuse) const;
   /// UTF-8, or raw bytes for Unit::byte.
   std::string decode(std::span<const std::int32_t> ids) const;

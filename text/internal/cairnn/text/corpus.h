@@ -20,8 +20,6 @@ struct CorpusOptions {
   /// Whether characters that `vocabulary` lacks get new ids. If not, `unknown` applies.
   bool grow = true;
   Unknown unknown = Unknown::refuse;
-  /// Ends the message that refuses an unknown character.
-  std::string unknown_advice = "remove it, or add --unknown skip";
   /// The rest of the file is not read.
   std::int64_t max_characters = std::numeric_limits<std::int64_t>::max();
 };

@@ -1,0 +1,5 @@
+cairnn_module(bench src/saving.cpp src/training.cpp)
+target_include_directories(cairnn_bench PRIVATE ../nn/src ../lm/src)
+target_link_libraries(cairnn_bench
+  PUBLIC cairnn::lm
+  PRIVATE cairnn_logs fmt::fmt nlohmann_json::nlohmann_json)

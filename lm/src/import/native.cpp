@@ -1,0 +1,99 @@
+#include "import/native.h"
+
+#include <fmt/core.h>
+
+#include <fstream>
+#include <nlohmann/json.hpp>
+
+#include "cairnn/core/error.h"
+#include "cairnn/text/json_text.h"
+#include "graph/layout.h"
+#include "settings/saved_settings.h"
+#include "train/state/state_graph.h"
+
+namespace cairnn::lm {
+namespace {
+
+std::string adam_updates_key() { return fmt::format("{}/updates", train::kOptimizerKey); }
+
+bool takes_adam_state(const ckpt::Reader& checkpoint, Use use) {
+  return use == Use::training && checkpoint.find(adam_updates_key()) != nullptr;
+}
+
+void read_description(const ckpt::Reader& checkpoint, SavedModel& model) {
+  const std::string origin = checkpoint.path() / kSettingsFile;
+  const Settings& settings = model.settings = read_saved_settings(
+      text::parse_json(checkpoint.side_file(kSettingsFile).value_or(""), origin), origin,
+      &model.settings_fault);
+  if (!settings.model.given() || !settings.embedding_size.given() ||
+      !settings.hidden_size.given() || !settings.num_layers.given()) {
+    throw InputError(fmt::format("{} does not describe a character model of this version{}{}",
+                                 origin, model.settings_fault.empty() ? "" : ": ",
+                                 model.settings_fault));
+  }
+  model.vocabulary = text::Vocabulary::from_json(checkpoint.side_file(kVocabularyFile).value_or(""),
+                                                 (checkpoint.path() / kVocabularyFile).string(),
+                                                 text::unit_of(*settings.encoding));
+  model.shape = {*settings.model, model.vocabulary.size(), *settings.embedding_size,
+                 *settings.hidden_size, *settings.num_layers};
+}
+
+}  // namespace
+
+bool is_native_model(const ckpt::Reader& checkpoint) {
+  return checkpoint.format() == "cairnn" && checkpoint.side_file(kSettingsFile) &&
+         checkpoint.side_file(kVocabularyFile);
+}
+
+bool is_export_folder(const std::filesystem::path& folder) {
+  if (!is_regular_file(folder / "config.json")) return false;
+  return nlohmann::json::parse(std::ifstream(folder / "config.json"), nullptr, false)
+      .contains(kExportKey);
+}
+
+SavedModel describe_native_model(const ckpt::Reader& checkpoint, Use use) {
+  SavedModel model{.checkpoint = checkpoint.path()};
+  read_description(checkpoint, model);
+  if (takes_adam_state(checkpoint, use)) {
+    model.step = checkpoint.step().value_or(0);
+    model.adam_updates =
+        static_cast<std::int64_t>(checkpoint.load(adam_updates_key()).to_doubles().at(0));
+  }
+  return model;
+}
+
+SavedParameter read_native_parameter(WeightReader& reader, Use use, const std::string& path,
+                                     const ckpt::Shape& shape) {
+  const ckpt::Reader& checkpoint = reader.checkpoint();
+  const auto fitting = [&](const std::string& key) {
+    const ckpt::TensorInfo& tensor = checkpoint.tensor(key);
+    if (tensor.dtype == ckpt::DType::f32 && tensor.shape == shape) return key;
+    throw InputError(fmt::format("{}: {} is {} {}, but its param.json calls for F32 {}",
+                                 checkpoint.path().string(), key, ckpt::dtype_name(tensor.dtype),
+                                 ckpt::shape_text(tensor.shape), ckpt::shape_text(shape)));
+  };
+  SavedParameter parameter{
+      reader.weights(fitting(use == Use::scoring ? checkpoint.averaged(path).key : path))};
+  if (takes_adam_state(checkpoint, use)) {
+    const std::string slots = fmt::format("{}/.slot/{}/", path, train::kOptimizerKey);
+    parameter.first_moment = reader.moments(fitting(slots + "m"));
+    parameter.second_moment = reader.moments(fitting(slots + "v"));
+  }
+  return parameter;
+}
+
+SavedModel read_native_model(const ckpt::Reader& checkpoint, Use use) {
+  SavedModel model = describe_native_model(checkpoint, use);
+  WeightReader reader(checkpoint);
+  const CharModel described(model.shape);
+  const Layout layout(described);
+  for (const Layout::Entry& entry : layout.entries()) {
+    const Shape& shape = entry.parameter->shape;
+    model.parameters[entry.path] =
+        read_native_parameter(reader, use, entry.path, {shape.begin(), shape.end()});
+  }
+  reader.require_finite();
+  return model;
+}
+
+}  // namespace cairnn::lm

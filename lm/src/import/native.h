@@ -1,0 +1,27 @@
+#pragma once
+
+#include <filesystem>
+
+#include "import/request.h"
+#include "import/weight_reader.h"
+#include "model/saved_model.h"
+
+// The models that cairnn itself has written.
+namespace cairnn::lm {
+
+inline constexpr const char* kSettingsFile = "param.json";
+inline constexpr const char* kVocabularyFile = "vocab.json";
+inline constexpr const char* kExportKey = "cairnn_export";  ///< in config.json, with the version
+
+/// Whether it is a checkpoint of a character model's run.
+bool is_native_model(const ckpt::Reader& checkpoint);
+/// Whether the folder has the config.json of an export.
+bool is_export_folder(const std::filesystem::path& folder);
+
+SavedModel read_native_model(const ckpt::Reader& checkpoint, Use use = Use::scoring);
+/// Its two halves: all but the parameters, and one of those.
+SavedModel describe_native_model(const ckpt::Reader& checkpoint, Use use);
+SavedParameter read_native_parameter(WeightReader& reader, Use use, const std::string& path,
+                                     const ckpt::Shape& shape);
+
+}  // namespace cairnn::lm
