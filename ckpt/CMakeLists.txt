@@ -19,20 +19,20 @@ cairnn_module(ckpt
   src/foreign/arrays/zip_directory.cpp
   src/foreign/detect.cpp
   src/foreign/file_names.cpp
-  src/foreign/folders/age.cpp
+  src/foreign/listing/age.cpp
   src/foreign/folders/checkpoint_folder.cpp
   src/foreign/folders/joined_source.cpp
-  src/foreign/folders/listing.cpp
-  src/foreign/folders/listing_accounts.cpp
-  src/foreign/folders/listing_search.cpp
+  src/foreign/listing/listing.cpp
+  src/foreign/listing/listing_left_out.cpp
+  src/foreign/listing/listing_search.cpp
   src/foreign/folders/shards.cpp
   src/foreign/folders/trainer_state.cpp
   src/foreign/folders/unread_files.cpp
   src/foreign/numpy/npy_header.cpp
-  src/foreign/numpy/numpy_file.cpp
-  src/foreign/pickle/pickle.cpp
+  src/foreign/numpy_file.cpp
+  src/foreign/pickle.cpp
   src/foreign/pickle/python_literal.cpp
-  src/foreign/pytorch/dcp_checkpoint.cpp
+  src/foreign/pytorch/distributed.cpp
   src/foreign/pytorch/dcp_metadata.cpp
   src/foreign/pytorch/plain_pickle.cpp
   src/foreign/pytorch/quantizer.cpp
@@ -44,7 +44,7 @@ cairnn_module(ckpt
   src/foreign/tensorflow/leveldb_table.cpp
   src/foreign/tensorflow/tensorflow_bundle.cpp
   src/foreign/tensorflow/tensorflow_index.cpp
-  src/format/manifest_read.cpp
+  src/format/manifest.cpp
   src/format/manifest_write.cpp
   src/format/safetensors.cpp
   src/format/state_file.cpp
@@ -53,7 +53,7 @@ cairnn_module(ckpt
   src/read/catalog.cpp
   src/read/locate.cpp
   src/read/matching.cpp
-  src/read/native.cpp
+  src/read/native_source.cpp
   src/read/reader.cpp
   src/read/restore.cpp
   src/read/transfer.cpp

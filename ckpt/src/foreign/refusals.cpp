@@ -8,7 +8,7 @@
 
 #include "cairnn/ckpt/file_signatures.h"
 #include "foreign/formats.h"
-#include "foreign/pickle/pickle.h"
+#include "foreign/pickle.h"
 
 namespace cairnn::ckpt {
 namespace {

@@ -10,7 +10,7 @@
 #include "cairnn/ckpt/reader.h"
 #include "foreign/file_names.h"
 #include "foreign/folders/checkpoint_folder.h"
-#include "foreign/folders/listing.h"
+#include "foreign/listing/listing.h"
 #include "format/state_file.h"
 #include "read/catalog.h"
 #include "read/native.h"

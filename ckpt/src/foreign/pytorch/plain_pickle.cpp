@@ -6,7 +6,7 @@
 #include <variant>
 
 #include "foreign/arrays/zip_archive.h"
-#include "foreign/pickle/pickle.h"
+#include "foreign/pickle.h"
 #include "foreign/pytorch/torch_tensor.h"
 
 namespace cairnn::ckpt {

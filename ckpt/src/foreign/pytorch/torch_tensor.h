@@ -4,7 +4,7 @@
 #include <string>
 
 #include "foreign/arrays/stored_array.h"
-#include "foreign/pickle/pickle.h"
+#include "foreign/pickle.h"
 
 namespace cairnn::ckpt {
 

@@ -1,7 +1,7 @@
 // A folder of other programs' checkpoints has no manifest, so which is the latest has to be
-// inferred. listing_search.cpp finds them, and listing_accounts.cpp reports all that is not taken.
+// inferred. listing_search.cpp finds them, and listing_left_out.cpp reports all that is not taken.
 
-#include "foreign/folders/listing.h"
+#include "foreign/listing/listing.h"
 
 #include <algorithm>
 #include <tuple>

@@ -6,9 +6,9 @@
 
 #include "base/names.h"
 #include "foreign/folders/checkpoint_folder.h"
-#include "foreign/folders/listing.h"
 #include "foreign/folders/shards.h"
 #include "foreign/formats.h"
+#include "foreign/listing/listing.h"
 #include "read/catalog.h"
 
 namespace cairnn::ckpt {

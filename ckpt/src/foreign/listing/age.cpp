@@ -1,4 +1,4 @@
-#include "foreign/folders/age.h"
+#include "foreign/listing/age.h"
 
 #include <algorithm>
 #include <charconv>

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "files/io.h"
-#include "foreign/folders/age.h"
+#include "foreign/listing/age.h"
 #include "format/source.h"
 
 namespace cairnn::ckpt {

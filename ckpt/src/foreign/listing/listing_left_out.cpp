@@ -11,10 +11,10 @@
 
 #include "base/names.h"
 #include "foreign/folders/joined_source.h"
-#include "foreign/folders/listing.h"
 #include "foreign/folders/shards.h"
 #include "foreign/folders/unread_files.h"
 #include "foreign/formats.h"
+#include "foreign/listing/listing.h"
 #include "read/catalog.h"
 
 namespace cairnn::ckpt {

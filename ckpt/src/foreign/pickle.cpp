@@ -1,4 +1,4 @@
-#include "foreign/pickle/pickle.h"
+#include "foreign/pickle.h"
 
 #include <fmt/core.h>
 
