@@ -7,6 +7,7 @@ cairnn_module(ckpt
   src/base/names.cpp
   src/base/numbers.cpp
   src/base/slices.cpp
+  src/base/text.cpp
   src/base/types.cpp
   src/files/bytes.cpp
   src/files/held_files.cpp
@@ -16,36 +17,30 @@ cairnn_module(ckpt
   src/foreign/arrays/stored_array.cpp
   src/foreign/arrays/strided.cpp
   src/foreign/arrays/zip_archive.cpp
-  src/foreign/arrays/zip_directory.cpp
   src/foreign/detect.cpp
   src/foreign/file_names.cpp
-  src/foreign/listing/age.cpp
   src/foreign/folders/checkpoint_folder.cpp
   src/foreign/folders/joined_source.cpp
-  src/foreign/listing/listing.cpp
-  src/foreign/listing/listing_left_out.cpp
-  src/foreign/listing/listing_search.cpp
   src/foreign/folders/shards.cpp
   src/foreign/folders/trainer_state.cpp
   src/foreign/folders/unread_files.cpp
-  src/foreign/numpy/npy_header.cpp
+  src/foreign/listing/age.cpp
+  src/foreign/listing/listing.cpp
+  src/foreign/listing/listing_left_out.cpp
+  src/foreign/listing/listing_search.cpp
   src/foreign/numpy_file.cpp
   src/foreign/pickle.cpp
-  src/foreign/pickle/python_literal.cpp
   src/foreign/pytorch/distributed.cpp
-  src/foreign/pytorch/dcp_metadata.cpp
   src/foreign/pytorch/plain_pickle.cpp
-  src/foreign/pytorch/quantizer.cpp
   src/foreign/pytorch/torch_file.cpp
   src/foreign/pytorch/torch_leaves.cpp
   src/foreign/pytorch/torch_tensor.cpp
   src/foreign/pytorch/torch_tree.cpp
-  src/foreign/refusals.cpp
   src/foreign/tensorflow/leveldb_table.cpp
   src/foreign/tensorflow/tensorflow_bundle.cpp
   src/foreign/tensorflow/tensorflow_index.cpp
   src/format/manifest.cpp
-  src/format/manifest_write.cpp
+  src/format/native_folder.cpp
   src/format/safetensors.cpp
   src/format/state_file.cpp
   src/format/strict_json.cpp

@@ -3,9 +3,8 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <charconv>
-#include <nlohmann/json.hpp>
 
+#include "base/text.h"
 #include "cairnn/ckpt/graph.h"
 
 namespace cairnn::ckpt {
@@ -15,36 +14,11 @@ namespace {
 std::optional<std::int64_t> number_after(std::string_view prefix, std::string_view name) {
   if (!name.starts_with(prefix)) return std::nullopt;
   name.remove_prefix(prefix.size());
-  std::int64_t number = -1;
-  std::from_chars(name.data(), name.data() + name.size(), number);
-  if (number < 0 || std::to_string(number) != name) return std::nullopt;
-  return number;
+  const auto number = parse_number<std::int64_t>(name);
+  return number >= 0 && std::to_string(*number) == name ? number : std::nullopt;
 }
 
 }  // namespace
-
-bool is_utf8(std::string_view text) {
-  // The serializer validates. Its mode that throws would be slow on binary data.
-  using Json = nlohmann::json;
-  const Json string = text;
-  return string.dump(-1, ' ', false, Json::error_handler_t::ignore) ==
-         string.dump(-1, ' ', false, Json::error_handler_t::replace);
-}
-
-std::string json_quoted(std::string_view text) {
-  const bool utf8 = is_utf8(text);
-  std::string quoted = "\"";
-  for (const char letter : text) {
-    const auto byte = static_cast<unsigned char>(letter);
-    if (byte < 0x20 || (byte >= 0x80 && !utf8)) {
-      quoted += fmt::format("\\u{:04x}", byte);
-      continue;
-    }
-    if (letter == '"' || letter == '\\') quoted += '\\';
-    quoted += letter;
-  }
-  return quoted += '"';
-}
 
 std::string escape_name(std::string_view name) {
   if (name.empty()) return "%";
@@ -74,9 +48,7 @@ std::string slot_key(std::string_view variable, std::string_view optimizer, std:
   return fmt::format("{}/.slot/{}", variable, child_path(optimizer, name));
 }
 
-std::string average_key(std::string_view variable) {
-  return std::string(variable) += kAverageSuffix;
-}
+std::string average_key(std::string_view variable) { return fmt::format("{}/.average", variable); }
 
 bool is_plain_file_name(std::string_view name) {
   const auto portable = [](char c) {
@@ -84,7 +56,7 @@ bool is_plain_file_name(std::string_view name) {
            c == '_' || c == '.';
   };
   return !name.empty() && name.size() <= 255 && name.front() != '.' && name != kManifestName &&
-         std::all_of(name.begin(), name.end(), portable);
+         std::ranges::all_of(name, portable);
 }
 
 std::optional<std::int64_t> replica_of(std::string_view file) {

@@ -1,3 +1,4 @@
+// The names that we give to files, folders and tensors.
 #pragma once
 
 #include <cstdint>
@@ -5,23 +6,19 @@
 #include <string>
 #include <string_view>
 
-#include "cairnn/ckpt/types.h"
-
 namespace cairnn::ckpt {
 
 inline constexpr std::string_view kManifestName = "manifest.json";
 inline constexpr std::string_view kTensorSuffix = ".safetensors";
-inline constexpr std::string_view kAverageSuffix = "/.average";
+inline constexpr std::string_view kModelFileName = "model.safetensors";
+inline constexpr std::string_view kRecentFolder = "save_model";
+inline constexpr std::string_view kBestFolder = "best_model";
+inline constexpr std::string_view kStateName = "checkpoint";
+inline constexpr std::string_view kTopName = "topk_checkpoint";
+inline constexpr std::string_view kLogName = "metric.log";
 
-bool is_utf8(std::string_view text);
-/// A JSON string. Bytes that are not UTF-8 are taken as Latin-1.
-std::string json_quoted(std::string_view text);
-
-/// Such as "F32 [2, 3]".
-template <class Tensor>
-std::string type_and_shape(const Tensor& tensor) {
-  return std::string(dtype_name(tensor.dtype)) + ' ' + shape_text(tensor.shape);
-}
+/// Ends the name of a deleted checkpoint's folder, where that holds folders of the user's.
+inline constexpr std::string_view kKeptSuffix = ".kept";
 
 /// `parent` and `name` joined with '/'; the root's path is empty.
 std::string child_path(std::string_view parent, std::string_view name);

@@ -128,4 +128,12 @@ std::vector<double> HostTensor::to_doubles() const {
   return values;
 }
 
+void negate_integer(std::span<std::byte> number) {
+  bool carry = true;
+  for (std::byte& byte : number) {
+    byte = static_cast<std::byte>(std::to_integer<unsigned>(~byte) + (carry ? 1U : 0U));
+    carry = carry && byte == std::byte{0};
+  }
+}
+
 }  // namespace cairnn::ckpt

@@ -16,4 +16,7 @@ bool can_round_into(DType dtype);
 /// Stores each value, rounded once to the nearest (ties to even).
 void round_into(DType dtype, std::span<const double> values, std::byte* out);
 
+/// In place, for a little-endian number of any width.
+void negate_integer(std::span<std::byte> number);
+
 }  // namespace cairnn::ckpt

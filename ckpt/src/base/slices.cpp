@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "format/source.h"
+#include "base/parsing.h"
 
 namespace cairnn::ckpt {
 namespace {

@@ -7,6 +7,15 @@
 
 namespace cairnn::ckpt {
 
+/// A tensor as the one slice of itself.
+inline std::vector<Slice> as_slices(const TensorRef& tensor) {
+  return {{tensor, Shape(tensor.shape.size()), {}}};
+}
+
+inline bool same_memory(const TensorRef& a, const TensorRef& b) {
+  return a.data == b.data && a.dtype == b.dtype && a.shape == b.shape;
+}
+
 /// Whether the block of `shape` at `start` lies within a tensor of shape `whole`.
 bool block_fits(const Shape& whole, const Shape& start, const Shape& shape);
 

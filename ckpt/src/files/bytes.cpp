@@ -1,71 +1,9 @@
 #include "files/bytes.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
-#include <bit>
 #include <cstring>
 
-#include "base/names.h"
-#include "format/source.h"
-
 namespace cairnn::ckpt {
-
-void require_at_most(std::uint64_t count, std::uint64_t limit, const char* what) {
-  if (count > limit) {
-    throw Unsupported(
-        fmt::format("is over the limit of {} {}; save less in one file, or only its tensors "
-                    "(docs/file-limits.md has the limits)",
-                    limit, what));
-  }
-}
-
-void throw_damaged(const Path& file, std::string_view problem) {
-  throw DamagedError(
-      fmt::format("{} cannot be read: {}; copy or download it again, or use another "
-                  "checkpoint",
-                  file.string(), problem));
-}
-
-std::uint64_t checked_bytes(std::uint64_t element_bytes, const Shape& shape) {
-  require_at_most(shape.size(), kMaxRank, "axes in a tensor");
-  constexpr std::uint64_t kMaxBytes = std::uint64_t{1} << 56;
-  std::uint64_t bytes = element_bytes;
-  for (const std::int64_t extent : shape) {
-    require(extent >= 0, "a tensor has a negative extent");
-    const auto factor = std::max<std::uint64_t>(extent, 1);
-    require(bytes <= kMaxBytes / factor, "a tensor's shape is absurdly large");
-    bytes *= factor;
-  }
-  return std::ranges::count(shape, 0) > 0 ? 0 : bytes;
-}
-
-std::string valid_utf8(std::string_view name) {
-  if (is_utf8(name)) return std::string(name);
-  std::string valid;
-  while (!name.empty()) {
-    const auto lead = static_cast<unsigned char>(name[0]);
-    const std::string_view character = name.substr(0, std::max(std::countl_one(lead), 1));
-    const bool is_whole = lead < 0x80 || is_utf8(character);
-    valid += is_whole ? std::string(character) : fmt::format("\\x{:02x}", lead);
-    name.remove_prefix(is_whole ? character.size() : 1);
-  }
-  return valid;
-}
-
-std::string hex_of(std::string_view bytes) {
-  std::string digits;
-  for (const char byte : bytes) digits += fmt::format("{:02x}", static_cast<unsigned char>(byte));
-  return digits;
-}
-
-void negate_integer(std::span<std::byte> number) {
-  bool carry = true;
-  for (std::byte& byte : number) {
-    byte = static_cast<std::byte>(std::to_integer<unsigned>(~byte) + (carry ? 1U : 0U));
-    carry = carry && byte == std::byte{0};
-  }
-}
 
 Bytes::Bytes(std::string contents) : size_(contents.size()) {
   read_ = [held = std::make_shared<std::string>(std::move(contents))](std::uint64_t offset,
@@ -73,10 +11,6 @@ Bytes::Bytes(std::string contents) : size_(contents.size()) {
     std::memcpy(out.data(), held->data() + offset, out.size());
   };
 }
-
-Bytes::Bytes(const std::shared_ptr<InputFile>& file)
-    : Bytes(file->size(),
-            [file](std::uint64_t offset, std::span<std::byte> out) { file->read(offset, out); }) {}
 
 void Bytes::check(std::uint64_t offset, std::uint64_t count) const {
   if (offset > size_ || count > size_ - offset) throw EndsEarly();
@@ -101,10 +35,16 @@ std::string Bytes::text(std::uint64_t offset, std::uint64_t count) const {
   return contents;
 }
 
+std::uint64_t Bytes::little(std::uint64_t offset, int width) const {
+  return Cursor(part(offset, width)).little(width);
+}
+
 void Bytes::stream(const Sink& sink) const {
-  std::vector<std::byte> buffer(std::min<std::uint64_t>(size_, 1 << 20));
-  for (std::uint64_t at = 0; at < size_; at += buffer.size()) {
-    const auto piece = std::span(buffer).first(std::min<std::uint64_t>(buffer.size(), size_ - at));
+  // Small enough to stay in the second-level cache between the read, the checksum and the copy.
+  constexpr std::uint64_t kPieceBytes = 256 << 10;
+  const auto buffer = std::make_unique_for_overwrite<std::byte[]>(std::min(size_, kPieceBytes));
+  for (std::uint64_t at = 0; at < size_; at += kPieceBytes) {
+    const std::span piece(buffer.get(), std::min(size_ - at, kPieceBytes));
     read_(at, piece);
     sink(piece);
   }

@@ -13,7 +13,6 @@
 #include <utility>
 
 #include "files/io.h"
-#include "read/catalog.h"
 
 namespace cairnn::ckpt {
 namespace {
@@ -58,8 +57,7 @@ bool HeldFiles::is_lost(std::size_t part) {
     return is_lock ? fate == SystemFiles::Fate::replaced : fate != SystemFiles::Fate::same;
   }
   try {
-    return is_lock ? read_small_file(files_, path) != token_
-                   : kind_of(files_, path) != Kind::folder;
+    return is_lock ? read_small_file(files_, path) != token_ : !is_folder(files_, path);
   } catch (const Error&) {
     return false;
   }

@@ -7,8 +7,6 @@
 #include <cstdio>
 #include <exception>
 
-#include "format/source.h"
-
 namespace cairnn::ckpt {
 
 std::uint32_t crc32_of(std::span<const std::byte> bytes, std::uint32_t crc) {
@@ -31,6 +29,18 @@ FileSystem::Kind kind_of(FileSystem& files, const Path& path) {
   return retry_stale([&] { return files.kind(path); });
 }
 
+bool is_file(FileSystem& files, const Path& path) {
+  return kind_of(files, path) == FileSystem::Kind::file;
+}
+
+bool is_folder(FileSystem& files, const Path& path) {
+  return kind_of(files, path) == FileSystem::Kind::folder;
+}
+
+bool is_absent(FileSystem& files, const Path& path) {
+  return kind_of(files, path) == FileSystem::Kind::absent;
+}
+
 std::vector<std::string> names_in(FileSystem& files, const Path& folder) {
   try {
     auto names = retry_stale([&] { return files.list(folder); });
@@ -42,61 +52,36 @@ std::vector<std::string> names_in(FileSystem& files, const Path& folder) {
   }
 }
 
-InputFile::InputFile(FileSystem& files, Path path) : files_(&files), path_(std::move(path)) {
+Bytes open_file(FileSystem& files, const Path& path) {
+  std::shared_ptr<ReadFile> file;
   try {
-    file_ = retry_stale([&] { return files.open(path_); });
+    file = retry_stale([&] { return files.open(path); });
   } catch (const IoError& error) {
     if (error.code() != ENOENT) throw;
-    throw DamagedError(path_.string() + " is missing");
+    throw DamagedError(path.string() + " is missing");
   }
-}
-
-void InputFile::check_range(std::uint64_t offset, std::uint64_t bytes) const {
-  if (offset > size() || bytes > size() - offset) {
-    throw DamagedError(fmt::format("{} is cut short: it has {} bytes, and {} are wanted at {}",
-                                   path_.string(), size(), bytes, offset));
-  }
-}
-
-void InputFile::read(std::uint64_t offset, std::span<std::byte> out) const {
-  check_range(offset, out.size());
-  std::size_t count = 0;
-  try {
-    count = file_->read(offset, out);
-  } catch (const IoError& error) {
-    if (error.code() != ESTALE) throw;
-    count = files_->open(path_)->read(offset, out);
-  }
-  if (count < out.size()) throw DamagedError(path_.string() + " was cut short while it was open");
-}
-
-std::string InputFile::read_string(std::uint64_t offset, std::uint64_t bytes) const {
-  check_range(offset, bytes);
-  std::string text(bytes, '\0');
-  read(offset, std::as_writable_bytes(std::span(text)));
-  return text;
-}
-
-void InputFile::stream(std::uint64_t offset, std::uint64_t bytes, const Sink& sink) const {
-  // Small enough to stay in the second-level cache between the read, the checksum and the copy.
-  constexpr std::uint64_t kPieceBytes = 256 << 10;
-  check_range(offset, bytes);
-  const auto buffer = std::make_unique_for_overwrite<std::byte[]>(std::min(bytes, kPieceBytes));
-  for (std::uint64_t done = 0; done < bytes; done += kPieceBytes) {
-    const std::span piece(buffer.get(), std::min(bytes - done, kPieceBytes));
-    read(offset + done, piece);
-    sink(piece);
-  }
+  // Each part of the result has a copy of this, and a string is cheaper to copy than a Path.
+  const auto read = [&files, file, name = path.string()](std::uint64_t offset, auto out) {
+    std::size_t count = 0;
+    try {
+      count = file->read(offset, out);
+    } catch (const IoError& error) {
+      if (error.code() != ESTALE) throw;
+      count = files.open(name)->read(offset, out);
+    }
+    if (count < out.size()) throw DamagedError(name + " was cut short while it was open");
+  };
+  return {file->size(), read};
 }
 
 std::optional<std::string> read_small_file(FileSystem& files, const Path& path) {
-  if (kind_of(files, path) != FileSystem::Kind::file) return std::nullopt;
-  const InputFile file(files, path);
+  if (!is_file(files, path)) return std::nullopt;
+  const Bytes file = open_file(files, path);
   if (file.size() > kMaxHeaderBytes) {
     throw DamagedError(
         fmt::format("{} is over the limit of {} bytes", path.string(), kMaxHeaderBytes));
   }
-  return file.read_string(0, file.size());
+  return file.text();
 }
 
 std::unique_ptr<WriteFile> write_small_file(FileSystem& files, const Path& path,
@@ -107,8 +92,9 @@ std::unique_ptr<WriteFile> write_small_file(FileSystem& files, const Path& path,
   return file;
 }
 
-void replace_file(FileSystem& files, const Path& path, std::string_view contents, Worth worth) {
-  const Path temporary = hidden_sibling(path, ".tmp");
+void replace_file(FileSystem& files, const Path& path, std::string_view contents, Worth worth,
+                  std::string_view temporary_suffix) {
+  const Path temporary = hidden_sibling(path, temporary_suffix);
   retry_stale([&] {
     remove_file(files, temporary);
     const auto file = write_small_file(files, temporary, contents);
@@ -119,12 +105,7 @@ void replace_file(FileSystem& files, const Path& path, std::string_view contents
 
 void replace_file(FileSystem& files, const Path& path, std::string_view contents) {
   // The folder may be the user's, so the name is one that no other program would choose.
-  const Path temporary = hidden_sibling(path, ".cairnn-tmp");
-  retry_stale([&] {
-    remove_file(files, temporary);
-    write_small_file(files, temporary, contents)->sync();
-  });
-  rename_path(files, temporary, path);
+  replace_file(files, path, contents, Worth::precious, ".cairnn-tmp");
   sync_folder(files, parent_of(path));
 }
 
@@ -137,7 +118,7 @@ void sync_folder(FileSystem& files, const Path& folder) {
 }
 
 void remove_file(FileSystem& files, const Path& file) {
-  if (kind_of(files, file) == FileSystem::Kind::file) retry_stale([&] { files.remove(file); });
+  if (is_file(files, file)) retry_stale([&] { files.remove(file); });
 }
 
 void make_dirs(FileSystem& files, const Path& folder) {
@@ -157,7 +138,7 @@ void make_dirs(FileSystem& files, const Path& folder) {
 }
 
 void remove_folder(FileSystem& files, const Path& folder) {
-  if (kind_of(files, folder) != FileSystem::Kind::folder) return;
+  if (!is_folder(files, folder)) return;
   try {
     retry_stale([&] { files.remove(folder); });
     return;
@@ -179,6 +160,13 @@ void remove_folder(FileSystem& files, const Path& folder) {
 
 Path hidden_sibling(const Path& path, std::string_view suffix) {
   return path.parent_path() / fmt::format(".{}{}", path.filename().string(), suffix);
+}
+
+std::optional<std::string> owner_of_sibling(std::string_view name, std::string_view suffix) {
+  if (name.size() <= suffix.size() + 1 || !name.starts_with('.') || !name.ends_with(suffix)) {
+    return std::nullopt;
+  }
+  return std::string(name.substr(1, name.size() - 1 - suffix.size()));
 }
 
 Path trimmed(const Path& path) {

@@ -5,10 +5,16 @@
 #include <string>
 #include <string_view>
 
-#include "cairnn/ckpt/reader.h"
 #include "cairnn/ckpt/run_files.h"
+#include "files/bytes.h"
 
 namespace cairnn::ckpt {
+
+/// Hidden siblings of a checkpoint: one being written, one being deleted, and one that stands in
+/// for the moment in which another of its name takes its place.
+inline constexpr std::string_view kStagingSuffix = ".tmp";
+inline constexpr std::string_view kTrashSuffix = ".trash";
+inline constexpr std::string_view kReplacedSuffix = ".replaced";
 
 /// zlib's CRC-32, continued from `crc`, which starts as 0.
 std::uint32_t crc32_of(std::span<const std::byte> bytes, std::uint32_t crc = 0);
@@ -33,29 +39,14 @@ auto retry_stale(const Action& action) {
 }
 
 FileSystem::Kind kind_of(FileSystem& files, const Path& path);
+bool is_file(FileSystem& files, const Path& path);
+bool is_folder(FileSystem& files, const Path& path);
+bool is_absent(FileSystem& files, const Path& path);
 /// Sorted; empty if the folder is absent.
 std::vector<std::string> names_in(FileSystem& files, const Path& folder);
 
-/// A file of a checkpoint. If it is absent or ends too soon, that is DamagedError.
-class InputFile {
- public:
-  InputFile(FileSystem& files, Path path);
-
-  const Path& path() const { return path_; }
-  std::uint64_t size() const { return file_->size(); }
-  void read(std::uint64_t offset, std::span<std::byte> out) const;
-  /// Checks the range against the file's size before it allocates.
-  std::string read_string(std::uint64_t offset, std::uint64_t bytes) const;
-  /// In pieces of at most 1 MiB.
-  void stream(std::uint64_t offset, std::uint64_t bytes, const Sink& sink) const;
-
- private:
-  void check_range(std::uint64_t offset, std::uint64_t bytes) const;
-
-  FileSystem* files_;
-  Path path_;
-  std::unique_ptr<ReadFile> file_;
-};
+/// If the file is absent, or shrinks while it is open, that is DamagedError.
+Bytes open_file(FileSystem& files, const Path& path);
 
 /// Creates and finishes a file, which the caller may then sync.
 std::unique_ptr<WriteFile> write_small_file(FileSystem& files, const Path& path,
@@ -64,7 +55,8 @@ std::unique_ptr<WriteFile> write_small_file(FileSystem& files, const Path& path,
 /// Whether a power cut may leave the file empty, which is fine for what can be derived again.
 enum class Worth { derived, precious };
 /// Replaces a file atomically.
-void replace_file(FileSystem& files, const Path& path, std::string_view contents, Worth worth);
+void replace_file(FileSystem& files, const Path& path, std::string_view contents, Worth worth,
+                  std::string_view temporary_suffix = kStagingSuffix);
 
 void rename_path(FileSystem& files, const Path& from, const Path& to);
 void sync_folder(FileSystem& files, const Path& folder);
@@ -72,8 +64,11 @@ void sync_folder(FileSystem& files, const Path& folder);
 void make_dirs(FileSystem& files, const Path& folder);
 /// Removes a folder of plain files, if it is there. Of a symbolic link, only the link goes.
 void remove_folder(FileSystem& files, const Path& folder);
+
 /// ".<name><suffix>" beside `path`.
 Path hidden_sibling(const Path& path, std::string_view suffix);
+/// The name of the checkpoint that the hidden sibling `name` belongs to.
+std::optional<std::string> owner_of_sibling(std::string_view name, std::string_view suffix);
 /// `path` with no trailing slash.
 Path trimmed(const Path& path);
 /// The folder that holds `path`, which is "." for a bare name.

@@ -1,10 +1,9 @@
 #include "foreign/file_names.h"
 
 #include <algorithm>
-#include <charconv>
 #include <initializer_list>
 
-#include "foreign/foreign.h"
+#include "base/text.h"
 
 namespace cairnn::ckpt {
 namespace {
@@ -14,13 +13,6 @@ constexpr std::string_view kLetters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNO
 
 bool is_one_of(std::string_view word, std::initializer_list<std::string_view> words) {
   return std::ranges::find(words, word) != words.end();
-}
-
-std::optional<std::int64_t> whole_number(std::string_view digits) {
-  std::int64_t number = 0;
-  const char* const end = digits.data() + digits.size();
-  const auto parsed = std::from_chars(digits.data(), end, number);
-  return parsed.ec == std::errc{} && parsed.ptr == end ? std::optional(number) : std::nullopt;
 }
 
 /// The runs of letters, in lower case.
@@ -86,8 +78,8 @@ std::optional<ShardName> parse_shard_name(std::string_view name) {
   const std::string_view total = name.substr(of + 4, name.find('.', of) - of - 4);
   const std::string_view digits = name.substr(first, of - first);
   const ShardName shard{std::string(name.substr(0, first)), std::string(digits),
-                        std::string(name.substr(of)), whole_number(total).value_or(0),
-                        whole_number(digits)};
+                        std::string(name.substr(of)), parse_number<std::int64_t>(total).value_or(0),
+                        parse_number<std::int64_t>(digits)};
   const std::string word = last_word(shard.before);
   if (shard.digits.empty() || shard.count < 1 || names_progress(word) || word == "fold" ||
       word == "rank" || extension_kind(name) == Extension::other) {
@@ -122,7 +114,7 @@ std::vector<Counter> counters_in_name(std::string_view name) {
     // Unless it is said to be steps, that is more often a number of parameters.
     if (is_one_of(suffix, {"b", "B"}) || (in_millions && !names_progress(word))) continue;
     const char* zeros = in_millions ? "000000" : is_one_of(suffix, {"k", "K"}) ? "000" : "";
-    const auto number = whole_number(base.substr(first, end - first) + zeros);
+    const auto number = parse_number<std::int64_t>(base.substr(first, end - first) + zeros);
     if (!number || is_decimal) continue;
     if (names_progress(word) || names_a_save(word) || leads_to_a_count(before)) {
       // "epoch_3_500" counts something else in the second place.
@@ -171,7 +163,7 @@ std::optional<std::int64_t> step_in_name(const Path& path) {
   const std::string_view before = std::string_view(name).substr(0, first);
   const bool marked = leads_to_a_count(before) || before.ends_with("step") ||
                       before.ends_with("step=") || before.ends_with("step_");
-  return marked ? whole_number(std::string_view(name).substr(first, last + 1 - first))
+  return marked ? parse_number<std::int64_t>(std::string_view(name).substr(first, last + 1 - first))
                 : std::nullopt;
 }
 
@@ -217,7 +209,7 @@ bool is_rank_name(std::string_view name) {
 
 bool is_trainer_save_name(std::string_view name) {
   return (name.starts_with("checkpoint-") || name.starts_with("checkpoint_")) &&
-         whole_number(name.substr(std::string_view("checkpoint-").size()));
+         parse_number<std::int64_t>(name.substr(std::string_view("checkpoint-").size()));
 }
 
 bool names_a_choice(std::string_view name) {

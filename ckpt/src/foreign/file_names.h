@@ -8,6 +8,8 @@
 #include <string_view>
 #include <vector>
 
+#include "cairnn/ckpt/file_system.h"
+
 namespace cairnn::ckpt {
 
 inline constexpr std::string_view kShardIndexSuffix = ".index.json";
@@ -42,6 +44,9 @@ struct Counter {
 /// The whole numbers in a name that grow as a run goes on: 3 and 540 in "epoch=3-step=540.ckpt",
 /// but none in "loss-1.72.pt", "rank-1.pt", "resnet50.pt", "net_125M.pt" or "net_31-12-2025.pt".
 std::vector<Counter> counters_in_name(std::string_view name);
+
+/// The step in a name such as "model.ckpt-3-540.pt" or "epoch=3-step=540.ckpt".
+std::optional<std::int64_t> step_in_name(const Path& path);
 
 /// What a name says, before any number, beyond that it is a save. One model's saves agree in it, as
 /// "best.pt" and "epoch_3.pt" do, and "generator.pt" and "discriminator.pt" do not.

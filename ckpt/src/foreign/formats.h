@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "files/bytes.h"
+#include "foreign/file_names.h"
 #include "format/source.h"
 
 namespace cairnn::ckpt {
@@ -23,6 +23,10 @@ enum class FileFormat {
   npz
 };
 
+/// A TensorFlow index, or a file of its V1 format, is a LevelDB table and ends in its footer.
+inline constexpr std::uint64_t kTableFooterBytes = 48;
+bool has_table_magic(const Bytes& file);
+
 /// Judges by the first and last bytes. Only an index goes by its name as well, which its format
 /// fixes.
 FileFormat detect_format(const Bytes& file, const Path& name);
@@ -38,6 +42,13 @@ void refuse_placeholder(const Bytes& file, const Path& path);
 std::optional<std::int64_t> saved_step(const std::map<std::string, Scalar>& scalars,
                                        const Path& path);
 
+/// Opens, by its content, the one foreign file or TensorFlow prefix that `path` names. Returns null
+/// if it is neither. It is asked before the reader of a plain safetensors file, and never about
+/// one of our own checkpoints.
+std::unique_ptr<Source> open_foreign(FileSystem& files, const Path& path);
+
+/// Opens a "*.index.json" and the safetensors or torch.save files that it lists.
+std::unique_ptr<Source> open_shards(FileSystem& files, const Path& index);
 std::unique_ptr<Source> open_tensorflow_bundle(FileSystem& files, const Path& prefix);
 /// The saved object's leaves are named below `root`.
 std::unique_ptr<Source> open_torch_zip(const Bytes& file, const Path& path,
@@ -45,7 +56,7 @@ std::unique_ptr<Source> open_torch_zip(const Bytes& file, const Path& path,
 std::unique_ptr<Source> open_torch_legacy(const Bytes& file, const Path& path);
 /// `metadata` is the ".metadata" file in the checkpoint's folder.
 std::unique_ptr<Source> open_distributed_checkpoint(FileSystem& files, const Path& metadata);
-std::unique_ptr<Source> open_npy(const Bytes& file, const Path& path);
-std::unique_ptr<Source> open_npz(const Bytes& file, const Path& path);
+/// `format` is `npy` or `npz`.
+std::unique_ptr<Source> open_numpy(const Bytes& file, const Path& path, FileFormat format);
 
 }  // namespace cairnn::ckpt

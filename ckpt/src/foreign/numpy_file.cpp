@@ -1,25 +1,113 @@
 // NumPy's ".npy", which is one array, and ".npz", a zip archive of those. An array that is not
 // numbers is listed with its whole record as its bytes; one of objects is never unpickled.
 
+#include <fmt/core.h>
+
 #include <map>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "base/text.h"
 #include "foreign/arrays/zip_archive.h"
-#include "foreign/bookkeeping.h"
-#include "foreign/foreign.h"
 #include "foreign/formats.h"
-#include "foreign/numpy/npy_header.h"
 
 namespace cairnn::ckpt {
 namespace {
 
+constexpr std::uint64_t kMaxNpyHeaderBytes = 1 << 20;
+constexpr const char* kBadNpyHeader = "its NumPy header is malformed";
+
+/// What is between a literal's first and last characters, which must be one of these `pairs`.
+std::string_view inside(std::string_view literal, std::string_view pairs) {
+  for (std::size_t i = 0; i < pairs.size() && literal.size() >= 2; i += 2) {
+    if (literal.front() == pairs[i] && literal.back() == pairs[i + 1]) {
+      return literal.substr(1, literal.size() - 2);
+    }
+  }
+  throw Malformed(kBadNpyHeader);
+}
+
+/// Splits at each comma and colon that is outside quotes and brackets. The last may end the text.
+std::vector<std::string_view> split_literals(std::string_view text) {
+  std::vector<std::string_view> parts;
+  std::size_t start = 0;
+  int depth = 0;
+  char quote = 0;
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    const char c = text[i];
+    if (quote != 0) {
+      if (c == '\\') ++i;
+      if (c == quote) quote = 0;
+    } else if (c == '\'' || c == '"') {
+      quote = c;
+    } else if (c == '(' || c == '[' || c == '{') {
+      ++depth;
+    } else if (c == ')' || c == ']' || c == '}') {
+      --depth;
+    } else if (depth == 0 && (c == ',' || c == ':')) {
+      parts.push_back(without_blanks(text.substr(start, i - start)));
+      start = i + 1;
+    }
+  }
+  require(depth == 0 && quote == 0, kBadNpyHeader);
+  if (const auto last = without_blanks(text.substr(start)); !last.empty()) parts.push_back(last);
+  return parts;
+}
+
+Shape parse_npy_shape(std::string_view tuple) {
+  Shape shape;
+  for (std::string_view digits : split_literals(inside(tuple, "()"))) {
+    if (digits.ends_with('L')) digits.remove_suffix(1);  // Python 2's long
+    const auto extent = parse_number<std::int64_t>(digits);
+    require(extent.has_value(), kBadNpyHeader);
+    shape.push_back(*extent);
+  }
+  return shape;
+}
+
+/// The header is a Python literal: {'descr': '<f4', 'fortran_order': False, 'shape': (2, 3), }
+StoredArray parse_npy_description(std::string_view header) {
+  constexpr std::string_view kQuotes = "''\"\"";
+  const std::vector<std::string_view> parts = split_literals(inside(without_blanks(header), "{}"));
+  require(parts.size() == 6, kBadNpyHeader);
+  std::map<std::string_view, std::string_view> fields;
+  for (std::size_t i = 0; i < parts.size(); i += 2)
+    fields[inside(parts[i], kQuotes)] = parts[i + 1];
+  const std::string_view order = fields["fortran_order"];
+  require(order == "True" || order == "False", kBadNpyHeader);
+  ElementType type = fields["descr"].starts_with('[')
+                         ? ElementType{"records"}
+                         : numpy_element_type(inside(fields["descr"], kQuotes));
+  return contiguous_array(std::move(type), parse_npy_shape(fields["shape"]), order == "True");
+}
+
+struct NpyHeader {
+  StoredArray array;
+  std::uint64_t data_start = 0;
+};
+
+NpyHeader parse_npy_header(const Bytes& file) {
+  // Small reads in order, since going back in a compressed member starts it again.
+  const std::string start = file.text(0, 8);
+  require(start.starts_with("\x93NUMPY"), "it has an array that does not start as NumPy's do");
+  const int version = static_cast<unsigned char>(start[6]);
+  if (version < 1 || version > 3) {
+    throw Unsupported(fmt::format(
+        "has version {} of NumPy's format, and versions 1 to 3 are read; save it as safetensors",
+        version));
+  }
+  const int width = version == 1 ? 2 : 4;
+  const Bytes header = file.part(8 + width, file.little(8, width));
+  require_at_most(header.size(), kMaxNpyHeaderBytes, "bytes in an array's header");
+  return {parse_npy_description(header.text()), 8 + width + header.size()};
+}
+
 class NumpySource final : public Source {
  public:
-  NumpySource(const Path& path, const Bytes& file, bool is_archive) {
+  NumpySource(const Path& path, const Bytes& file, FileFormat format) {
     contents_ = {.path = path, .format = "numpy", .step = step_in_name(path), .bytes = file.size()};
-    if (is_archive) {
+    if (format == FileFormat::npz) {
       add_archive(file);
     } else {
       add_array("tensor", StoredRecord::of(file));  // as torch.save's lone tensor is called
@@ -28,24 +116,20 @@ class NumpySource final : public Source {
       const StoredArray& array = member.header.array;
       contents_.tensors.push_back(
           whole_tensor(key, array.type.dtype, array.view.shape, path.filename()));
-      in_order_.push_back(&member);
     }
   }
 
-  const Contents& contents() const override { return contents_; }
-
   void read(std::size_t tensor, std::size_t /*slice*/, const Sink& sink) override {
-    StoredRecord& record = in_order_[tensor]->record;
-    const NpyHeader& header = in_order_[tensor]->header;
+    Member& member = members_.at(contents_.tensors[tensor].key);
     naming_file(contents_.path, [&] {
-      if (header.array.type.dtype == DType::opaque) return record.stream(sink);
-      record.read(header.array, sink, header.data_start);
+      if (member.header.array.type.dtype == DType::opaque) return member.record.stream(sink);
+      member.record.read(member.header.array, sink, member.header.data_start);
     });
   }
 
   void verify(ReplicaLoss /*replica_loss*/) override {
     naming_file(contents_.path, [&] {
-      for (Member* member : in_order_) member->record.stream([](std::span<const std::byte>) {});
+      for (auto& [key, member] : members_) member.record.stream(discard);
     });
   }
 
@@ -93,21 +177,15 @@ class NumpySource final : public Source {
     return key;
   }
 
-  Contents contents_;
   std::map<std::string, Member> members_;
-  std::vector<Member*> in_order_;
   std::uint64_t clashes_ = 0;
   Allowance described_ = description_allowance(2 * kMaxHeaderBytes);
 };
 
 }  // namespace
 
-std::unique_ptr<Source> open_npy(const Bytes& file, const Path& path) {
-  return naming_file(path, [&] { return std::make_unique<NumpySource>(path, file, false); });
-}
-
-std::unique_ptr<Source> open_npz(const Bytes& file, const Path& path) {
-  return naming_file(path, [&] { return std::make_unique<NumpySource>(path, file, true); });
+std::unique_ptr<Source> open_numpy(const Bytes& file, const Path& path, FileFormat format) {
+  return naming_file(path, [&] { return std::make_unique<NumpySource>(path, file, format); });
 }
 
 }  // namespace cairnn::ckpt

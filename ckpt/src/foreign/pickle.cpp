@@ -5,12 +5,12 @@
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <charconv>
 #include <map>
 #include <optional>
 #include <utility>
 
-#include "foreign/pickle/python_literal.h"
+#include "base/numbers.h"
+#include "base/text.h"
 
 namespace cairnn::ckpt::pickle {
 namespace {
@@ -32,13 +32,57 @@ enum class Op : std::uint8_t {
 // clang-format on
 
 constexpr const char* kBadNumber = "a number in its pickle is malformed";
+constexpr const char* kBadEscape = "a string in its pickle has a malformed escape";
 constexpr std::uint64_t kMemoEntryBytes = 64;
 
-template <typename Number>
-bool parse_all(std::string_view digits, Number& number) {
-  const char* end = digits.data() + digits.size();
-  const std::from_chars_result parsed = std::from_chars(digits.data(), end, number);
-  return parsed.ec == std::errc{} && parsed.ptr == end;
+/// Removes `count` hexadecimal digits from the start of `text`.
+std::uint32_t take_hex(std::string_view& text, std::size_t count) {
+  const auto value = parse_number<std::uint32_t>(text.substr(0, count), 16);
+  require(text.size() >= count && value, kBadEscape);
+  text.remove_prefix(count);
+  return *value;
+}
+
+char take_char(std::string_view& text) {
+  require(!text.empty(), kBadEscape);
+  const char first = text.front();
+  text.remove_prefix(1);
+  return first;
+}
+
+/// The bytes that Python 2's repr of a str stands for, such as 'a\n\xe9' with its quotes.
+std::string decode_string_repr(std::string_view repr) {
+  require(repr.size() >= 2 && repr.front() == repr.back() && (repr[0] == '\'' || repr[0] == '"'),
+          "a string in its pickle is not in quotes");
+  std::string bytes;
+  for (std::string_view rest = repr.substr(1, repr.size() - 2); !rest.empty();) {
+    const char next = take_char(rest);
+    if (next != '\\') {
+      bytes += next;
+    } else if (const char letter = take_char(rest); letter == 'x') {
+      bytes += static_cast<char>(take_hex(rest, 2));
+    } else {
+      const std::size_t which = std::string_view("nrt\\'\"").find(letter);
+      require(which != std::string_view::npos, kBadEscape);
+      bytes += "\n\r\t\\'\""[which];
+    }
+  }
+  return bytes;
+}
+
+/// The UTF-8 for text in Python's "raw-unicode-escape": Latin-1, with \uXXXX and \UXXXXXXXX.
+std::string decode_raw_unicode_escape(std::string_view escaped) {
+  std::string utf8;
+  while (!escaped.empty()) {
+    const auto next = static_cast<unsigned char>(take_char(escaped));
+    if (next == '\\' && (escaped.starts_with('u') || escaped.starts_with('U'))) {
+      const std::size_t digits = take_char(escaped) == 'u' ? 4 : 8;
+      utf8 += utf8_of(take_hex(escaped, digits));
+    } else {
+      utf8 += utf8_of(next);
+    }
+  }
+  return utf8;
 }
 
 /// Python 2 has other names for the modules.
@@ -49,10 +93,10 @@ bool is_builtin(Value callee, std::string_view name) {
           full.starts_with("copyreg.") || full.starts_with("copy_reg."));
 }
 
+Value real(double value) { return {.kind = Kind::real, .real = value}; }
+
 Value number(std::int64_t value, Kind kind = Kind::integer) {
-  Value result{kind};
-  result.integer = value;
-  return result;
+  return {.kind = kind, .integer = value};
 }
 
 }  // namespace
@@ -87,8 +131,8 @@ class Machine {
       case Op::long1: push(signed_number(in_.little(1))); break;
       case Op::long4: push(signed_number(in_.little(4))); break;
       case Op::int_: case Op::long_: push(decimal_number()); break;
-      case Op::binfloat: push(real_number()); break;
-      case Op::float_: push(decimal_real()); break;
+      case Op::binfloat: push(real(std::bit_cast<double>(__builtin_bswap64(in_.little(8))))); break;
+      case Op::float_: push(real(decimal<double>())); break;
       case Op::short_binunicode: push(string(in_.little(1))); break;
       case Op::binunicode: push(string(in_.little(4))); break;
       case Op::binunicode8: push(string(in_.little(8))); break;
@@ -161,8 +205,8 @@ class Machine {
       case Op::pop: discard(); break;
       case Op::pop_mark: pop_to_mark(); break;
       case Op::dup: push(top()); break;
-      case Op::put: remember(decimal_slot()); break;
-      case Op::get: push(recall(decimal_slot())); break;
+      case Op::put: remember(decimal<std::uint64_t>()); break;
+      case Op::get: push(recall(decimal<std::uint64_t>())); break;
       case Op::binput: remember(in_.little(1)); break;
       case Op::long_binput: remember(in_.little(4)); break;
       case Op::memoize: remember(memo_.size()); break;
@@ -226,13 +270,13 @@ class Machine {
     pop();
   }
 
-  void remember(std::uint64_t slot) {
+  void remember(std::uint64_t index) {
     charge(kMemoEntryBytes);
-    memo_[slot] = top();
+    memo_[index] = top();
   }
 
-  Value recall(std::uint64_t slot) const {
-    const auto found = memo_.find(slot);
+  Value recall(std::uint64_t index) const {
+    const auto found = memo_.find(index);
     require(found != memo_.end(), "its pickle refers to an object that it never stored");
     return found->second;
   }
@@ -254,43 +298,32 @@ class Machine {
   /// Of a little-endian number in two's complement.
   std::string hexadecimal(const Bytes& stored) {
     charge(stored.size());
-    std::string magnitude = stored.text(0, stored.size());
+    std::string magnitude = stored.text();
     const bool negative = (magnitude.back() & 0x80) != 0;
     if (negative) negate_integer(std::as_writable_bytes(std::span(magnitude)));
     magnitude.erase(std::max<std::size_t>(magnitude.find_last_not_of('\0') + 1, 1));
     std::ranges::reverse(magnitude);
     charge(2 * magnitude.size());
-    return (negative ? "-0x" : "0x") + hex_of(magnitude);
+    std::string digits = negative ? "-0x" : "0x";
+    for (const unsigned char byte : magnitude) digits += fmt::format("{:02x}", byte);
+    return digits;
   }
 
   Value decimal_number() {
     std::string digits = word();
     if (digits == "00" || digits == "01") return number(digits[1] - '0', Kind::boolean);
     if (digits.ends_with('L')) digits.pop_back();
-    if (std::int64_t value = 0; parse_all(digits, value)) return number(value);
+    if (const auto value = parse_number<std::int64_t>(digits)) return number(*value);
     require(digits.size() > 18 && digits.find_first_not_of("-0123456789") == std::string::npos,
             kBadNumber);
     return make(Kind::big_integer, std::move(digits));
   }
 
-  std::uint64_t decimal_slot() {
-    std::uint64_t slot = 0;
-    require(parse_all(word(), slot), kBadNumber);
-    return slot;
-  }
-
-  Value decimal_real() {
-    double parsed = 0;
-    require(parse_all(word(), parsed), kBadNumber);
-    Value value{Kind::real};
-    value.real = parsed;
-    return value;
-  }
-
-  Value real_number() {
-    Value value{Kind::real};
-    value.real = std::bit_cast<double>(__builtin_bswap64(in_.little(8)));
-    return value;
+  template <typename Number>
+  Number decimal() {
+    const std::optional<Number> parsed = parse_number<Number>(word());
+    require(parsed.has_value(), kBadNumber);
+    return *parsed;
   }
 
   /// It is charged three times: it grows by doubling, and is then decoded.
@@ -439,7 +472,7 @@ Pickle::Pickle(Cursor& cursor, std::uint64_t memory_in_use) : memory_(memory_in_
 
 bool looks_like_pickle(const Bytes& file) {
   constexpr std::uint64_t kSampleBytes = 256;
-  const std::string start = file.text(0, std::min(file.size(), kSampleBytes));
+  const std::string start = file.head(kSampleBytes);
   if (start.size() > 2 && start[0] == '\x80') return start[1] >= 2 && start[1] <= 5;
   // Picklers soon store something in the memo, as number 0 or 1. Python 2's may skip strings.
   using namespace std::string_view_literals;

@@ -1,19 +1,81 @@
+#include "format/manifest.h"
+
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 #include <bit>
-#include <charconv>
-#include <limits>
+#include <cmath>
 
 #include "base/names.h"
 #include "base/slices.h"
-#include "format/manifest.h"
+#include "base/text.h"
 #include "format/strict_json.h"
 
 namespace cairnn::ckpt {
 namespace {
 
 using ManifestJson = nlohmann::json;
+using OrderedJson = nlohmann::ordered_json;
+
+// In the order of Role.
+constexpr std::array<std::string_view, 4> kRoleNames{"weight", "average", "slot", "state"};
+
+/// The shortest digits that give the number back, which nlohmann/json does not always write.
+std::string metric_json(std::optional<double> metric) {
+  if (!metric) return "null";
+  const std::string text = std::isnan(*metric) ? "nan" : fmt::format("{}", *metric);
+  return std::isfinite(*metric) ? text : json_quoted(text);
+}
+
+std::string scalar_json(const Scalar& scalar) {
+  if (const auto* text = std::get_if<std::string>(&scalar)) {
+    // Each character of "bytes" stands for one byte.
+    return "{" + json_entry(is_utf8(*text) ? "string" : "bytes", json_quoted(*text)) + "}";
+  }
+  OrderedJson json;
+  if (const auto* whole = std::get_if<std::int64_t>(&scalar)) json["int64"] = *whole;
+  if (const auto* list = std::get_if<Shape>(&scalar)) json["int64s"] = *list;
+  if (const auto* real = std::get_if<double>(&scalar)) {
+    json["float64"] = fmt::format("{:016x}", std::bit_cast<std::uint64_t>(*real));
+  }
+  return json.dump();
+}
+
+OrderedJson tensor_json(const Inventory& inventory, const Record& record, std::size_t index) {
+  const TensorInfo& tensor = inventory.tensors[index];
+  OrderedJson slices;
+  std::size_t at = inventory.first_piece[index];
+  for (const SliceInfo& slice : tensor.slices) {
+    const Piece& piece = inventory.pieces[at];
+    OrderedJson item = {
+        {"file", slice.file}, {"offset", piece.offset}, {"crc32", record.piece_crcs[at++]}};
+    if (piece.name != tensor.key) item["name"] = piece.name;
+    if (tensor.slices.size() > 1) item.update({{"start", slice.start}, {"shape", slice.shape}});
+    slices.push_back(std::move(item));
+  }
+  return {{"dtype", dtype_name(tensor.dtype)},
+          {"shape", tensor.shape},
+          {"role", kRoleNames[static_cast<int>(tensor.role)]},
+          {"slices", std::move(slices)}};
+}
+
+/// Appends a member whose items stand one to a line, between the two `brackets`.
+template <typename Items, typename Encode>
+void append_section(std::string& out, std::string_view name, std::string_view brackets,
+                    const Items& items, const Encode& encode) {
+  out += fmt::format(",\n\"{}\":{}", name, brackets[0]);
+  const char* separator = "\n";
+  for (const auto& item : items) {
+    (out += separator) += encode(item);
+    separator = ",\n";
+  }
+  out += brackets[1];
+}
+
+std::uint64_t count_member(const ManifestJson& object, const char* name) {
+  return json_count(json_member(object, name));
+}
 
 bool parse_flag(const ManifestJson& root, const char* name) {
   const ManifestJson& value = json_member(root, name);
@@ -25,9 +87,7 @@ std::optional<double> parse_metric(const ManifestJson& value) {
   if (value.is_null()) return std::nullopt;
   if (value.is_number()) return value.get<double>();
   const std::string& text = json_string(value);
-  if (text == "inf") return std::numeric_limits<double>::infinity();
-  if (text == "-inf") return -std::numeric_limits<double>::infinity();
-  if (text == "nan") return std::numeric_limits<double>::quiet_NaN();
+  if (text == "inf" || text == "-inf" || text == "nan") return parse_number<double>(text);
   throw DamagedError("the metric is not a number");
 }
 
@@ -41,22 +101,15 @@ Standing parse_standing(const ManifestJson& root) {
 }
 
 double parse_float64(const std::string& hex) {
-  std::uint64_t bits = 0;
-  const char* end = hex.data() + hex.size();
-  if (hex.size() != 16 || std::from_chars(hex.data(), end, bits, 16).ptr != end) {
-    throw DamagedError("a float64 is not 16 hexadecimal digits");
-  }
-  return std::bit_cast<double>(bits);
+  const auto bits = parse_number<std::uint64_t>(hex, 16);
+  if (hex.size() != 16 || !bits) throw DamagedError("a float64 is not 16 hexadecimal digits");
+  return std::bit_cast<double>(*bits);
 }
 
-std::string utf8_to_bytes(const std::string& text) {
-  std::string bytes;
-  for (std::size_t i = 0; i < text.size(); ++i) {
-    const auto lead = static_cast<unsigned char>(text[i]);
-    if (lead > 0xC3) throw DamagedError("a byte is out of range");
-    bytes += static_cast<char>(lead < 0x80 ? lead : lead << 6 | (text.at(++i) & 0x3F));
-  }
-  return bytes;
+std::string parse_bytes(const std::string& text) {
+  const auto is_past_latin1 = [](unsigned char lead) { return lead > 0xC3; };
+  if (std::ranges::any_of(text, is_past_latin1)) throw DamagedError("a byte is out of range");
+  return decode_latin1(text);
 }
 
 Scalar parse_scalar(const ManifestJson& scalar) {
@@ -64,7 +117,7 @@ Scalar parse_scalar(const ManifestJson& scalar) {
     if (type == "int64") return json_integer(value);
     if (type == "float64") return parse_float64(json_string(value));
     if (type == "string") return json_string(value);
-    if (type == "bytes") return utf8_to_bytes(json_string(value));
+    if (type == "bytes") return parse_bytes(json_string(value));
     if (type == "int64s") {
       std::vector<std::int64_t> values;
       for (const ManifestJson& item : json_array(value)) values.push_back(json_integer(item));
@@ -74,26 +127,22 @@ Scalar parse_scalar(const ManifestJson& scalar) {
   throw DamagedError("a scalar has no known type");
 }
 
-Role parse_role(const std::string& name) {
-  for (const Role role : {Role::weight, Role::average, Role::slot}) {
-    if (name == role_name(role)) return role;
-  }
-  return Role::state;
+Role parse_role(std::string_view name) {
+  const auto* found = std::ranges::find(kRoleNames, name);
+  return found == kRoleNames.end() ? Role::state : static_cast<Role>(found - kRoleNames.begin());
 }
 
 StoredFile parse_stored_file(const std::string& name, const ManifestJson& value) {
   if (!is_plain_file_name(name)) {
     throw DamagedError(fmt::format("{} is not a plain file name", json_quoted(name)));
   }
-  return {name, static_cast<std::uint64_t>(json_count(json_member(value, "bytes"))),
-          static_cast<std::uint64_t>(json_count(json_member(value, "head_bytes"))),
-          static_cast<std::uint32_t>(json_count(json_member(value, "head_crc32")))};
+  return {name, count_member(value, "bytes"), count_member(value, "head_bytes"),
+          static_cast<std::uint32_t>(count_member(value, "head_crc32"))};
 }
 
 /// `files` is sorted by name.
 std::size_t tensor_file_index(const std::vector<StoredFile>& files, const std::string& name) {
-  const auto file = std::lower_bound(files.begin(), files.end(), name,
-                                     [](const auto& a, const auto& b) { return a.name < b; });
+  const auto file = std::ranges::lower_bound(files, name, {}, &StoredFile::name);
   if (file == files.end() || file->name != name || !name.ends_with(kTensorSuffix)) {
     throw DamagedError(fmt::format("{} is not a listed tensor file", json_quoted(name)));
   }
@@ -117,8 +166,7 @@ void parse_stored_tensor(const std::string& key, const ManifestJson& value, Mani
     inventory.pieces.push_back(
         {tensor_file_index(manifest.record.files, slice.file),
          item.contains("name") ? json_string(json_member(item, "name")) : key,
-         static_cast<std::uint64_t>(json_count(json_member(item, "offset"))),
-         stored_size(tensor.dtype, slice.shape)});
+         count_member(item, "offset"), stored_size(tensor.dtype, slice.shape)});
     manifest.record.piece_crcs.push_back(json_count(json_member(item, "crc32")));
     tensor.slices.push_back(std::move(slice));
   }
@@ -149,6 +197,48 @@ void check_coverage(const Manifest& manifest) {
 }
 
 }  // namespace
+
+std::uint64_t Record::file_bytes() const {
+  std::uint64_t total = 0;
+  for (const StoredFile& file : files) total += file.bytes;
+  return total;
+}
+
+std::string seal_manifest(std::string_view rest) {
+  return fmt::format(R"({{"crc32":"{:08x}",{})", crc32_of(bytes_of(rest)), rest);
+}
+
+std::string encode_manifest(const Inventory& inventory, const Record& record) {
+  const Standing& standing = record.standing;
+  // The seal opens the object.
+  std::string out = fmt::format(
+      "\"format\":\"cairnn-checkpoint\",\"version\":1,\n"
+      R"("step":{},"metric":{},"better":"{}","ranked":{},"keep_forever":{},"adopted":{})",
+      standing.step, metric_json(standing.metric),
+      standing.better == Better::lower ? "lower" : "higher", standing.ranked, standing.keep_forever,
+      standing.adopted);
+  append_section(out, "files", "{}", record.files, [](const StoredFile& file) {
+    const OrderedJson json = {
+        {"bytes", file.bytes}, {"head_bytes", file.head_bytes}, {"head_crc32", file.head_crc}};
+    return json_entry(file.name, json.dump());
+  });
+  append_section(out, "tensors", "{}", inventory.tensors, [&](const TensorInfo& tensor) {
+    const std::size_t index = &tensor - inventory.tensors.data();
+    return json_entry(tensor.key, tensor_json(inventory, record, index).dump());
+  });
+  append_section(out, "scalars", "{}", record.scalars,
+                 [](const auto& one) { return json_entry(one.first, scalar_json(one.second)); });
+  append_section(out, "objects", "[]", inventory.objects, json_quoted);
+  append_section(out, "links", "{}", inventory.links,
+                 [](const auto& link) { return json_entry(link.first, json_quoted(link.second)); });
+  out += "}\n";
+  if (kSealBytes + out.size() > kMaxHeaderBytes) {
+    throw InputError(fmt::format(
+        "the manifest would pass the limit of {} bytes; save large values as tensors, and fewer",
+        kMaxHeaderBytes));
+  }
+  return seal_manifest(out);
+}
 
 Manifest parse_manifest(std::string_view text) {
   // The checksum comes first, so that a flipped bit cannot pass for a later version.

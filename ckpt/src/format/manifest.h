@@ -70,6 +70,4 @@ std::string encode_manifest(const Inventory& inventory, const Record& record);
 /// or InputError for a later version.
 Manifest parse_manifest(std::string_view text);
 
-std::string_view role_name(Role role);
-
 }  // namespace cairnn::ckpt

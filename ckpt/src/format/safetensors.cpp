@@ -1,14 +1,12 @@
 #include "format/safetensors.h"
 
-#include <fmt/format.h>
+#include <fmt/core.h>
 
 #include <algorithm>
 #include <cstring>
-#include <tuple>
 #include <utility>
 
-#include "base/names.h"
-#include "files/bytes.h"
+#include "base/text.h"
 #include "format/strict_json.h"
 
 namespace cairnn::ckpt {
@@ -49,24 +47,26 @@ void add_safetensors_entry(const std::string& name, const nlohmann::json& value,
 class SafetensorsSource final : public Source {
  public:
   SafetensorsSource(FileSystem& files, const Path& path, std::size_t tensors_before)
-      : file_(files, path) {
-    std::uint64_t length = 0;
-    file_.read(0, std::as_writable_bytes(std::span(&length, 1)));
+      : file_(open_file(files, path)) {
+    if (file_.size() < kLengthBytes) {
+      throw DamagedError(fmt::format("{} is cut short: it has {} bytes, and {} are wanted at 0",
+                                     path.string(), file_.size(), kLengthBytes));
+    }
+    const std::uint64_t length = file_.little(0, kLengthBytes);
     if (length > file_.size() - kLengthBytes) {
       throw_damaged(path, "it ends before its header does, so it was cut or is not safetensors");
     }
     data_start_ = kLengthBytes + length;
     header_ = naming_file(path, [&] {
       require_at_most(length, kMaxHeaderBytes, "bytes in a header");
-      const std::string json = file_.read_string(kLengthBytes, length);
+      const std::string json = file_.text(kLengthBytes, length);
       try {
         return parse_safetensors_header(json, file_.size() - data_start_, tensors_before);
       } catch (const DamagedError& error) {
         throw DamagedError(fmt::format("{}: {}", path.string(), error.what()));
       }
     });
-    std::sort(header_.entries.begin(), header_.entries.end(),
-              [](const auto& a, const auto& b) { return a.name < b.name; });
+    std::ranges::sort(header_.entries, {}, &SafetensorsEntry::name);
     contents_ = {.path = path, .format = "safetensors", .bytes = file_.size()};
     for (const SafetensorsEntry& entry : header_.entries) {
       contents_.tensors.push_back(
@@ -76,21 +76,18 @@ class SafetensorsSource final : public Source {
     contents_.left_out = std::move(header_.left_out);
   }
 
-  const Contents& contents() const override { return contents_; }
-
   void read(std::size_t tensor, std::size_t, const Sink& sink) override {
     const SafetensorsEntry& entry = header_.entries.at(tensor);
-    file_.stream(data_start_ + entry.begin, entry.end - entry.begin, sink);
+    file_.part(data_start_ + entry.begin, entry.end - entry.begin).stream(sink);
   }
 
   /// The format has no checksum, and the extents were checked on opening.
   void verify_slice(std::size_t, std::size_t) override {}
 
  private:
-  InputFile file_;
+  Bytes file_;
   std::uint64_t data_start_ = 0;
   SafetensorsHeader header_;
-  Contents contents_;
 };
 
 }  // namespace
@@ -108,9 +105,8 @@ SafetensorsHeader parse_safetensors_header(std::string_view json, std::uint64_t 
       for (const auto& [key, text] : json_object(value)) header.metadata[key] = json_string(text);
     }
   });
-  std::stable_sort(header.entries.begin(), header.entries.end(), [](const auto& a, const auto& b) {
-    return std::tie(a.begin, a.end) < std::tie(b.begin, b.end);
-  });
+  std::ranges::stable_sort(header.entries, {},
+                           [](const auto& one) { return std::pair(one.begin, one.end); });
   std::uint64_t end = 0;
   for (const SafetensorsEntry& entry : header.entries) {
     if (entry.begin != end) {
@@ -128,17 +124,17 @@ SafetensorsHeader parse_safetensors_header(std::string_view json, std::uint64_t 
 }
 
 std::string encode_safetensors_header(const SafetensorsHeader& header, std::size_t alignment) {
-  std::vector<std::string> metadata;
-  metadata.reserve(header.metadata.size());
+  // The metadata comes first, since it may mark the file as ours.
+  std::string out = std::string(kLengthBytes, '\0') + R"({"__metadata__":{)";
   for (const auto& [key, text] : header.metadata) {
-    metadata.push_back(json_quoted(key) + ":" + json_quoted(text));
+    out += (out.ends_with('{') ? "" : ",") + json_entry(key, json_quoted(text));
   }
-  std::string out(kLengthBytes, '\0');
-  out += fmt::format(R"({{"__metadata__":{{{}}})", fmt::join(metadata, ","));
+  out += '}';
   for (const SafetensorsEntry& entry : header.entries) {
-    out += fmt::format(R"(,{}:{{"dtype":"{}","shape":[{}],"data_offsets":[{},{}]}})",
-                       json_quoted(entry.name), dtype_name(entry.dtype),
-                       fmt::join(entry.shape, ","), entry.begin, entry.end);
+    const nlohmann::ordered_json json = {{"dtype", dtype_name(entry.dtype)},
+                                         {"shape", entry.shape},
+                                         {"data_offsets", {entry.begin, entry.end}}};
+    out += ',' + json_entry(entry.name, json.dump());
   }
   out += '}';
   out.resize((out.size() + alignment - 1) / alignment * alignment, ' ');
@@ -156,9 +152,8 @@ std::string safetensors_bytes(const std::vector<std::pair<std::string, TensorRef
   SafetensorsHeader header{.metadata = metadata};
   std::string data;
   for (const auto& [name, tensor] : host_tensors) {
-    const std::uint64_t begin = data.size();
     data.append(static_cast<const char*>(tensor.data), byte_size(tensor.dtype, tensor.shape));
-    header.entries.push_back({name, tensor.dtype, tensor.shape, begin, data.size()});
+    header.append(name, tensor.dtype, tensor.shape);
   }
   return encode_safetensors_header(header, kLengthBytes) + data;
 }

@@ -6,7 +6,6 @@
 #include <string_view>
 #include <vector>
 
-#include "files/io.h"
 #include "format/source.h"
 
 namespace cairnn::ckpt {
@@ -23,6 +22,12 @@ struct SafetensorsHeader {
   std::vector<SafetensorsEntry> entries;  ///< in the order of their data
   std::map<std::string, std::string> metadata;
   std::vector<LeftOut> left_out;
+
+  std::uint64_t data_bytes() const { return entries.empty() ? 0 : entries.back().end; }
+  /// Adds a tensor whose data follows that of the others.
+  void append(const std::string& name, DType dtype, const Shape& shape) {
+    entries.push_back({name, dtype, shape, data_bytes(), data_bytes() + byte_size(dtype, shape)});
+  }
 };
 
 /// Parses the JSON of a file that has `data_bytes` after it. Gaps, overlaps, repeated keys and

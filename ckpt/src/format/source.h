@@ -5,15 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "cairnn/ckpt/reader.h"
+#include "files/io.h"
 
 namespace cairnn::ckpt {
-
-/// Limits that every format's parser holds its input to.
-inline constexpr std::uint64_t kMaxHeaderBytes = 100'000'000;
-inline constexpr std::size_t kMaxTensors = 1'000'000;
-inline constexpr std::size_t kMaxRank = 32;
-inline constexpr std::size_t kMaxSlices = 4096;  ///< of one tensor
 
 /// What a checkpoint holds, known without reading its data.
 struct Contents {
@@ -46,20 +40,46 @@ class Source {
 
   virtual ~Source() = default;
 
-  virtual const Contents& contents() const = 0;
+  const Contents& contents() const { return contents_; }
   /// Gives `sink` one slice of contents().tensors[tensor]: exactly byte_size(dtype, slice.shape)
   /// dense little-endian bytes, in pieces of any size up to a few MiB. It checks what checksums
   /// there are, by the end at the latest. A string or opaque entry gives its stored bytes.
   virtual void read(std::size_t tensor, std::size_t slice, const Sink& sink) = 0;
   /// Checks all that can be checked. By default, it reads every slice.
-  virtual void verify(ReplicaLoss replica_loss);
+  virtual void verify(ReplicaLoss /*replica_loss*/) {
+    for (std::size_t tensor = 0; tensor < contents_.tensors.size(); ++tensor) {
+      for (std::size_t slice = 0; slice < contents_.tensors[tensor].slices.size(); ++slice) {
+        Source::verify_slice(tensor, slice);
+      }
+    }
+  }
   /// Checks one slice. By default, it reads it.
-  virtual void verify_slice(std::size_t tensor, std::size_t slice);
+  virtual void verify_slice(std::size_t tensor, std::size_t slice) { read(tensor, slice, discard); }
   /// Called only with a name of contents().side_files.
-  virtual std::string side_file(const std::string& name);
+  virtual std::string side_file(const std::string& /*name*/) { return {}; }
+
+  /// The value of a tensor that has no axes, and a type that has doubles.
+  double read_number(std::size_t tensor) {
+    HostTensor value{.dtype = contents_.tensors[tensor].dtype};
+    read(tensor, 0, appending_to(value.bytes));
+    return value.to_doubles().at(0);
+  }
+
+ protected:
+  Contents contents_;
 };
 
 /// An entry that is stored in one piece.
-TensorInfo whole_tensor(std::string key, DType dtype, Shape shape, std::string file);
+inline TensorInfo whole_tensor(std::string key, DType dtype, Shape shape, std::string file) {
+  SliceInfo slice{Shape(shape.size()), shape, std::move(file)};
+  return {std::move(key), dtype, std::move(shape), Role::weight, {std::move(slice)}};
+}
+
+/// Null unless there is a scalar of this key and type.
+template <typename T>
+const T* find_scalar(const std::map<std::string, Scalar>& scalars, const std::string& key) {
+  const auto found = scalars.find(key);
+  return found == scalars.end() ? nullptr : std::get_if<T>(&found->second);
+}
 
 }  // namespace cairnn::ckpt

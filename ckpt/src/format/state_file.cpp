@@ -5,16 +5,11 @@
 #include <algorithm>
 #include <charconv>
 
+#include "base/text.h"
 #include "files/io.h"
 
 namespace cairnn::ckpt {
 namespace {
-
-std::string_view without_blanks(std::string_view text) {
-  const std::size_t first = text.find_first_not_of(" \t\r\n");
-  if (first == std::string_view::npos) return {};
-  return text.substr(first, text.find_last_not_of(" \t\r\n") - first + 1);
-}
 
 /// Takes what follows a backslash off the front of `text`, which is not empty.
 char take_proto_escape(std::string_view& text) {
@@ -69,8 +64,7 @@ StateFile parse_state_file(std::string_view text) {
   }
   StateFile state;
   while (!text.empty()) {
-    const std::string_view line = text.substr(0, text.find('\n'));
-    text.remove_prefix(std::min(text.size(), line.size() + 1));
+    const std::string_view line = take_line(text);
     const std::size_t colon = line.find(':');
     if (colon == std::string_view::npos) continue;
     const std::string_view field = without_blanks(line.substr(0, colon));

@@ -6,9 +6,8 @@
 #include <utility>
 #include <vector>
 
-#include "base/names.h"
-#include "files/bytes.h"
-#include "format/source.h"
+#include "base/parsing.h"
+#include "base/text.h"
 
 namespace cairnn::ckpt {
 namespace {

@@ -7,16 +7,12 @@
 #include <unordered_set>
 
 #include "base/names.h"
+#include "base/parsing.h"
 #include "base/slices.h"
-#include "format/source.h"
-#include "read/transfer.h"
+#include "base/text.h"
 
 namespace cairnn::ckpt {
 namespace {
-
-bool same_memory(const TensorRef& a, const TensorRef& b) {
-  return a.data == b.data && a.dtype == b.dtype && a.shape == b.shape;
-}
 
 void check_file_stem(const std::string& stem) {
   if (stem.empty()) return;
@@ -166,9 +162,7 @@ class GraphBuilder {
     };
     for (auto [known, end] = tensors_.equal_range(address); known != end; ++known) {
       const Node& other = graph_.nodes[known->second];
-      if (other.shape == node.shape &&
-          std::equal(other.slices.begin(), other.slices.end(), node.slices.begin(),
-                     node.slices.end(), same_slice)) {
+      if (other.shape == node.shape && std::ranges::equal(other.slices, node.slices, same_slice)) {
         return known->second;
       }
     }
@@ -264,8 +258,7 @@ GraphView& GraphView::attach(std::string name, Trackable& object, Attributes how
 
 std::vector<GraphEntry> GraphView::children(Trackable& object, Purpose purpose) const {
   const ObjectGraph graph = build_graph(*this, purpose);
-  const auto node = std::find_if(graph.nodes.begin(), graph.nodes.end(),
-                                 [&](const Node& one) { return one.object == &object; });
+  const auto node = std::ranges::find(graph.nodes, &object, &Node::object);
   if (node == graph.nodes.end()) throw InputError("the object is not in the graph");
   std::vector<GraphEntry> entries;
   for (const Edge& edge : node->edges)

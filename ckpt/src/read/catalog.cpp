@@ -6,7 +6,6 @@
 #include <tuple>
 
 #include "base/names.h"
-#include "read/native.h"
 
 namespace cairnn::ckpt {
 namespace {
@@ -46,32 +45,6 @@ std::optional<Stored> describe_stored(FileSystem& files, const Path& path,
   return stored;
 }
 
-using ByName = std::map<std::string, Stored>;
-
-/// Adds what `found` lacks. False if a writer has moved a folder meanwhile.
-bool describe_entries(FileSystem& files, const Path& folder, Names names, Unreadable unreadable,
-                      ByName& found) {
-  bool complete = true;
-  const std::vector<std::string> entries = names_in(files, folder);
-  for (const std::string& entry : entries) {
-    const auto replaced = owner_of_sibling(entry, kReplacedSuffix);
-    if (replaced && std::binary_search(entries.begin(), entries.end(), *replaced)) continue;
-    const std::string& name = replaced ? *replaced : entry;
-    const auto step = step_of(name);
-    if (!step && (names == Names::managed || name.starts_with('.') || was_set_aside(name)))
-      continue;
-    if (found.contains(name) || kind_of(files, folder / entry) == FileSystem::Kind::file) continue;
-    try {
-      if (auto stored = describe_stored(files, folder / entry, step, unreadable)) {
-        found.emplace(name, std::move(*stored));
-      }
-    } catch (const CheckpointNotFound&) {
-      complete = false;
-    }
-  }
-  return complete;
-}
-
 }  // namespace
 
 bool Stored::competes() const { return standing.metric && !std::isnan(*standing.metric); }
@@ -80,52 +53,33 @@ CheckpointInfo Stored::info() const {
   return {path, standing.step, standing.metric, in_best, bytes, damage, standing.better};
 }
 
-std::optional<std::string> owner_of_sibling(std::string_view name, std::string_view suffix) {
-  if (name.size() <= suffix.size() + 1 || !name.starts_with('.') || !name.ends_with(suffix)) {
-    return std::nullopt;
-  }
-  return std::string(name.substr(1, name.size() - 1 - suffix.size()));
-}
-
-bool is_native_if_readable(FileSystem& files, const Path& folder) {
-  try {
-    return is_native(files, folder);
-  } catch (const IoError& error) {
-    if (error.code() != EACCES) throw;
-    return false;
-  }
-}
-
-bool is_moving_or_native(FileSystem& files, const Path& folder) {
-  const auto is_away = [&] { return kind_of(files, folder) == FileSystem::Kind::absent; };
-  return is_away() || is_native_if_readable(files, folder) || is_away();
-}
-
-bool may_be_native(FileSystem& files, const Path& folder) {
-  if (is_native(files, folder)) return true;
-  const auto names = names_in(files, folder);
-  if (names.empty()) return kind_of(files, folder) == FileSystem::Kind::folder;
-  if (std::binary_search(names.begin(), names.end(), kManifestName) &&
-      std::binary_search(names.begin(), names.end(), "model.safetensors")) {
-    return true;
-  }
-  // A copy that was cut short may have brought any of the files.
-  return std::any_of(names.begin(), names.end(), [&](const std::string& name) {
-    return name.ends_with(kTensorSuffix) && is_our_tensor_file(files, folder / name);
-  });
-}
-
 std::vector<Stored> scan_folder(FileSystem& files, const Path& folder, Names names,
                                 Unreadable unreadable) {
-  ByName by_name;
-  for (int look = 0; look < kLooks; ++look) {
-    if (describe_entries(files, folder, names, unreadable, by_name)) break;
-  }
+  std::map<std::string, Stored> by_name;
+  // One listing is enough, unless a writer moves a folder that it named.
+  retry_beside_writer([&](bool /*is_last*/) {
+    bool complete = true;
+    const std::vector<std::string> entries = names_in(files, folder);
+    for (const std::string& entry : entries) {
+      const auto replaced = owner_of_sibling(entry, kReplacedSuffix);
+      if (replaced && std::ranges::binary_search(entries, *replaced)) continue;
+      const std::string& name = replaced ? *replaced : entry;
+      const auto step = step_of(name);
+      if (!step && (names == Names::managed || name.starts_with('.') || was_set_aside(name)))
+        continue;
+      if (by_name.contains(name) || is_file(files, folder / entry)) continue;
+      try {
+        auto stored = describe_stored(files, folder / entry, step, unreadable);
+        if (stored) by_name.emplace(name, std::move(*stored));
+      } catch (const CheckpointNotFound&) {
+        complete = false;
+      }
+    }
+    return complete;
+  });
   std::vector<Stored> found;
   for (auto& [name, stored] : by_name) found.push_back(std::move(stored));
-  std::stable_sort(found.begin(), found.end(), [](const Stored& a, const Stored& b) {
-    return a.standing.step < b.standing.step;
-  });
+  std::ranges::stable_sort(found, {}, &Stored::step);
   return found;
 }
 
@@ -144,9 +98,7 @@ std::vector<Stored> resume_order(const std::vector<Stored>& recent,
   for (const Stored& stored : best) {
     if (!stored.standing.adopted) order.push_back(stored);
   }
-  std::stable_sort(order.begin(), order.end(), [](const Stored& a, const Stored& b) {
-    return a.standing.step > b.standing.step;
-  });
+  std::ranges::stable_sort(order, std::greater(), &Stored::step);
   return order;
 }
 
@@ -156,7 +108,7 @@ std::vector<Stored> best_first(std::vector<Stored> stored) {
     if (one.damage.empty()) better = one.standing.better;
   }
   // One that has lost its score may have been the best, so it is tried, and warned of.
-  std::stable_sort(stored.begin(), stored.end(), [&](const Stored& a, const Stored& b) {
+  std::ranges::stable_sort(stored, [&](const Stored& a, const Stored& b) {
     return a.damage.empty() != b.damage.empty() ? b.damage.empty() : outranks(a, b, better);
   });
   return stored;

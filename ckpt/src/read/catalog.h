@@ -4,25 +4,9 @@
 #include <string>
 #include <vector>
 
-#include "files/io.h"
-#include "format/manifest.h"
+#include "format/native_folder.h"
 
 namespace cairnn::ckpt {
-
-inline constexpr std::string_view kRecentFolder = "save_model";
-inline constexpr std::string_view kBestFolder = "best_model";
-inline constexpr std::string_view kStateName = "checkpoint";
-inline constexpr std::string_view kTopName = "topk_checkpoint";
-inline constexpr std::string_view kLogName = "metric.log";
-
-/// Hidden siblings of a checkpoint: one being written, one being deleted, and one that stands in
-/// for the moment in which another of its name takes its place.
-inline constexpr std::string_view kStagingSuffix = ".tmp";
-inline constexpr std::string_view kTrashSuffix = ".trash";
-inline constexpr std::string_view kReplacedSuffix = ".replaced";
-
-/// Ends the name of a deleted checkpoint's folder, where that holds folders of the user's.
-inline constexpr std::string_view kKeptSuffix = ".kept";
 
 /// One of our checkpoints on disk.
 struct Stored {
@@ -32,23 +16,10 @@ struct Stored {
   std::string damage;  ///< why its manifest is unreadable; then only the step is known
   bool in_best = false;
 
+  std::int64_t step() const { return standing.step; }
   bool competes() const;
   CheckpointInfo info() const;
 };
-
-/// The name of the checkpoint that the hidden sibling `name` belongs to.
-std::optional<std::string> owner_of_sibling(std::string_view name, std::string_view suffix);
-
-/// For a folder of any name: one that is closed to us, such as lost+found, is someone else's.
-bool is_native_if_readable(FileSystem& files, const Path& folder);
-
-/// For a folder that has just shown no marks of ours. If a writer was replacing it, it is still
-/// away, or is back with them.
-bool is_moving_or_native(FileSystem& files, const Path& folder);
-
-/// Whether "model-<step>" is to be taken for a checkpoint: also when too little of it is left to
-/// tell, since a damaged run must not pass for a new one.
-bool may_be_native(FileSystem& files, const Path& folder);
 
 enum class Names {
   managed,  ///< only "model-<step>"; a user's copy under another name is not the manager's
@@ -64,6 +35,9 @@ enum class Unreadable {
 /// Our checkpoints directly in `folder`, oldest first, leaving out those that were set aside.
 std::vector<Stored> scan_folder(FileSystem& files, const Path& folder, Names names,
                                 Unreadable unreadable = Unreadable::thrown);
+
+/// Opens every file and checks its size. A replica's file that is bad fails only when it is used.
+std::unique_ptr<Source> open_native(FileSystem& files, const Path& folder);
 
 /// Whether `a` ranks above `b`. What has no score comes last, and of equals the earlier first.
 bool outranks(const Stored& a, const Stored& b, Better better);

@@ -13,22 +13,16 @@
 #include "foreign/listing/listing.h"
 #include "format/state_file.h"
 #include "read/catalog.h"
-#include "read/native.h"
 
 namespace cairnn::ckpt {
 namespace {
-
-bool is_folder(FileSystem& files, const Path& path) {
-  return kind_of(files, path) == FileSystem::Kind::folder;
-}
 
 bool is_run_folder(FileSystem& files, const Path& path) {
   return is_folder(files, path / kRecentFolder) || is_folder(files, path / kBestFolder);
 }
 
 bool is_best_folder(FileSystem& files, const Path& path) {
-  return path.filename() == kBestFolder ||
-         kind_of(files, path / kTopName) == FileSystem::Kind::file;
+  return path.filename() == kBestFolder || is_file(files, path / kTopName);
 }
 
 /// The folder of ours that `path` names, if it does.
@@ -38,30 +32,28 @@ std::optional<Path> native_folder(FileSystem& files, const Path& path) {
     return path;
   }
   const Path stand_in = hidden_sibling(path, kReplacedSuffix);
-  if (kind_of(files, path) == FileSystem::Kind::absent && is_native(files, stand_in))
-    return stand_in;
+  if (is_absent(files, path) && is_native(files, stand_in)) return stand_in;
   return std::nullopt;
 }
 
 /// Null if `path` names no folder of ours.
 std::unique_ptr<Source> open_ours(FileSystem& files, const Path& path) {
-  for (int look = 0; look < kLooks; ++look) {
+  return retry_beside_writer([&](bool /*is_last*/) -> std::unique_ptr<Source> {
     try {
-      if (const auto folder = native_folder(files, path)) return open_native(files, *folder);
+      const auto folder = native_folder(files, path);
+      return folder ? open_native(files, *folder) : nullptr;
     } catch (const CheckpointNotFound&) {
-      continue;
+      return nullptr;
     }
-  }
-  return nullptr;
+  });
 }
 
 /// Whether `folder` is a run, or holds checkpoints of ours.
 bool is_collection(FileSystem& files, const Path& folder) {
-  if (is_run_folder(files, folder)) return true;
-  const auto names = names_in(files, folder);
-  return std::any_of(names.begin(), names.end(), [&](const std::string& name) {
+  const auto is_ours = [&](const auto& name) {
     return is_native_if_readable(files, folder / name);
-  });
+  };
+  return is_run_folder(files, folder) || std::ranges::any_of(names_in(files, folder), is_ours);
 }
 
 /// Null if `path` is a folder that is not itself a checkpoint.
@@ -215,8 +207,7 @@ std::vector<CheckpointInfo> list_run(FileSystem& files, const Path& run, Listing
     if (twins) recent->best = true;
     if (!twins || listing != Listing::distinct) listed.push_back(std::move(best));
   }
-  std::stable_sort(listed.begin(), listed.end(),
-                   [](const auto& a, const auto& b) { return a.step < b.step; });
+  std::ranges::stable_sort(listed, {}, &CheckpointInfo::step);
   return listed;
 }
 
@@ -266,8 +257,7 @@ std::optional<Path> latest_checkpoint(const Path& folder, std::string_view state
   if (!state) return std::nullopt;
   // A stored path is often stale, so the name is first sought beside the state file.
   for (const Path& path : {where / trimmed(state->latest).filename(), where / state->latest}) {
-    if (kind_of(files, path) != FileSystem::Kind::absent ||
-        kind_of(files, path.string() + ".index") == FileSystem::Kind::file) {
+    if (!is_absent(files, path) || is_file(files, path.string() + ".index")) {
       return path;
     }
   }

@@ -7,6 +7,7 @@
 #include <unordered_set>
 
 #include "base/names.h"
+#include "base/text.h"
 #include "format/source.h"
 
 namespace cairnn::ckpt {
@@ -176,16 +177,6 @@ void check_fit(const Reader& checkpoint, const TensorInfo& source, const Node& t
                                   same_shape ? "type" : "shape", json_quoted(source.key),
                                   type_and_shape(source), checkpoint.path().string(),
                                   json_quoted(target.path), type_and_shape(target)));
-}
-
-std::string some_keys(const std::vector<std::string>& keys) {
-  constexpr std::size_t kShown = 4;
-  std::string text;
-  for (std::size_t i = 0; i < std::min(keys.size(), kShown); ++i) {
-    text += (i > 0 ? ", " : "") + json_quoted(keys[i]);
-  }
-  if (keys.size() > kShown) text += fmt::format(" and {} more", keys.size() - kShown);
-  return text;
 }
 
 }  // namespace cairnn::ckpt

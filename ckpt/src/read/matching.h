@@ -32,7 +32,4 @@ std::string suggest_mapping(const ObjectGraph& graph, const Reader& checkpoint);
 /// Throws MismatchError, naming both sides, unless types and shapes agree.
 void check_fit(const Reader& checkpoint, const TensorInfo& source, const Node& target);
 
-/// Such as `"a", "b" and 7 more`.
-std::string some_keys(const std::vector<std::string>& keys);
-
 }  // namespace cairnn::ckpt

@@ -6,30 +6,11 @@
 #include <numeric>
 
 #include "base/names.h"
+#include "base/text.h"
 #include "format/source.h"
 #include "read/transfer.h"
 
 namespace cairnn::ckpt {
-
-void Source::verify(ReplicaLoss) {
-  const auto& tensors = contents().tensors;
-  for (std::size_t tensor = 0; tensor < tensors.size(); ++tensor) {
-    for (std::size_t slice = 0; slice < tensors[tensor].slices.size(); ++slice) {
-      Source::verify_slice(tensor, slice);
-    }
-  }
-}
-
-void Source::verify_slice(std::size_t tensor, std::size_t slice) {
-  read(tensor, slice, [](std::span<const std::byte>) {});
-}
-
-std::string Source::side_file(const std::string&) { return {}; }
-
-TensorInfo whole_tensor(std::string key, DType dtype, Shape shape, std::string file) {
-  SliceInfo slice{Shape(shape.size()), shape, std::move(file)};
-  return {std::move(key), dtype, std::move(shape), Role::weight, {std::move(slice)}};
-}
 
 Reader::Reader(std::shared_ptr<Source> source) : source_(std::move(source)) {}
 
@@ -51,9 +32,8 @@ const TensorInfo* Reader::find(std::string_view key) const {
   };
   if (const TensorInfo* tensor = stored(key)) return tensor;
   // safetensors stores a tied weight once, and its other names as metadata.
-  const auto alias = scalars().find(std::string(key));
-  if (format() != "safetensors" || alias == scalars().end()) return nullptr;
-  const auto* name = std::get_if<std::string>(&alias->second);
+  if (format() != "safetensors") return nullptr;
+  const auto* name = find_scalar<std::string>(scalars(), std::string(key));
   return name != nullptr ? stored(*name) : nullptr;
 }
 
@@ -79,7 +59,7 @@ const TensorInfo& Reader::averaged(std::string_view key) const {
 }
 
 std::optional<std::string> Reader::side_file(std::string_view name) const {
-  const auto found = std::find(side_files().begin(), side_files().end(), name);
+  const auto found = std::ranges::find(side_files(), name);
   if (found == side_files().end()) return std::nullopt;
   return source_->side_file(*found);
 }
@@ -89,9 +69,7 @@ HostTensor Reader::load(std::string_view key) const {
   HostTensor result{info.dtype, info.shape, {}};
   if (info.slices.size() == 1 || dtype_bits(info.dtype) == 0) {
     result.bytes.reserve(byte_size(info.dtype, info.shape));
-    stream(key, [&](std::span<const std::byte> piece) {
-      result.bytes.insert(result.bytes.end(), piece.begin(), piece.end());
-    });
+    stream(key, appending_to(result.bytes));
     return result;
   }
   result.bytes.resize(byte_size(info.dtype, info.shape));
@@ -107,15 +85,13 @@ void Reader::stream(std::string_view key, const Sink& sink) const {
     return slice.shape.empty() ||
            std::equal(slice.shape.begin() + 1, slice.shape.end(), info.shape.begin() + 1);
   };
-  if (dtype_bits(info.dtype) > 0 &&
-      !std::all_of(info.slices.begin(), info.slices.end(), whole_rows)) {
+  if (dtype_bits(info.dtype) > 0 && !std::ranges::all_of(info.slices, whole_rows)) {
     sink(load(key).bytes);
     return;
   }
   std::vector<std::size_t> order(info.slices.size());
   std::iota(order.begin(), order.end(), 0);
-  std::sort(order.begin(), order.end(),
-            [&](auto a, auto b) { return info.slices[a].start < info.slices[b].start; });
+  std::ranges::sort(order, {}, [&](std::size_t slice) { return info.slices[slice].start; });
   for (const std::size_t slice : order) source_->read(&info - tensors().data(), slice, sink);
 }
 

@@ -6,6 +6,7 @@
 #include <unordered_set>
 
 #include "base/names.h"
+#include "base/text.h"
 #include "files/io.h"
 #include "read/matching.h"
 #include "read/transfer.h"

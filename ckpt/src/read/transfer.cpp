@@ -3,7 +3,7 @@
 #include <cstring>
 
 #include "base/names.h"
-#include "base/slices.h"
+#include "base/text.h"
 
 namespace cairnn::ckpt {
 
@@ -63,10 +63,6 @@ void Transfer::run() {
       for (Scatter& scatter : scatters) scatter.feed(piece);
     });
   }
-}
-
-std::vector<Slice> as_slices(const TensorRef& tensor) {
-  return {{tensor, Shape(tensor.shape.size()), {}}};
 }
 
 }  // namespace cairnn::ckpt

@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "base/slices.h"
 #include "cairnn/ckpt/restore.h"
 #include "format/source.h"
 
@@ -36,8 +37,5 @@ class Transfer {
   Upload upload_;
   std::vector<Item> items_;
 };
-
-/// A tensor as the one slice of itself.
-std::vector<Slice> as_slices(const TensorRef& tensor);
 
 }  // namespace cairnn::ckpt

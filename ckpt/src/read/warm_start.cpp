@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/names.h"
+#include "base/text.h"
 #include "cairnn/ckpt/restore.h"
 #include "format/source.h"
 #include "read/matching.h"
@@ -72,10 +73,7 @@ class WarmStart {
   std::pair<const Node*, const Slice*> owner_of(const TensorRef& variable) const {
     for (auto [known, end] = by_address_.equal_range(variable.data); known != end; ++known) {
       for (const Slice& slice : known->second->slices) {
-        if (slice.tensor.data == variable.data && slice.tensor.shape == variable.shape &&
-            slice.tensor.dtype == variable.dtype) {
-          return {known->second, &slice};
-        }
+        if (same_memory(slice.tensor, variable)) return {known->second, &slice};
       }
     }
     throw MismatchError(

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <thread>
 
-#include "cairnn/ckpt/reader.h"
+#include "files/io.h"
 
 namespace cairnn::ckpt {
 namespace {
@@ -31,7 +31,7 @@ std::optional<Path> wait_for_new_checkpoint(const Path& folder, const std::optio
   for (;;) {
     auto latest = latest_checkpoint(folder);
     // A hidden one only stands in while a checkpoint of the same step replaces it.
-    if (latest && latest != last && latest->extension() != ".replaced") return latest;
+    if (latest && latest != last && latest->extension() != kReplacedSuffix) return latest;
     const Seconds left = timeout ? *timeout - (time_on(clock) - start) : poll;
     if (!(left > Seconds(0))) return std::nullopt;
     sleep_on(clock, std::min(poll, left));

@@ -6,6 +6,7 @@
 #include <charconv>
 
 #include "base/names.h"
+#include "base/text.h"
 #include "format/state_file.h"
 
 namespace cairnn::ckpt {
@@ -14,15 +15,6 @@ namespace {
 constexpr std::string_view kLogLineStart = "Steps ";
 /// How much of the log may be written again for each line that it gains.
 constexpr std::size_t kLogBytesPerLine = 4096;
-
-std::vector<std::string> lines_of(std::string_view text) {
-  std::vector<std::string> lines;
-  while (!text.empty()) {
-    lines.emplace_back(text.substr(0, text.find('\n')));
-    text.remove_prefix(std::min(text.size(), lines.back().size() + 1));
-  }
-  return lines;
-}
 
 std::string state_text(std::span<const Stored> stored, bool best_is_first) {
   StateFile state;
@@ -55,14 +47,16 @@ void Indexes::update(std::span<const Stored> recent, std::span<const Stored> bes
 bool Indexes::is_ours(const Path& path, const std::string& text) const {
   std::vector<std::string> names = parse_state_file(text).all;
   if (path.filename() == kTopName) {
-    names = lines_of(text);
-    for (std::string& line : names) line = line.substr(0, line.find('\t'));
+    names.clear();
+    for (std::string_view rest = text; !rest.empty();) {
+      const std::string_view line = take_line(rest);
+      names.emplace_back(line.substr(0, line.find('\t')));
+    }
   }
   // A power cut can leave ours empty, or full of zeros.
   if (text.find_first_not_of('\0') == std::string::npos) return true;
-  return !names.empty() && std::all_of(names.begin(), names.end(), [&](const std::string& name) {
-    return step_of(name) &&
-           kind_of(files_, path.parent_path() / (name + ".index")) == FileSystem::Kind::absent;
+  return !names.empty() && std::ranges::all_of(names, [&](const std::string& name) {
+    return step_of(name) && is_absent(files_, path.parent_path() / (name + ".index"));
   });
 }
 
@@ -74,10 +68,9 @@ void Indexes::set(const Path& path, const std::string& text) {
   const bool examine = known == written_.end() || known->second.empty() || text.empty();
   const auto current = examine ? read_small_file(files_, path) : std::nullopt;
   // TensorFlow's file can read just like the first of ours, which names the model that we adopt.
-  const bool ours_again =
-      current == text && kind_of(files_, best_folder_ / kTopName) == FileSystem::Kind::file;
+  const bool ours_again = current == text && is_file(files_, best_folder_ / kTopName);
   const bool foreign = current && !ours_again && !is_ours(path, *current);
-  const bool has_original = examine && kind_of(files_, original) == FileSystem::Kind::file;
+  const bool has_original = examine && is_file(files_, original);
 
   if (!text.empty()) {
     if (foreign && !has_original) {
@@ -94,8 +87,8 @@ void Indexes::set(const Path& path, const std::string& text) {
 }
 
 void Indexes::log_best(const Stored& best) {
-  const std::string line = fmt::format("{}{}, Metric Score {}\n", kLogLineStart, best.standing.step,
-                                       *best.standing.metric);
+  const std::string line =
+      fmt::format("{}{}, Metric Score {}\n", kLogLineStart, best.step(), *best.standing.metric);
   if (line != logged_) unwritten_lines_.push_back(line);
   logged_ = line;
   if (log_bytes_ <= unwritten_lines_.size() * kLogBytesPerLine) flush_log();
@@ -122,7 +115,8 @@ void Indexes::trim_log(const std::function<bool(std::int64_t)>& lost) {
   const Path path = best_folder_ / kLogName;
   const std::string log = read_small_file(files_, path).value_or("");
   std::string kept;
-  for (const std::string& line : lines_of(log)) {
+  for (std::string_view rest = log; !rest.empty();) {
+    const std::string line(take_line(rest));
     std::int64_t step = -1;
     if (line.starts_with(kLogLineStart)) {
       std::from_chars(line.data() + kLogLineStart.size(), line.data() + line.size(), step);

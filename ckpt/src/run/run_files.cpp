@@ -4,7 +4,6 @@
 
 #include "base/names.h"
 #include "read/catalog.h"
-#include "read/native.h"
 
 namespace cairnn::ckpt {
 namespace {
@@ -54,7 +53,7 @@ bool has_tensorflow_checkpoints(const Path& run) {
 bool is_checkpoint_folder(const Path& folder) {
   std::error_code absent;
   const auto is_checkpoint = [&](const Path& path) {
-    return exists(path / kManifestName, absent) && exists(path / "model.safetensors", absent);
+    return exists(path / kManifestName, absent) && exists(path / kModelFileName, absent);
   };
   const auto is_named_checkpoint = [&](const Path& entry) {
     return entry.filename().string().starts_with("model-") && is_checkpoint(entry);

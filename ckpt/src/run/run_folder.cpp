@@ -9,7 +9,6 @@
 #include <unordered_map>
 
 #include "base/names.h"
-#include "read/native.h"
 
 namespace cairnn::ckpt {
 namespace {
@@ -37,9 +36,7 @@ std::string_view last_name(const Path& path) {
 
 template <typename List>
 auto find_by_name(List& list, const Path& path) {
-  const std::string_view name = last_name(path);
-  return std::find_if(list.begin(), list.end(),
-                      [&](const Stored& one) { return last_name(one.path) == name; });
+  return std::ranges::find(list, last_name(path), [](auto& one) { return last_name(one.path); });
 }
 
 /// Takes out of `list`, which has the most wanted first, all past the first `keep` that `count`.
@@ -166,16 +163,16 @@ void RunFolder::refuse_superseded(bool saved_before) const {
   if (retention_.latest == 0 || staged_.standing.keep_forever) return;
   const std::int64_t step = staged_.standing.step;
   int newer = 0;
-  for (auto one = recent_.rbegin(); one != recent_.rend() && one->standing.step > step; ++one) {
+  for (auto one = recent_.rbegin(); one != recent_.rend() && one->step() > step; ++one) {
     // Unconfirmed ones, as all are after a restart, only put the loss off. But a checkpoint that is
     // still kept may be saved again, such as with its score.
-    if (one->damage.empty() && (!saved_before || one->standing.step <= confirmed_)) ++newer;
+    if (one->damage.empty() && (!saved_before || one->step() <= confirmed_)) ++newer;
   }
   if (newer < retention_.latest || deserves_best(staged_)) return;
   throw InputError(fmt::format(
       "step {0} would be pruned at once: {1} keeps its latest {2}, and has checkpoints up to step "
       "{3}. To go on from an earlier step, call rewind({0}) first, which sets the later ones aside",
-      step, run_.string(), retention_.latest, recent_.back().standing.step));
+      step, run_.string(), retention_.latest, recent_.back().step()));
 }
 
 void RunFolder::publish_staged() {
@@ -225,9 +222,8 @@ bool RunFolder::deserves_best(const Stored& stored) const {
     if (same_run && namesake->damage.empty()) return true;
     if (!outranks(stored, *namesake, retention_.better)) return false;
   }
-  const auto above = std::count_if(best_.begin(), best_.end(), [&](const Stored& other) {
-    return outranks(other, stored, retention_.better);
-  });
+  const auto above = std::ranges::count_if(
+      best_, [&](const Stored& other) { return outranks(other, stored, retention_.better); });
   return above < retention_.best;
 }
 
@@ -238,7 +234,7 @@ void RunFolder::enlist(Stored stored) {
   if (earlier != list.end()) list.erase(earlier);
   if (!stored.in_best) highest_name_ = std::max(highest_name_, named);
   const auto before = [&](const Stored& a, const Stored& b) {
-    return stored.in_best ? outranks(a, b, retention_.better) : a.standing.step < b.standing.step;
+    return stored.in_best ? outranks(a, b, retention_.better) : a.step() < b.step();
   };
   const auto place = std::upper_bound(list.begin(), list.end(), stored, before);
   list.insert(place, std::move(stored));
@@ -251,7 +247,7 @@ std::vector<const Stored*> RunFolder::contenders(std::span<const Stored> candida
   const auto may_enter = [&](const Stored& one) {
     const auto namesake = listed.find(last_name(one.path));
     if (namesake != listed.end()) {
-      return one.standing.step == just_saved || namesake->second != one.standing.metric;
+      return one.step() == just_saved || namesake->second != one.standing.metric;
     }
     return retention_.best > 0 && (std::ssize(best_) < retention_.best ||
                                    !outranks(best_[retention_.best - 1], one, retention_.better));
@@ -262,8 +258,7 @@ std::vector<const Stored*> RunFolder::contenders(std::span<const Stored> candida
       found.push_back(&one);
     }
   }
-  std::sort(found.begin(), found.end(),
-            [&](auto* a, auto* b) { return outranks(*a, *b, retention_.better); });
+  std::ranges::sort(found, [&](auto* a, auto* b) { return outranks(*a, *b, retention_.better); });
   return found;
 }
 
@@ -280,7 +275,7 @@ void RunFolder::fill_best(std::optional<std::int64_t> just_saved) {
     return namesake != best_.end() && !namesake->standing.adopted;
   };
   for (const Stored* one : contenders(candidates, just_saved)) {
-    const bool fresh = one->standing.step == just_saved;
+    const bool fresh = one->step() == just_saved;
     // A step that is saved again with its score is linked again, for its newer side files.
     if (!deserves_best(*one) && !(fresh && listed_already(*one))) continue;
     std::string damage;
@@ -299,7 +294,7 @@ void RunFolder::prune() {
   try_to("prune the checkpoints", [&] {
     fill_best();
     const auto settled = [&](const Stored& one) {
-      return one.standing.adopted || one.standing.step <= confirmed_;
+      return one.standing.adopted || one.step() <= confirmed_;
     };
     std::vector<Path> old;
     std::vector<Path> beaten;

@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "base/names.h"
-#include "read/native.h"
 #include "run/run_folder.h"
 
 namespace cairnn::ckpt {
@@ -25,15 +24,14 @@ void RunFolder::refresh() {
     highest_name_ = std::max(highest_name_, step_of(stored.path.filename().native()).value_or(-1));
   }
   for (Stored& stored : best_) stored.in_best = true;
-  std::sort(best_.begin(), best_.end(),
-            [&](const Stored& a, const Stored& b) { return outranks(a, b, retention_.better); });
+  std::ranges::sort(best_, [&](auto& a, auto& b) { return outranks(a, b, retention_.better); });
   in_doubt_ = false;
   best_is_filled_ = false;
 }
 
 void RunFolder::notice_removed_best() {
   for (const Stored& stored : best_) {
-    if (kind_of(files_, stored.path) != FileSystem::Kind::absent) continue;
+    if (!is_absent(files_, stored.path)) continue;
     held_->check();
     emit(warn_,
          fmt::format(
@@ -115,9 +113,9 @@ std::optional<Reader> RunFolder::open_latest(ReplicaLoss replica_loss) {
   }
   // The best score must be that of a checkpoint that can be read, and only its weights matter.
   for (const Stored& stored : best_) {
-    const bool seen = stored.path == chosen->path() ||
-                      std::any_of(damaged.begin(), damaged.end(),
-                                  [&](const auto& one) { return one.first.path == stored.path; });
+    const bool seen = stored.path == chosen->path() || std::ranges::any_of(damaged, [&](auto& one) {
+                        return one.first.path == stored.path;
+                      });
     if (!seen && !open_whole(stored, ReplicaLoss::tolerated, damage))
       damaged.emplace_back(stored, damage);
   }
@@ -159,7 +157,7 @@ std::optional<Reader> RunFolder::open_best() {
 void RunFolder::rewind(std::int64_t step) {
   change([&] {
     for (const Stored& stored : resume_order(recent_, best_)) {
-      if (stored.standing.step > step) set_aside(stored, ".abandoned");
+      if (stored.step() > step) set_aside(stored, ".abandoned");
     }
     confirmed_ = std::min(confirmed_, step);
     indexes_.trim_log([&](std::int64_t logged) { return logged > step; });

@@ -8,6 +8,7 @@
 
 #include "base/names.h"
 #include "base/numbers.h"
+#include "base/text.h"
 #include "cairnn/ckpt/transform.h"
 #include "read/transfer.h"
 #include "transform/accounts.h"
@@ -129,8 +130,7 @@ void write_means(const Reader& last, std::map<std::string, HostTensor>& means, c
 std::vector<LeftOut> average(const std::vector<Path>& checkpoints, const Path& output,
                              const Warn& warn) {
   if (checkpoints.empty()) throw InputError("there are no checkpoints to average");
-  if (!names_in(system_files(), output).empty() ||
-      kind_of(system_files(), output) == FileSystem::Kind::file) {
+  if (!names_in(system_files(), output).empty() || is_file(system_files(), output)) {
     throw InputError(output.string() + " exists; remove it, or choose another output");
   }
   const Reader last = Reader::open(checkpoints.back(), {.warn = warn});

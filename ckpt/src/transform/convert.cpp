@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "cairnn/ckpt/transform.h"
+#include "format/native_folder.h"
 #include "format/safetensors.h"
-#include "read/native.h"
 #include "transform/accounts.h"
 
 namespace cairnn::ckpt {
@@ -56,21 +56,16 @@ std::vector<std::string> convert(const Reader& checkpoint, const Path& output) {
   for (const TensorInfo& tensor : checkpoint.tensors()) {
     if (dtype_bits(tensor.dtype) > 0 && tensor.key != kMetadataKey) tensors.push_back(&tensor);
   }
-  std::stable_sort(tensors.begin(), tensors.end(),
-                   [](auto* a, auto* b) { return dtype_bits(a->dtype) > dtype_bits(b->dtype); });
+  std::ranges::stable_sort(tensors, {}, [](auto* one) { return -dtype_bits(one->dtype); });
   SafetensorsHeader header;
   for (const auto& [key, value] : checkpoint.scalars()) {
     if (keeps_metadata(checkpoint, key, value)) header.metadata[key] = std::get<std::string>(value);
   }
-  std::uint64_t end = 0;
-  for (const TensorInfo* tensor : tensors) {
-    const std::uint64_t begin = std::exchange(end, end + byte_size(tensor->dtype, tensor->shape));
-    header.entries.push_back({tensor->key, tensor->dtype, tensor->shape, begin, end});
-  }
+  for (const TensorInfo* tensor : tensors) header.append(tensor->key, tensor->dtype, tensor->shape);
   const std::string head = encode_safetensors_header(header, 8);
 
   FileSystem& files = system_files();
-  if (!output.has_filename() || kind_of(files, output) == FileSystem::Kind::folder) {
+  if (!output.has_filename() || is_folder(files, output)) {
     throw InputError(output.string() + " is a folder; name a file that ends in .safetensors");
   }
   if (is_native(files, parent_of(output))) {
@@ -86,10 +81,9 @@ std::vector<std::string> convert(const Reader& checkpoint, const Path& output) {
     const auto file = files.create(temporary, false);
     file->append(bytes_of(head));
     for (const TensorInfo* tensor : tensors) {
-      checkpoint.stream(tensor->key,
-                        [&](std::span<const std::byte> piece) { file->append(piece); });
+      checkpoint.stream(tensor->key, [&](auto piece) { file->append(piece); });
     }
-    file->finish(head.size() + end);
+    file->finish(head.size() + header.data_bytes());
     file->sync();
     rename_path(files, temporary, output);
   } catch (const std::exception&) {

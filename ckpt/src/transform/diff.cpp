@@ -8,8 +8,8 @@
 #include <set>
 #include <utility>
 
-#include "base/names.h"
 #include "base/numbers.h"
+#include "base/text.h"
 #include "cairnn/ckpt/transform.h"
 #include "transform/accounts.h"
 

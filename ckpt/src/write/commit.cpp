@@ -7,9 +7,8 @@
 #include <future>
 
 #include "base/names.h"
-#include "read/catalog.h"
-#include "read/matching.h"
-#include "read/native.h"
+#include "base/text.h"
+#include "format/native_folder.h"
 
 namespace cairnn::ckpt {
 namespace {
@@ -53,9 +52,9 @@ std::vector<std::uint32_t> checksum_pieces(const Snapshot& snapshot) {
 }
 
 std::unique_ptr<WriteFile> copy_one_file(FileSystem& files, const Path& from, const Path& to) {
-  const InputFile source(files, from);
+  const Bytes source = open_file(files, from);
   auto copy = files.create(to, false);
-  source.stream(0, source.size(), [&](std::span<const std::byte> piece) { copy->append(piece); });
+  source.stream([&](std::span<const std::byte> piece) { copy->append(piece); });
   copy->finish(source.size());
   return copy;
 }
@@ -92,7 +91,7 @@ void stage_with(FileSystem& files, const Path& target,
 Path move_to_trash(FileSystem& files, const Path& folder, const Path& target) {
   Path trash = hidden_sibling(target, kTrashSuffix);
   try_to_delete([&] { remove_folder(files, trash); });
-  for (int copy = 2; kind_of(files, trash) != FileSystem::Kind::absent; ++copy) {
+  for (int copy = 2; !is_absent(files, trash); ++copy) {
     trash = hidden_sibling(target, fmt::format(".{}{}", copy, kTrashSuffix));
   }
   rename_path(files, folder, trash);
@@ -106,7 +105,7 @@ void remove_replaced(FileSystem& files, const Path& target, const Warn& warn) {
 }
 
 bool is_replaceable(FileSystem& files, const Path& target) {
-  if (kind_of(files, target) != FileSystem::Kind::folder) return false;
+  if (!is_folder(files, target)) return false;
   if (names_in(files, target).empty()) return true;
   // A folder of the user's may hold a copy of a checkpoint's weights, marks and all.
   return is_native(files, target) &&
@@ -174,8 +173,8 @@ void stage_copy(FileSystem& files, const Path& source, const Path& target,
 
 void settle_replaced(FileSystem& files, const Path& target, const Warn& warn) {
   const Path replaced = hidden_sibling(target, kReplacedSuffix);
-  if (kind_of(files, replaced) != FileSystem::Kind::folder) return;
-  if (kind_of(files, target) == FileSystem::Kind::absent) {
+  if (!is_folder(files, replaced)) return;
+  if (is_absent(files, target)) {
     rename_path(files, replaced, target);
   } else {
     sync_folder(files, parent_of(target));
@@ -187,8 +186,8 @@ void publish(FileSystem& files, const Path& target, const Warn& warn) {
   const Path staging = hidden_sibling(target, kStagingSuffix);
   const Path replaced = hidden_sibling(target, kReplacedSuffix);
   settle_replaced(files, target, warn);
-  const FileSystem::Kind kind = kind_of(files, target);
-  if (kind != FileSystem::Kind::absent) {
+  const bool replaces = !is_absent(files, target);
+  if (replaces) {
     if (!is_replaceable(files, target)) {
       remove_folder(files, staging);
       throw InputError(target.string() + " exists and is not a checkpoint; move it away");
@@ -198,14 +197,14 @@ void publish(FileSystem& files, const Path& target, const Warn& warn) {
   }
   rename_path(files, staging, target);
   sync_folder(files, parent_of(target));
-  if (kind != FileSystem::Kind::absent) remove_replaced(files, target, warn);
+  if (replaces) remove_replaced(files, target, warn);
 }
 
 void delete_checkpoints(FileSystem& files, const std::vector<Path>& victims, const Warn& warn) {
   if (victims.empty()) return;
   std::map<Path, Path> trash_of;
   for (const Path& victim : victims) {
-    if (kind_of(files, victim) == FileSystem::Kind::absent) continue;
+    if (is_absent(files, victim)) continue;
     trash_of[victim] = move_to_trash(files, victim, victim);
   }
   sync_folder(files, parent_of(victims.front()));
@@ -218,11 +217,11 @@ void empty_trash(FileSystem& files, const Path& trash, const Path& target, const
     return remove_folder(files, trash);
   } catch (const IoError& error) {
     const std::vector<std::string> left = names_in(files, trash);
-    const auto is_folder = [&](const std::string& name) {
-      return kind_of(files, trash / name) == FileSystem::Kind::folder;
+    const auto is_subfolder = [&](const std::string& name) {
+      return is_folder(files, trash / name);
     };
     if (left.empty()) throw;
-    if (std::all_of(left.begin(), left.end(), is_folder)) {
+    if (std::ranges::all_of(left, is_subfolder)) {
       outcome = fmt::format("is deleted, but it held {}, which is", some_keys(left));
     } else if (error.code() == EACCES && std::ranges::binary_search(left, kManifestName)) {
       outcome = "is write-protected, so it is";
@@ -237,7 +236,7 @@ void empty_trash(FileSystem& files, const Path& trash, const Path& target, const
 
 Path move_aside(FileSystem& files, const Path& folder, const Path& name) {
   Path to = name;
-  for (int copy = 2; kind_of(files, to) != FileSystem::Kind::absent; ++copy) {
+  for (int copy = 2; !is_absent(files, to); ++copy) {
     to = fmt::format("{}-{}", name.string(), copy);
   }
   rename_path(files, folder, to);

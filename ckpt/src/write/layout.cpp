@@ -7,8 +7,9 @@
 
 #include "base/names.h"
 #include "base/slices.h"
+#include "base/text.h"
+#include "format/native_folder.h"
 #include "format/safetensors.h"
-#include "read/native.h"
 
 namespace cairnn::ckpt {
 namespace {
@@ -49,11 +50,8 @@ void list_tensor(const Node& node, const ObjectGraph& graph, Inventory& inventor
 
 void lay_out_file(const std::string& name, std::vector<Placement>& placements, SlotLayout& layout) {
   // With the widest types first, every tensor is aligned although the format allows no gaps.
-  std::stable_sort(placements.begin(), placements.end(), [](const auto& a, const auto& b) {
-    return dtype_bits(a.tensor->dtype) > dtype_bits(b.tensor->dtype);
-  });
+  std::ranges::stable_sort(placements, {}, [](auto one) { return -dtype_bits(one.tensor->dtype); });
   SafetensorsHeader header{{}, {{std::string(kMarkKey), std::string(kMarkValue)}}};
-  std::uint64_t data_bytes = 0;
   std::unordered_set<std::string_view> names;
   for (const Placement& placement : placements) {
     const Piece& piece = layout.inventory.pieces[placement.piece];
@@ -61,13 +59,12 @@ void lay_out_file(const std::string& name, std::vector<Placement>& placements, S
       throw InputError(
           fmt::format("{} and its average cannot share a file", json_quoted(piece.name)));
     }
-    header.entries.push_back({piece.name, placement.tensor->dtype, placement.tensor->shape,
-                              data_bytes, data_bytes + piece.bytes});
-    data_bytes += piece.bytes;
+    header.append(piece.name, placement.tensor->dtype, placement.tensor->shape);
   }
   SlotLayout::File file{{}, encode_safetensors_header(header, kPageBytes), layout.slot_bytes};
   const std::size_t head_bytes = file.header.size();
-  file.stored = {name, head_bytes + data_bytes, head_bytes, crc32_of(bytes_of(file.header))};
+  file.stored = {name, head_bytes + header.data_bytes(), head_bytes,
+                 crc32_of(bytes_of(file.header))};
 
   for (std::size_t i = 0; i < placements.size(); ++i) {
     Piece& piece = layout.inventory.pieces[placements[i].piece];
@@ -96,9 +93,9 @@ SlotLayout::SlotLayout(const ObjectGraph& graph) {
     throw InputError(fmt::format("a checkpoint holds at most {} tensors", kMaxTensors));
   }
   inventory.links = graph.links;
-  std::sort(tensors.begin(), tensors.end(), [](auto* a, auto* b) { return a->path < b->path; });
+  std::ranges::sort(tensors, {}, &Node::path);
 
-  Placements placements{{"model.safetensors", {}}};
+  Placements placements{{std::string(kModelFileName), {}}};
   for (const Node* node : tensors) list_tensor(*node, graph, inventory, placements);
   for (auto& [name, of_file] : placements) lay_out_file(name, of_file, *this);
 }

@@ -7,6 +7,7 @@
 #include <csignal>
 
 #include "base/names.h"
+#include "base/text.h"
 #include "write/host_memory.h"
 
 namespace cairnn::ckpt {

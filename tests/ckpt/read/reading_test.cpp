@@ -141,6 +141,39 @@ TEST_F(Manifests, AResealedManifestCannotLeaveItsFolderOrSkipBytesAndALaterVersi
   EXPECT_NO_THROW(parse_with("\"version\":1", "\"version\":1,\"added_later\":[]"));
 }
 
+TEST(Format, AManifestKeepsItsSpelling) {
+  const std::string manifest = seal_manifest(
+      R"("format":"cairnn-checkpoint","version":1,
+"step":5,"metric":2,"better":"higher","ranked":true,"keep_forever":false,"adopted":false,
+"files":{
+"m.safetensors":{"bytes":10,"head_bytes":8,"head_crc32":7}},
+"tensors":{
+"a\u0009":{"dtype":"U8","shape":[2],"role":"slot","slices":[)"
+      R"({"file":"m.safetensors","offset":8,"crc32":1,"name":"é","start":[0],"shape":[1]},)"
+      R"({"file":"m.safetensors","offset":9,"crc32":2,"start":[1],"shape":[1]}]}},
+"scalars":{
+"bytes":{"bytes":"\u00ff\u000a"},
+"empty":{"int64s":[]},
+"real":{"float64":"3ff0000000000000"},
+"text":{"string":"é\u000a\"\\"},
+"whole":{"int64":-1}},
+"objects":[
+""],
+"links":{
+"b":"a\u0009"}}
+)");
+  const Manifest parsed = parse_manifest(manifest);
+  EXPECT_EQ(encode_manifest(parsed.inventory, parsed.record), manifest);
+}
+
+TEST(Format, ASafetensorsHeaderKeepsItsSpelling) {
+  SafetensorsHeader header{.metadata = {{"a", "{"}, {"b", "\xff\n"}}};
+  header.append("w\n", DType::f32, {});
+  EXPECT_EQ(encode_safetensors_header(header, 1).substr(8),
+            R"({"__metadata__":{"a":"{","b":"\u00ff\u000a"},)"
+            R"("w\u000a":{"dtype":"F32","shape":[],"data_offsets":[0,4]}})");
+}
+
 TEST(Format, TheChecksumIsZlibs) {
   EXPECT_EQ(crc32_of(bytes_of("6789"), crc32_of(bytes_of("12345"))), 0xCBF43926);
 }

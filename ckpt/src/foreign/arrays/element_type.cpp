@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <charconv>
 
-#include "files/bytes.h"
+#include "base/text.h"
 
 namespace cairnn::ckpt {
 namespace {

@@ -6,6 +6,10 @@
 #include <utility>
 #include <vector>
 
+#include "base/numbers.h"
+#include "base/text.h"
+#include "files/io.h"
+
 namespace cairnn::ckpt {
 
 void StoredArray::normalize(std::span<std::byte> elements) const {
@@ -44,7 +48,7 @@ StoredRecord StoredRecord::of(const Bytes& bytes) {
 }
 
 void StoredRecord::check() {
-  if (unchecked_crc != 0) stream([](std::span<const std::byte>) {});
+  if (unchecked_crc != 0) stream(discard);
 }
 
 void StoredRecord::stream(const Sink& sink, std::uint64_t first_byte) {
@@ -83,7 +87,7 @@ void StoredRecord::read(const StoredArray& array, const Sink& sink, std::uint64_
 
 std::string hold(const Bytes& bytes) {
   require_at_most(bytes.size(), kMaxHeldBytes, "bytes in data that cannot be streamed");
-  return bytes.text(0, bytes.size());
+  return bytes.text();
 }
 
 }  // namespace cairnn::ckpt

@@ -1,3 +1,7 @@
+// libzip reads the entries, and we parse the parts of the directory that it does not tell or check.
+// Its own strict mode refuses archives that NumPy writes, and reads every entry's header just to
+// list them.
+
 #include "foreign/arrays/zip_archive.h"
 
 #include <fmt/core.h>
@@ -9,11 +13,80 @@
 #include <string>
 #include <utility>
 
-#include "foreign/arrays/zip_directory.h"
-#include "foreign/bookkeeping.h"
+#include "base/text.h"
 
 namespace cairnn::ckpt {
 namespace {
+
+/// libzip holds the whole directory in memory, at up to ten times its size.
+constexpr std::uint64_t kMaxZipDirectoryBytes = 32 << 20;
+constexpr std::uint64_t kMaxZipEntries = 250'000;
+/// An entry's own header, up to its name.
+constexpr std::uint64_t kZipHeaderBytes = 30;
+
+struct ZipEnd {
+  std::uint64_t directory_offset = 0;
+  std::uint64_t directory_bytes = 0;
+  std::uint64_t bytes_after = 0;
+};
+
+/// All zero if the file has no such records. Throws Unsupported for a directory over the limit,
+/// which libzip would load, and for several archives in a row, of which it would read one.
+ZipEnd read_zip_end(const Bytes& file) {
+  constexpr std::uint64_t kEndBytes = 22, kLongestComment = 0xFFFF, kZip64Bytes = 56 + 20;
+  const std::uint64_t tail_at =
+      file.size() - std::min(file.size(), kZip64Bytes + kEndBytes + kLongestComment);
+  const std::string tail = file.text(tail_at, file.size() - tail_at);
+  const std::size_t found = tail.rfind("PK\5\6");
+  if (found == std::string::npos || tail.size() - found < kEndBytes) return {};
+  const std::uint64_t end_at = tail_at + found;
+  const bool is_zip64 = found >= kZip64Bytes && tail.substr(found - kZip64Bytes, 4) == "PK\6\6";
+  const std::uint64_t directory_end = is_zip64 ? end_at - kZip64Bytes : end_at;
+  const std::uint64_t size =
+      is_zip64 ? file.little(directory_end + 40, 8) : file.little(end_at + 12, 4);
+  const std::uint64_t offset =
+      is_zip64 ? file.little(directory_end + 48, 8) : file.little(end_at + 16, 4);
+  if (size <= directory_end) {
+    require_at_most(size, kMaxZipDirectoryBytes, "bytes in a zip directory");
+    const std::uint64_t start = directory_end - size;
+    if (offset < start && file.text(start - offset, 4) == "PK\3\4") {
+      throw Unsupported(
+          "is several zip archives end to end; if it is a part of a PyTorch distributed "
+          "checkpoint, give its folder, or else save each object to a file of its own");
+    }
+  }
+  const std::uint64_t archive_end = end_at + kEndBytes + file.little(end_at + 20, 2);
+  return {offset, size, file.size() - std::min(file.size(), archive_end)};
+}
+
+struct ListedEntry {
+  std::string name;
+  std::uint64_t header_offset = 0;
+};
+
+ListedEntry next_listed_entry(Cursor& directory) {
+  constexpr std::uint64_t kInExtraField = 0xFFFF'FFFF, kZip64Field = 1;
+  const Bytes fixed(directory.text(46));
+  ListedEntry entry{directory.text(fixed.little(28, 2)), fixed.little(42, 4)};
+  Cursor extra(Bytes(directory.text(fixed.little(30, 2))));
+  directory.take(fixed.little(32, 2));  // the comment
+  if (entry.header_offset != kInExtraField) return entry;
+  while (extra.little(2) != kZip64Field) extra.take(extra.little(2));
+  extra.take(2);
+  for (const std::uint64_t size_at : {20, 24}) {
+    if (fixed.little(size_at, 4) == kInExtraField) extra.take(8);
+  }
+  entry.header_offset = extra.little(8);
+  return entry;
+}
+
+/// The name in the header at `offset`, or as much of it as the file has.
+std::string name_in_header(const Bytes& file, std::uint64_t offset) {
+  constexpr std::uint64_t kNameLengthAt = 26;
+  const Bytes fixed(file.text(offset, kZipHeaderBytes));
+  const std::uint64_t start = offset + kZipHeaderBytes;
+  return file.text(start, std::min(fixed.little(kNameLengthAt, 2), file.size() - start));
+}
 
 /// An archive whose bytes libzip asks for through a callback.
 class ZipHandle {
@@ -165,7 +238,11 @@ ZipContents read_zip(const Bytes& file) {
     const bool compressed = stat.comp_method != ZIP_CM_STORE;
     const auto open = [archive, index, compressed, size = stat.size, file,
                        listed = next_listed_entry(directory)] {
-      check_entry_name(file, listed);
+      // No checksum covers a name, but the entry's own header has a second copy.
+      if (name_in_header(file, listed.header_offset) != listed.name) {
+        throw Malformed(fmt::format("its entry '{}' has another name in its own header",
+                                    valid_utf8(listed.name)));
+      }
       return Bytes(size, [entry = std::make_shared<OpenZipEntry>(archive, index, compressed)](
                              std::uint64_t at, std::span<std::byte> out) { entry->read(at, out); });
     };
@@ -175,10 +252,7 @@ ZipContents read_zip(const Bytes& file) {
 }
 
 std::string first_name_in_zip(const Bytes& file) {
-  constexpr std::uint64_t kNameLengthAt = 26, kNameAt = 30;
-  if (file.size() < kNameAt || file.text(0, 4) != "PK\3\4") return "";
-  const std::uint64_t length = Cursor(file.part(kNameLengthAt, 2)).little(2);
-  return file.text(kNameAt, std::min(length, file.size() - kNameAt));
+  return file.size() >= kZipHeaderBytes && file.head(4) == "PK\3\4" ? name_in_header(file, 0) : "";
 }
 
 }  // namespace cairnn::ckpt

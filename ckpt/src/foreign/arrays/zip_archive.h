@@ -7,10 +7,6 @@
 
 namespace cairnn::ckpt {
 
-/// libzip holds the whole directory in memory, at up to ten times its size.
-inline constexpr std::uint64_t kMaxZipDirectoryBytes = 32 << 20;
-inline constexpr std::uint64_t kMaxZipEntries = 250'000;
-
 struct ZipContents {
   /// In the directory's order; names can repeat. They keep the archive open, for one thread at a
   /// time. Reading a compressed one backwards starts it again.

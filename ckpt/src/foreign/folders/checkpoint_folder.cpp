@@ -19,7 +19,7 @@
 #include "foreign/folders/shards.h"
 #include "foreign/folders/trainer_state.h"
 #include "foreign/folders/unread_files.h"
-#include "foreign/foreign.h"
+#include "foreign/formats.h"
 #include "format/safetensors.h"
 
 namespace cairnn::ckpt {
@@ -27,10 +27,6 @@ namespace {
 
 constexpr std::string_view kDistributedIndexName = ".metadata";
 constexpr std::string_view kSavedModelBundle = "variables/variables";
-
-bool is_subfolder(FileSystem& files, const Path& path) {
-  return kind_of(files, path) == FileSystem::Kind::folder;
-}
 
 bool is_sharded_name(const std::string& name) {
   return name.ends_with(kShardIndexSuffix) || parse_shard_name(name);
@@ -49,18 +45,16 @@ bool marks_a_trainer_save(const std::string& name) {
 /// The entries of a folder by their parts in a checkpoint, judged by their names.
 struct FolderParts {
   FolderParts(FileSystem& files, const Path& folder) {
-    if (kind_of(files, folder / "checkpoint") == FileSystem::Kind::file) return;
+    if (is_file(files, folder / "checkpoint")) return;
     names = names_with_shards_joined(files, folder);
     bool is_trainer_save = is_trainer_save_name(folder.filename().string());
     const bool is_accelerates = std::ranges::any_of(names, marks_a_save_of_accelerate);
     bool has_series = false;
     for (const std::string& name : names) {
-      if ((is_trainer_save_name(name) || step_of(name)) && is_subfolder(files, folder / name))
-        return;
+      if ((is_trainer_save_name(name) || step_of(name)) && is_folder(files, folder / name)) return;
       is_trainer_save = is_trainer_save || marks_a_trainer_save(name);
       has_series = has_series || name.ends_with(".index");
-      if (is_unfinished_name(name) || !may_be_tensor_file(name) ||
-          is_subfolder(files, folder / name))
+      if (is_unfinished_name(name) || !may_be_tensor_file(name) || is_folder(files, folder / name))
         continue;
       const bool is_lesser =
           is_training_state_name(name) || (is_accelerates && is_further_model_name(name));
@@ -105,8 +99,8 @@ struct FolderParts {
     if (std::ranges::any_of(names, is_distributed) ||
         is_pickle(files, folder / kDistributedIndexName)) {
       model = kDistributedIndexName;
-    } else if (is_subfolder(files, folder / "variables") &&
-               kind_of(files, folder / "variables/variables.index") == FileSystem::Kind::file) {
+    } else if (is_folder(files, folder / "variables") &&
+               is_file(files, folder / "variables/variables.index")) {
       model = kSavedModelBundle;
     } else if (!others.empty()) {
       const std::string& usual = *std::ranges::max_element(others, {}, model_preference);
@@ -116,9 +110,7 @@ struct FolderParts {
 
   /// Other programs keep a ".metadata" too.
   static bool is_pickle(FileSystem& files, const Path& path) {
-    if (kind_of(files, path) != FileSystem::Kind::file) return false;
-    const InputFile file(files, path);
-    return file.size() > 0 && file.read_string(0, 1) == "\x80";
+    return is_file(files, path) && open_file(files, path).head(1) == "\x80";
   }
 
   /// Whether there is one file for each array, or for each rank of one step.
@@ -139,16 +131,15 @@ struct FolderParts {
 };
 
 std::unique_ptr<Source> open_file_or_shards(FileSystem& files, const Path& path) {
-  const bool is_absent = kind_of(files, path) == FileSystem::Kind::absent;
+  const bool absent = is_absent(files, path);
   if (const auto shard = parse_shard_name(path.filename().string());
-      is_absent && shard && shard->is_of_set()) {
+      absent && shard && shard->is_of_set()) {
     return open_shard_set(files, path);
   }
   std::unique_ptr<Source> source = open_foreign(files, path);
-  if (!source && is_absent) return nullptr;
+  if (!source && absent) return nullptr;
   if (!source) {
-    const InputFile file(files, path);
-    if (!looks_like_safetensors(file.read_string(0, std::min<std::uint64_t>(file.size(), 9))) &&
+    if (!looks_like_safetensors(open_file(files, path).head(9)) &&
         path.extension() != kTensorSuffix) {
       throw InputError(fmt::format(
           "{} is not a checkpoint; give a run folder, a checkpoint's folder, a safetensors, "
@@ -159,10 +150,10 @@ std::unique_ptr<Source> open_file_or_shards(FileSystem& files, const Path& path)
   }
   const std::vector<LeftOut> rest = rest_of_shards(path);
   if (rest.empty()) return source;
-  SourceJoiner joiner(files, path);
-  joiner.add_whole(std::move(source));
-  joiner.leave_out(rest);
-  return std::move(joiner).finish();
+  JoinedSource joined(files, path);
+  joined.add_whole(std::move(source));
+  joined.leave_out(rest);
+  return std::move(joined).finish();
 }
 
 class FolderOpener {
@@ -171,7 +162,7 @@ class FolderOpener {
   enum class Subfolders { read, left_out };
 
   FolderOpener(FileSystem& files, const Path& folder, const FolderParts& parts)
-      : files_(files), folder_(folder), parts_(parts), joiner_(files, folder) {}
+      : files_(files), folder_(folder), parts_(parts), joined_(files, folder) {}
 
   std::unique_ptr<Source> open(Subfolders subfolders) && {
     if (!parts_.model.empty()) add_model();
@@ -182,12 +173,12 @@ class FolderOpener {
     for (const std::string& name : parts_.names) {
       if (subfolders == Subfolders::left_out || read_.contains(name) || is_unfinished_name(name))
         continue;
-      if (is_subfolder(files_, folder_ / name)) add_subfolder(name);
+      if (is_folder(files_, folder_ / name)) add_subfolder(name);
     }
     require_a_model();
     add_progress();
-    joiner_.add_rest_of(folder_, read_, "it is no part that cairnn reads");
-    return std::move(joiner_).finish();
+    joined_.add_rest_of(folder_, read_, "it is no part that cairnn reads");
+    return std::move(joined_).finish();
   }
 
  private:
@@ -205,9 +196,9 @@ class FolderOpener {
     // A model with nothing beside it is known by its own name.
     if (parts_.model == kSavedModelBundle ||
         (parts_.model.ends_with(kShardIndexSuffix) && parts_.lesser.empty())) {
-      joiner_.contents.path = model->contents().path;
+      joined_.draft().path = model->contents().path;
     }
-    joiner_.add_whole(std::move(model));
+    joined_.add_whole(std::move(model));
     has_model_ = true;
   }
 
@@ -219,7 +210,7 @@ class FolderOpener {
     for (LeftOut& one :
          unread_files(files_, folder_ / "variables", read, "the bundle does not use it")) {
       one.name.insert(0, "variables/");
-      joiner_.leave_out({one});
+      joined_.leave_out({one});
     }
     read_.insert("variables");
   }
@@ -241,7 +232,7 @@ class FolderOpener {
           !is_meant_as_checkpoint(name)) {
         return leave_out(name, error.what());
       }
-      joiner_.leave_out_refused(name, error);
+      joined_.leave_out_refused(name, error);
       read_.insert(name);
     }
   }
@@ -264,18 +255,18 @@ class FolderOpener {
                            name.starts_with("pytorch_model_") || name.starts_with("adapter_model"));
     const std::string base = base_name(name);
     const std::string scope = !base.empty() && scopes_.insert(base).second ? base : name;
-    joiner_.add(std::move(part), scope + "/", is_model ? Role::weight : Role::state);
+    joined_.add(std::move(part), scope + "/", is_model ? Role::weight : Role::state);
     has_model_ = has_model_ || (is_model && std::ranges::count(parts_.lesser, name) == 0);
   }
 
   void leave_out(const std::string& name, const std::string& reason) {
-    joiner_.leave_out({{name, reason}});
+    joined_.leave_out({{name, reason}});
     read_.insert(name);
   }
 
   void require_a_model() const {
     if (has_model_) return;
-    const std::vector<LeftOut>& refused = joiner_.contents.left_out;
+    const std::vector<LeftOut>& refused = joined_.contents().left_out;
     if (!parts_.others.empty() && !refused.empty()) throw InputError(refused.front().reason);
     throw DamagedError(fmt::format(
         "{} is a trainer's save, but its model's file, such as model.safetensors, is missing",
@@ -283,11 +274,9 @@ class FolderOpener {
   }
 
   void add_progress() {
-    Contents& contents = joiner_.contents;
+    Contents& contents = joined_.draft();
     contents.scalars.merge(read_trainer_state(files_, folder_));
-    const auto recorded = contents.scalars.find(std::string(kTrainerStateScope) + "global_step");
-    const auto* step =
-        recorded == contents.scalars.end() ? nullptr : std::get_if<std::int64_t>(&recorded->second);
+    const auto* step = find_trainer_value<std::int64_t>(contents.scalars, "global_step");
     if (step != nullptr && *step >= 0) contents.step = *step;
     if (!contents.step) contents.step = step_in_name(folder_);
   }
@@ -295,7 +284,7 @@ class FolderOpener {
   FileSystem& files_;
   Path folder_;
   const FolderParts& parts_;
-  SourceJoiner joiner_;
+  JoinedSource joined_;
   std::set<std::string> read_;  ///< the names that are accounted for
   std::set<std::string> scopes_;
   bool has_model_ = false;
@@ -303,28 +292,25 @@ class FolderOpener {
 
 }  // namespace
 
-bool is_checkpoint_folder(FileSystem& files, const Path& folder) {
+bool is_one_foreign_checkpoint(FileSystem& files, const Path& folder) {
   return FolderParts(files, folder).is_one;
 }
 
 std::unique_ptr<Source> open_foreign_checkpoint(FileSystem& files, const Path& path) {
   const bool stands_for_folder =
       path.filename() == "saved_model.pb" || path.filename() == kDistributedIndexName;
-  if (!is_subfolder(files, path) && !stands_for_folder) return open_file_or_shards(files, path);
+  if (!is_folder(files, path) && !stands_for_folder) return open_file_or_shards(files, path);
   const Path folder = stands_for_folder ? parent_of(path) : path;
   const FolderParts parts(files, folder);
   if (parts.is_one) return FolderOpener(files, folder, parts).open(FolderOpener::Subfolders::read);
-  return stands_for_folder && !is_subfolder(files, path) ? open_file_or_shards(files, path)
-                                                         : nullptr;
+  return stands_for_folder && !is_folder(files, path) ? open_file_or_shards(files, path) : nullptr;
 }
 
 void refuse_if_unzipped(FileSystem& files, const Path& folder) {
   std::vector<Path> places{folder};
   for (const std::string& name : names_in(files, folder)) places.push_back(folder / name);
   for (const Path& place : places) {
-    const auto has = [&](const char* name) {
-      return kind_of(files, place / name) != FileSystem::Kind::absent;
-    };
+    const auto has = [&](const char* name) { return !is_absent(files, place / name); };
     try {
       if (!has("data.pkl") || !(has("version") || has("byteorder") || has(".data"))) continue;
     } catch (const IoError&) {

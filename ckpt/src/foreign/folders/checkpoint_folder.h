@@ -8,7 +8,7 @@ namespace cairnn::ckpt {
 
 /// Whether the files of a folder that is not ours make up one checkpoint, whole or damaged, and
 /// are not alternatives to each other.
-bool is_checkpoint_folder(FileSystem& files, const Path& folder);
+bool is_one_foreign_checkpoint(FileSystem& files, const Path& folder);
 
 /// Opens the one foreign checkpoint that `path` names: a file, a TensorFlow prefix, a set of shards
 /// or a folder that is one. Returns null for an absent path and for any other folder, and throws

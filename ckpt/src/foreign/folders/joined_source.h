@@ -7,16 +7,15 @@
 #include <string>
 #include <vector>
 
-#include "files/io.h"
 #include "format/source.h"
 
 namespace cairnn::ckpt {
 
 /// Puts one checkpoint together from several files. All that a part holds or leaves out is in the
 /// result: a key that two parts have is never dropped in silence.
-class SourceJoiner {
+class JoinedSource final : public Source {
  public:
-  SourceJoiner(FileSystem& files, Path path) : files_(files) { contents.path = std::move(path); }
+  JoinedSource(FileSystem& files, Path path) : files_(files) { contents_.path = std::move(path); }
 
   /// Puts `scope`, which is empty or ends in '/', before each of the part's names. The first part
   /// gives the format. A tensor for which `is_stale` holds is left out.
@@ -34,19 +33,27 @@ class SourceJoiner {
   std::size_t tensor_count() const { return places_.size(); }
   bool has_tensor(const std::string& key) const { return places_.contains(key); }
 
+  /// Its tensors and side files are filled in by `finish`.
+  Contents& draft() { return contents_; }
   std::unique_ptr<Source> finish() &&;
 
-  /// Its tensors are filled in by `finish`.
-  Contents contents;
+  void read(std::size_t tensor, std::size_t slice, const Sink& sink) override {
+    place_of(tensor).part->read(place_of(tensor).tensor, slice, sink);
+  }
+  void verify(ReplicaLoss replica_loss) override;
+  void verify_slice(std::size_t tensor, std::size_t slice) override {
+    place_of(tensor).part->verify_slice(place_of(tensor).tensor, slice);
+  }
+  std::string side_file(const std::string& name) override { return side_files_.at(name)(); }
 
  private:
-  class Joined;
-
   struct Place {
     Source* part;
     std::size_t tensor;
     Role role;
   };
+
+  const Place& place_of(std::size_t tensor) { return places_.at(contents_.tensors[tensor].key); }
 
   FileSystem& files_;
   std::vector<std::unique_ptr<Source>> parts_;

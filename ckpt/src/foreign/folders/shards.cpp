@@ -8,7 +8,6 @@
 #include <set>
 
 #include "foreign/folders/joined_source.h"
-#include "foreign/foreign.h"
 #include "foreign/formats.h"
 #include "format/safetensors.h"
 
@@ -18,7 +17,7 @@ namespace {
 /// Which file holds each tensor.
 std::map<std::string, std::string> read_weight_map(FileSystem& files, const Path& index) {
   using Json = nlohmann::json;
-  const Bytes file(std::make_shared<InputFile>(files, index));
+  const Bytes file = open_file(files, index);
   refuse_unreadable(file, index);
   return naming_file(index, [&] {
     require_at_most(file.size(), kMaxHeaderBytes, "bytes in an index");
@@ -28,7 +27,7 @@ std::map<std::string, std::string> read_weight_map(FileSystem& files, const Path
       require_at_most(++events / 2, kMaxTensors, "tensors");
       return true;
     };
-    const Json json = Json::parse(file.text(0, file.size()), hold_to_limits, false);
+    const Json json = Json::parse(file.text(), hold_to_limits, false);
     const auto listed = json.find("weight_map");
     require(listed != json.end() && listed->is_object(), "it is not JSON with a 'weight_map'");
     std::map<std::string, std::string> weight_map;
@@ -45,8 +44,8 @@ std::map<std::string, std::string> read_weight_map(FileSystem& files, const Path
 }
 
 std::unique_ptr<Source> open_one_shard(FileSystem& files, const Path& path,
-                                       const SourceJoiner& earlier) {
-  const Bytes file(std::make_shared<InputFile>(files, path));
+                                       const JoinedSource& earlier) {
+  const Bytes file = open_file(files, path);
   const FileFormat format = detect_format(file, path);
   refuse_unreadable(file, path);
   if (format == FileFormat::torch_zip) return open_torch_zip(file, path);
@@ -90,30 +89,30 @@ std::unique_ptr<Source> open_shards(FileSystem& files, const Path& index) {
   std::map<std::string, std::vector<std::string>> keys_by_shard;
   for (const auto& [key, name] : weight_map) keys_by_shard[name].push_back(key);
 
-  SourceJoiner joiner(files, index);
-  joiner.contents.format = "safetensors";
+  JoinedSource joined(files, index);
+  joined.draft().format = "safetensors";
   std::set<std::string> sets;
   for (const auto& [name, keys] : keys_by_shard) {
-    std::unique_ptr<Source> shard = open_one_shard(files, folder / name, joiner);
+    std::unique_ptr<Source> shard = open_one_shard(files, folder / name, joined);
     for (const std::string& key : keys) {
       if (!std::ranges::binary_search(shard->contents().tensors, key, {}, &TensorInfo::key)) {
         throw_damaged(index, fmt::format("it lists '{}', which {} lacks", key, name));
       }
     }
-    joiner.add(std::move(shard), "", Role::weight, [&, own = name](const std::string& key) {
+    joined.add(std::move(shard), "", Role::weight, [&, own = name](const std::string& key) {
       const auto listed = weight_map.find(key);
       return listed != weight_map.end() && listed->second != own;
     });
-    joiner.contents.files.push_back(name);
+    joined.draft().files.push_back(name);
     if (const auto numbered = parse_shard_name(name)) sets.insert(numbered->of_set());
   }
   for (const std::string& name : names_in(files, folder)) {
     const std::optional<ShardName> shard = parse_shard_name(name);
     if (!shard || !sets.contains(shard->of_set()) || keys_by_shard.contains(name)) continue;
-    joiner.leave_out({{name, "the index of the shards does not list it"}});
-    joiner.contents.files.push_back(name);
+    joined.leave_out({{name, "the index of the shards does not list it"}});
+    joined.draft().files.push_back(name);
   }
-  return std::move(joiner).finish();
+  return std::move(joined).finish();
 }
 
 std::unique_ptr<Source> open_shard_set(FileSystem& files, const Path& set) {
@@ -121,22 +120,22 @@ std::unique_ptr<Source> open_shard_set(FileSystem& files, const Path& set) {
   const auto present = shards_present(files, folder, set.filename());
   if (present.empty()) return nullptr;
   require_every_shard(present, folder);
-  SourceJoiner joiner(files, set);
+  JoinedSource joined(files, set);
   for (const auto& [number, shard] : present) {
     const std::string name = shard.before + shard.digits + shard.after;
-    std::unique_ptr<Source> part = open_one_shard(files, folder / name, joiner);
+    std::unique_ptr<Source> part = open_one_shard(files, folder / name, joined);
     for (const TensorInfo& tensor : part->contents().tensors) {
-      if (!joiner.has_tensor(tensor.key)) continue;
+      if (!joined.has_tensor(tensor.key)) continue;
       throw InputError(fmt::format(
           "{} has '{}', as an earlier shard does, and no index says how they join; restore the "
           "index, or name one file",
           (folder / name).string(), tensor.key));
     }
-    if (!joiner.contents.step) joiner.contents.step = part->contents().step;
-    joiner.add(std::move(part), "", Role::weight);
-    joiner.contents.files.push_back(name);
+    if (!joined.draft().step) joined.draft().step = part->contents().step;
+    joined.add(std::move(part), "", Role::weight);
+    joined.draft().files.push_back(name);
   }
-  return std::move(joiner).finish();
+  return std::move(joined).finish();
 }
 
 std::vector<LeftOut> rest_of_shards(const Path& file) {

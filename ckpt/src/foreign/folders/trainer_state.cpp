@@ -1,17 +1,9 @@
 #include "foreign/folders/trainer_state.h"
 
-#include <cstdint>
 #include <nlohmann/json.hpp>
-#include <utility>
-
-#include "files/bytes.h"
-#include "format/source.h"
 
 namespace cairnn::ckpt {
 namespace {
-
-constexpr std::size_t kMaxTrainerStateDepth = 64;
-constexpr std::size_t kMaxTrainerStateMembers = 10'000;
 
 /// Python writes NaN and Infinity, which JSON lacks, and a history of losses often has them.
 std::string with_non_finite_as_null(std::string_view text) {
@@ -30,72 +22,45 @@ std::string with_non_finite_as_null(std::string_view text) {
   return json;
 }
 
-/// Receives the events of nlohmann's parser.
-class TopLevelScalars {
- public:
+std::map<std::string, Scalar> parse_trainer_state(std::string_view text) {
   using Json = nlohmann::json;
-
-  bool null() { return depth_ > 0; }
-  bool boolean(bool value) { return add(std::int64_t{value}); }
-  bool number_integer(std::int64_t value) { return add(value); }
-  bool number_unsigned(std::uint64_t value) {
-    return value > INT64_MAX ? add(static_cast<double>(value))
-                             : add(static_cast<std::int64_t>(value));
-  }
-  bool number_float(double value, const std::string&) { return add(value); }
-  bool string(std::string& value) { return add(std::move(value)); }
-  bool binary(Json::binary_t&) { return false; }
-  bool start_object(std::size_t) { return enter(); }
-  bool start_array(std::size_t) { return depth_ > 0 && enter(); }
-  bool end_object() { return leave(); }
-  bool end_array() { return leave(); }
-  bool key(std::string& name) {
-    key_ = std::move(name);
-    return true;
-  }
-  bool parse_error(std::size_t, const std::string&, const Json::exception&) { return false; }
-
+  using Event = Json::parse_event_t;
+  constexpr const char* kNotWhole = "it is not a whole JSON object";
   std::map<std::string, Scalar> scalars;
-
- private:
-  bool add(Scalar value) {
-    if (depth_ == 1) scalars[std::string(kTrainerStateScope) + key_] = std::move(value);
-    require_at_most(scalars.size(), kMaxTrainerStateMembers, "members");
-    return depth_ > 0;
-  }
-
-  bool enter() {
-    require_at_most(++depth_, kMaxTrainerStateDepth, "levels of nesting");
-    return true;
-  }
-
-  bool leave() {
-    --depth_;
-    return true;
-  }
-
-  std::size_t depth_ = 0;
-  std::string key_;
-};
+  std::string key;
+  // Returns whether the parser is to keep what it has met, which it does only of the root.
+  const auto visit = [&](int depth, Event event, const Json& value) {
+    if (event == Event::object_start || event == Event::array_start) {
+      require(depth > 0 || event == Event::object_start, kNotWhole);
+      require_at_most(depth + 1, 64, "levels of nesting");
+    } else if (depth == 1 && event == Event::key) {
+      key = std::string(kTrainerStateScope) + value.get<std::string>();
+    } else if (depth == 1 && event == Event::value) {
+      const bool is_huge = value.is_number_unsigned() && value.get<std::uint64_t>() > INT64_MAX;
+      if (value.is_number_integer()) scalars[key] = value.get<std::int64_t>();
+      if (value.is_number_float() || is_huge) scalars[key] = value.get<double>();
+      if (value.is_boolean()) scalars[key] = std::int64_t{value.get<bool>()};
+      if (value.is_string()) scalars[key] = value.get<std::string>();
+      require_at_most(scalars.size(), 10'000, "members");
+    }
+    return depth == 0;
+  };
+  // The parser would take a zero byte for the end.
+  require(text.find('\0') == std::string_view::npos &&
+              Json::parse(with_non_finite_as_null(text), visit, false).is_object(),
+          kNotWhole);
+  return scalars;
+}
 
 }  // namespace
 
-std::map<std::string, Scalar> parse_trainer_state(std::string_view text) {
-  TopLevelScalars top;
-  // The parser would take a zero byte for the end.
-  require(text.find('\0') == std::string_view::npos &&
-              nlohmann::json::sax_parse(with_non_finite_as_null(text), &top),
-          "it is not a whole JSON object");
-  return std::move(top.scalars);
-}
-
 std::map<std::string, Scalar> read_trainer_state(FileSystem& files, const Path& folder) {
   const Path path = folder / kTrainerStateName;
-  if (kind_of(files, path) != FileSystem::Kind::file) return {};
-  const InputFile file(files, path);
+  if (!is_file(files, path)) return {};
+  const Bytes file = open_file(files, path);
   return naming_file(path, [&] {
     require_at_most(file.size(), kMaxHeaderBytes, "bytes in a trainer's state");
-    return parse_trainer_state(file.read_string(0, file.size()));
+    return parse_trainer_state(file.text());
   });
 }
 

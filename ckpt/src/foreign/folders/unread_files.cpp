@@ -8,11 +8,11 @@
 namespace cairnn::ckpt {
 namespace {
 
-bool starts_as_text(const InputFile& file) {
-  constexpr std::uint64_t kExaminedBytes = 4096;
-  return std::ranges::all_of(
-      file.read_string(0, std::min(file.size(), kExaminedBytes)),
-      [](unsigned char byte) { return byte >= ' ' || (byte >= '\t' && byte <= '\r'); });
+bool starts_as_text(const Bytes& file) {
+  const auto is_text = [](unsigned char byte) {
+    return byte >= ' ' || (byte >= '\t' && byte <= '\r');
+  };
+  return std::ranges::all_of(file.head(kPageBytes), is_text);
 }
 
 bool is_plain_data(const PlainValue& value) {
@@ -23,7 +23,7 @@ bool is_plain_data(const PlainValue& value) {
 /// Such as a vocabulary or a program's settings.
 bool is_pickle_without_arrays(FileSystem& files, const Path& path) {
   constexpr std::uint64_t kLargestExamined = 1 << 20;
-  if (path.extension() != ".pkl" || InputFile(files, path).size() > kLargestExamined) return false;
+  if (path.extension() != ".pkl" || open_file(files, path).size() > kLargestExamined) return false;
   const std::optional<PlainValue> value = read_plain_pickle(path, files);
   return value && is_plain_data(*value);
 }
@@ -53,8 +53,8 @@ std::optional<std::uint64_t> size_as_side_file(FileSystem& files, const Path& fi
     is_known = is_known || name.ends_with(ending);
   }
   try {
-    if (kind_of(files, file) != FileSystem::Kind::file) return {};
-    const InputFile input(files, file);
+    if (!is_file(files, file)) return {};
+    const Bytes input = open_file(files, file);
     return is_known || starts_as_text(input) ? std::optional(input.size()) : std::nullopt;
   } catch (const Error&) {
     return {};

@@ -1,11 +1,10 @@
 #include "foreign/listing/age.h"
 
 #include <algorithm>
-#include <charconv>
 #include <string_view>
 
 #include "base/numbers.h"
-#include "foreign/foreign.h"
+#include "base/text.h"
 
 namespace cairnn::ckpt {
 namespace {
@@ -34,11 +33,7 @@ std::optional<double> number_in(const Scalar& scalar) {
   if (const auto* whole = std::get_if<std::int64_t>(&scalar)) return static_cast<double>(*whole);
   if (const auto* real = std::get_if<double>(&scalar)) return *real;
   const auto* text = std::get_if<std::string>(&scalar);
-  if (text == nullptr) return {};
-  double number = 0;
-  const char* const end = text->data() + text->size();
-  const auto parsed = std::from_chars(text->data(), end, number);
-  return parsed.ec == std::errc{} && parsed.ptr == end ? std::optional(number) : std::nullopt;
+  return text != nullptr ? parse_number<double>(*text) : std::nullopt;
 }
 
 }  // namespace
@@ -66,11 +61,7 @@ void Age::note_contents(Source& source) {
     const TensorInfo& tensor = contents.tensors[i];
     if (!tensor.shape.empty() || !has_doubles(tensor.dtype) || !records_progress(tensor.key))
       continue;
-    HostTensor value{.dtype = tensor.dtype};
-    source.read(i, 0, [&](std::span<const std::byte> piece) {
-      value.bytes.insert(value.bytes.end(), piece.begin(), piece.end());
-    });
-    note_scalars({{tensor.key, value.to_doubles().at(0)}});
+    note_scalars({{tensor.key, source.read_number(i)}});
   }
   if (contents.step) step = contents.step;
   for (const std::string_view key : kStepKeys) {

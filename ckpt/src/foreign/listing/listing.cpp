@@ -7,10 +7,10 @@
 #include <tuple>
 #include <utility>
 
+#include "base/names.h"
 #include "foreign/folders/checkpoint_folder.h"
 #include "foreign/folders/trainer_state.h"
 #include "format/state_file.h"
-#include "read/catalog.h"
 
 namespace cairnn::ckpt {
 namespace {
@@ -32,17 +32,11 @@ std::string last_name_in(const std::string& path) {
   return path.substr(path.find_last_of("/\\") + 1);
 }
 
-template <typename T>
-const T* trainer_value(const std::map<std::string, Scalar>& state, const char* key) {
-  const auto found = state.find(std::string(kTrainerStateScope) + key);
-  return found == state.end() ? nullptr : std::get_if<T>(&found->second);
-}
-
 }  // namespace
 
 ForeignListing::ForeignListing(FileSystem& files, Path folder)
     : files_(&files), folder_(std::move(folder)) {
-  if (is_checkpoint_folder(files, folder_)) {
+  if (is_one_foreign_checkpoint(files, folder_)) {
     add(folder_, folder_.filename(), true);
     return;
   }
@@ -101,8 +95,7 @@ void ForeignListing::follow_state_file() {
   } else if (entries_.empty() && name != state->latest) {
     const Path elsewhere = folder_ / state->latest;
     consider(elsewhere.string() + ".index");
-    if (entries_.empty() && kind_of(*files_, elsewhere) == FileSystem::Kind::file)
-      consider(elsewhere);
+    if (entries_.empty() && is_file(*files_, elsewhere)) consider(elsewhere);
     for (Entry& entry : entries_) entry.is_declared = true;
   } else {
     lost_latest_ = name;
@@ -116,11 +109,11 @@ void ForeignListing::follow_trainer_state() {
   });
   if (newest == entries_.rend()) return;
   const auto state = read_trainer_state(*files_, newest->info.path);
-  const auto* best = trainer_value<std::string>(state, "best_model_checkpoint");
+  const auto* best = find_trainer_value<std::string>(state, "best_model_checkpoint");
   for (Entry& entry : entries_) {
     if (best == nullptr || entry.info.path.filename() != last_name_in(*best)) continue;
     entry.info.best = true;
-    if (const auto* metric = trainer_value<double>(state, "best_metric"))
+    if (const auto* metric = find_trainer_value<double>(state, "best_metric"))
       entry.info.metric = *metric;
   }
 }

@@ -7,7 +7,6 @@
 #include <string>
 #include <vector>
 
-#include "files/io.h"
 #include "foreign/listing/age.h"
 #include "format/source.h"
 

@@ -15,7 +15,6 @@
 #include "foreign/folders/unread_files.h"
 #include "foreign/formats.h"
 #include "foreign/listing/listing.h"
-#include "read/catalog.h"
 
 namespace cairnn::ckpt {
 namespace {
@@ -23,8 +22,8 @@ namespace {
 /// A model is of little use without the vocabulary that was pickled beside it.
 std::optional<std::string> damage_to_pickle(FileSystem& files, const Path& path) {
   try {
-    if (path.extension() == ".pkl" && kind_of(files, path) == FileSystem::Kind::file)
-      refuse_unreadable(Bytes(std::make_shared<InputFile>(files, path)), path);
+    if (path.extension() == ".pkl" && is_file(files, path))
+      refuse_unreadable(open_file(files, path), path);
   } catch (const DamagedError& error) {
     return error.what();
   } catch (const InputError&) {
@@ -127,18 +126,18 @@ std::unique_ptr<Source> ForeignListing::account_for_others(std::unique_ptr<Sourc
   std::erase_if(pickles, [&](const std::string& name) {
     return owns_folder || !name.ends_with(".pkl") || !is_plain_file_name(name) ||
            !counters_in_name(name).empty() || may_hold_tensors(*files_, folder_ / name) ||
-           kind_of(*files_, folder_ / name) != FileSystem::Kind::file;
+           !is_file(*files_, folder_ / name);
   });
   if (others.empty() && pickles.empty() && !owns_folder) return chosen;
-  SourceJoiner joiner(*files_, chosen->contents().path);
-  joiner.add_whole(std::move(chosen));
-  joiner.leave_out(others);
-  for (const std::string& name : pickles) joiner.add_side_file(folder_ / name);
+  JoinedSource joined(*files_, chosen->contents().path);
+  joined.add_whole(std::move(chosen));
+  joined.leave_out(others);
+  for (const std::string& name : pickles) joined.add_side_file(folder_ / name);
   if (owns_folder) {
-    if (home == folder_) joiner.leave_out(without_tensors_);
-    joiner.add_rest_of(home, listed_names_.at(home), "it is no part that cairnn reads");
+    if (home == folder_) joined.leave_out(without_tensors_);
+    joined.add_rest_of(home, listed_names_.at(home), "it is no part that cairnn reads");
   }
-  return std::move(joiner).finish();
+  return std::move(joined).finish();
 }
 
 }  // namespace cairnn::ckpt

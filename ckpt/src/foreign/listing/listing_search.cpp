@@ -9,7 +9,7 @@
 #include "foreign/folders/shards.h"
 #include "foreign/formats.h"
 #include "foreign/listing/listing.h"
-#include "read/catalog.h"
+#include "format/native_folder.h"
 
 namespace cairnn::ckpt {
 
@@ -85,7 +85,7 @@ void ForeignListing::consider_file(const Path& path) {
     const Path prefix = Path(path).replace_extension();
     // Without its index it is damaged. With it, it is listed by that.
     note_listed(path);
-    if (kind_of(*files_, prefix.string() + ".index") == FileSystem::Kind::absent) {
+    if (is_absent(*files_, prefix.string() + ".index")) {
       add(path, prefix.filename(), true);
     }
     return;
@@ -94,12 +94,12 @@ void ForeignListing::consider_file(const Path& path) {
     // A run that is continued in place gains folders of ours under the bundles' prefixes. Such a
     // path means the folder, so the bundle then goes by its index.
     const Path prefix = Path(path).replace_extension();
-    const bool is_taken = kind_of(*files_, prefix) == FileSystem::Kind::folder;
+    const bool is_taken = is_folder(*files_, prefix);
     note_listed(path);
     return add(is_taken ? path : prefix, prefix.filename(), true);
   }
   if (is_meant_as_checkpoint(name)) return add(path, name, true);
-  const FileFormat format = detect_format(Bytes(std::make_shared<InputFile>(*files_, path)), path);
+  const FileFormat format = detect_format(open_file(*files_, path), path);
   if (format == FileFormat::torch_zip) add(path, name, false);
   if (format == FileFormat::safetensors || format == FileFormat::torch_legacy ||
       format == FileFormat::tensorflow_v1) {
@@ -111,7 +111,7 @@ void ForeignListing::consider_subfolder(const Path& path) {
   if (is_ours_or_gone(path)) return note_listed(path);
   const std::string name = path.filename().string();
   const std::size_t before = entries_.size();
-  const bool is_one = is_checkpoint_folder(*files_, path);
+  const bool is_one = is_one_foreign_checkpoint(*files_, path);
   if (is_one) {
     add(path, name, true);
   } else if (!counters_in_name(name).empty() && parent_of(path) == folder_) {

@@ -5,6 +5,7 @@
 #include <utility>
 #include <variant>
 
+#include "files/io.h"
 #include "foreign/arrays/zip_archive.h"
 #include "foreign/pickle.h"
 #include "foreign/pytorch/torch_tensor.h"
@@ -55,25 +56,20 @@ class PlainCopier {
   using Pickled = pickle::Kind;
   using Plain = PlainValue::Kind;
 
-  void charge(std::uint64_t bytes) {
-    bytes_ += bytes;
-    require_at_most(bytes_, kMaxPlainBytes, "bytes of values in a pickle");
-  }
-
   PlainValue with_text(Plain kind, std::string_view text) {
-    charge(text.size());
+    copied_.spend(text.size());
     return {.kind = kind, .text = std::string(text)};
   }
 
   PlainValue copy_string(const pickle::Object& string) {
-    charge(string.stored_size());
+    copied_.spend(string.stored_size());
     return {.kind = string.is_bytes ? Plain::bytes : Plain::text, .text = string.contents(file_)};
   }
 
   PlainValue copy_members(pickle::Value value) {
     const bool is_dict = value.kind == Pickled::dict || !value.entries().empty();
     const std::span<const pickle::Value> members = is_dict ? value.entries() : value.items();
-    charge(members.size() * sizeof(PlainValue));
+    copied_.spend(members.size() * sizeof(PlainValue));
     PlainValue result{.kind = is_dict                ? Plain::dict
                               : value.object->is_set ? Plain::set
                                                      : Plain::list};
@@ -119,7 +115,7 @@ class PlainCopier {
 
   Bytes file_;
   std::set<const pickle::Object*> open_;
-  std::uint64_t bytes_ = 0;
+  Allowance copied_{kMaxPlainBytes, "bytes of values in a pickle"};
 };
 
 /// The file itself, unless it is a zip file whose first entry is the pickle, as torch.save's is.
@@ -146,7 +142,7 @@ const PlainValue* PlainValue::find(std::string_view key) const {
 }
 
 std::optional<PlainValue> read_plain_pickle(const Path& file, FileSystem& files) {
-  const Bytes whole(std::make_shared<InputFile>(files, file));
+  const Bytes whole = open_file(files, file);
   const Bytes bytes = naming_file(file, [&] { return unwrapped(whole); });
   if (!pickle::looks_like_pickle(bytes)) return std::nullopt;
   return naming_file(file, [&] {

@@ -11,12 +11,10 @@
 
 #include "base/names.h"
 #include "base/numbers.h"
+#include "base/text.h"
 #include "foreign/arrays/zip_archive.h"
-#include "foreign/foreign.h"
 #include "foreign/formats.h"
-#include "foreign/pickle/python_literal.h"
-#include "foreign/pytorch/quantizer.h"
-#include "foreign/pytorch/torch_tree.h"
+#include "foreign/pytorch/torch_leaves.h"
 
 namespace cairnn::ckpt {
 namespace {
@@ -27,12 +25,13 @@ constexpr std::array<std::string_view, 7> kFormatRecords = {
 
 constexpr std::uint64_t kMaxChannels = 10'000'000;
 
+/// F32, as PyTorch gives, but F64 where that could not tell all the integers apart.
+DType dequantized_type(DType stored) { return dtype_bits(stored) > 16 ? DType::f64 : DType::f32; }
+
 class TorchSource final : public Source {
  public:
   TorchSource(const Path& path, const Bytes& file) {
-    contents_.path = path;
-    contents_.format = "torch";
-    contents_.bytes = file.size();
+    contents_ = {.path = path, .format = "torch", .bytes = file.size()};
   }
 
   void open_zip(const Bytes& file, const std::string& root) {
@@ -75,24 +74,19 @@ class TorchSource final : public Source {
     list_leaves("");
   }
 
-  const Contents& contents() const override { return contents_; }
-
   void read(std::size_t index, std::size_t /*slice*/, const Sink& sink) override {
-    const TorchTensor& tensor = *tensors_[index];
+    const TorchTensor& tensor = leaves_.tensors.at(contents_.tensors[index].key);
     naming_file(contents_.path, [&] {
-      if (tensor.quantizer.kind == pickle::Kind::none) return read_stored(tensor, sink);
-      Dequantizer dequantizer = dequantizer_of(tensor);
-      read_stored(tensor, [&](auto integers) { dequantizer.feed(integers, sink); });
+      tensor.is_quantized() ? read_dequantized(tensor, sink) : read_stored(tensor, sink);
     });
   }
 
   void verify(ReplicaLoss /*replica_loss*/) override {
-    const Sink discard = [](std::span<const std::byte>) {};
     naming_file(contents_.path, [&] {
       for (auto& [name, record] : records_) record.stream(discard);
-      for (const TorchTensor* tensor : tensors_) {
-        if (tensor->array_data.has_object() && tensor->array_data.object->latin1) {
-          read_stored(*tensor, discard);  // only decoding tells whether it is long enough
+      for (const auto& [key, tensor] : leaves_.tensors) {
+        if (tensor.array_data.has_object() && tensor.array_data.object->latin1) {
+          read_stored(tensor, discard);  // only decoding tells whether it is long enough
         }
       }
     });
@@ -133,7 +127,6 @@ class TorchSource final : public Source {
       contents_.tensors.push_back(
           whole_tensor(key, listed_type(tensor), tensor.array->view.shape, file));
       if (tensor.is_part) contents_.tensors.back().role = Role::state;
-      tensors_.push_back(&tensor);
     }
     contents_.scalars = std::move(leaves_.scalars);
     contents_.left_out = std::move(leaves_.left_out);
@@ -170,7 +163,7 @@ class TorchSource final : public Source {
   static DType listed_type(const TorchTensor& tensor) {
     if (!tensor.left_out.empty()) return DType::opaque;
     const DType stored = tensor.array->type.dtype;
-    return tensor.quantizer.kind == pickle::Kind::none ? stored : Dequantizer::result_type(stored);
+    return tensor.is_quantized() ? dequantized_type(stored) : stored;
   }
 
   StoredRecord& record_of(const TorchTensor& tensor) {
@@ -183,7 +176,7 @@ class TorchSource final : public Source {
     const pickle::Value data = tensor.array_data;
     tensor.array->view.check(data.has_object() ? data.object->stored_size()
                                                : record_of(tensor).size);
-    if (tensor.quantizer.kind == pickle::Kind::none) return;
+    if (!tensor.is_quantized()) return;
     require(has_doubles(tensor.array->type.dtype), "a quantized tensor does not hold integers");
     const std::int64_t channels = channels_of(tensor).count;
     require_at_most(channels, kMaxChannels, "channels in a quantized tensor");
@@ -199,7 +192,7 @@ class TorchSource final : public Source {
 
   struct Channels {
     std::int64_t count = 1;
-    std::uint64_t run = 1;
+    std::uint64_t run = 1;  ///< elements in a row that are of one channel
   };
 
   static Channels channels_of(const TorchTensor& tensor) {
@@ -217,8 +210,7 @@ class TorchSource final : public Source {
     std::optional<TorchTensor> tensor = as_torch_tensor(part);
     if (!tensor) return {};
     require(tensor->array && has_doubles(tensor->array->type.dtype) &&
-                tensor->array->view.shape.size() == 1 &&
-                tensor->quantizer.kind == pickle::Kind::none,
+                tensor->array->view.shape.size() == 1 && !tensor->is_quantized(),
             "a quantized tensor's scales are not a row of numbers");
     tensor->storage_key.insert(0, "data/");
     return tensor;
@@ -227,9 +219,7 @@ class TorchSource final : public Source {
   std::vector<double> quantizer_numbers(pickle::Value part) {
     if (const std::optional<TorchTensor> tensor = quantizer_tensor(part)) {
       HostTensor stored{tensor->array->type.dtype, tensor->array->view.shape, {}};
-      read_stored(*tensor, [&](auto piece) {
-        stored.bytes.insert(stored.bytes.end(), piece.begin(), piece.end());
-      });
+      read_stored(*tensor, appending_to(stored.bytes));
       return stored.to_doubles();
     }
     std::vector<double> numbers;
@@ -243,13 +233,31 @@ class TorchSource final : public Source {
     return numbers;
   }
 
-  Dequantizer dequantizer_of(const TorchTensor& tensor) {
+  /// Gives the numbers that the integers stand for. Each channel has a scale and a zero point.
+  void read_dequantized(const TorchTensor& tensor, const Sink& sink) {
     std::vector<double> scales = quantizer_numbers(tensor.quantizer.item(1));
     // PyTorch computes with a lone scale in single precision.
     if (tensor.quantizer.item(1).kind == pickle::Kind::real)
       scales[0] = static_cast<float>(scales[0]);
-    return {tensor.array->type.dtype, std::move(scales),
-            quantizer_numbers(tensor.quantizer.item(2)), channels_of(tensor).run};
+    const std::vector<double> zero_points = quantizer_numbers(tensor.quantizer.item(2));
+    const std::uint64_t run = channels_of(tensor).run;
+    const DType stored = tensor.array->type.dtype, result = dequantized_type(stored);
+    const std::size_t width = dtype_bits(stored) / 8;
+    std::uint64_t position = 0;
+    read_stored(tensor, [&](std::span<const std::byte> integers) {
+      constexpr std::size_t kBatch = 1 << 16;
+      while (!integers.empty()) {
+        std::vector<double> values(std::min(integers.size() / width, kBatch));
+        for (double& value : values) {
+          const std::size_t channel = position++ / run % scales.size();
+          value = (element_value(stored, integers.data()) - zero_points[channel]) * scales[channel];
+          integers = integers.subspan(width);
+        }
+        std::vector<std::byte> rounded(values.size() * dtype_bits(result) / 8);
+        round_into(result, values, rounded.data());
+        sink(rounded);
+      }
+    });
   }
 
   void read_stored(const TorchTensor& tensor, const Sink& sink) {
@@ -268,27 +276,14 @@ class TorchSource final : public Source {
     record.read(array, sink);
   }
 
-  Contents contents_;
   std::map<std::string, StoredRecord> records_;  ///< by their names in the zip form
   Bytes pickle_bytes_;
   std::optional<pickle::Pickle> pickle_;
   TorchLeaves leaves_;
-  std::vector<const TorchTensor*> tensors_;  ///< in the order of contents_
   bool big_endian_ = false;
 };
 
 }  // namespace
-
-std::optional<std::int64_t> saved_step(const std::map<std::string, Scalar>& scalars,
-                                       const Path& path) {
-  for (const char* key : {"step", "global_step"}) {
-    const auto found = scalars.find(key);
-    if (found == scalars.end()) continue;
-    const auto* step = std::get_if<std::int64_t>(&found->second);
-    if (step != nullptr && *step >= 0) return *step;
-  }
-  return step_in_name(path);
-}
 
 std::unique_ptr<Source> open_torch_zip(const Bytes& file, const Path& path,
                                        const std::string& root) {

@@ -5,7 +5,7 @@
 #include <utility>
 #include <variant>
 
-#include "format/source.h"
+#include "base/text.h"
 
 namespace cairnn::ckpt {
 namespace {

@@ -5,7 +5,6 @@
 #include <string>
 #include <vector>
 
-#include "foreign/bookkeeping.h"
 #include "foreign/pytorch/torch_tensor.h"
 #include "format/source.h"
 
@@ -52,5 +51,12 @@ class TorchLeaves {
   std::uint64_t scalar_bytes_ = 0;
   std::uint64_t tensor_clashes_ = 0, scalar_clashes_ = 0;
 };
+
+/// Adds every value of a saved object to `leaves`, below `path`. Keys, indexes and attributes are
+/// joined by "/", and a module's tensors have their state_dict names. What is no number or string,
+/// such as None or an object's class, is text in angle brackets. The leaves point into the pickle,
+/// which was read from `pickled`. Throws Malformed or Unsupported.
+void flatten_torch_object(pickle::Value root, const Bytes& pickled, const std::string& path,
+                          TorchLeaves& leaves);
 
 }  // namespace cairnn::ckpt

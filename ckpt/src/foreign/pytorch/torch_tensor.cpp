@@ -6,7 +6,7 @@
 #include <cstring>
 #include <utility>
 
-#include "foreign/pickle/python_literal.h"
+#include "base/text.h"
 #include "format/source.h"
 
 namespace cairnn::ckpt {

@@ -29,6 +29,8 @@ struct TorchTensor {
   pickle::Value array_data;  ///< instead of a storage: text or a blob
   pickle::Value quantizer;   ///< the scheme, and then the scale, the zero point and any axis
   pickle::Value attributes;  ///< what Python code has attached to it
+
+  bool is_quantized() const { return quantizer.kind != pickle::Kind::none; }
 };
 
 /// Nothing for the id of something else.

@@ -5,8 +5,6 @@
 // There are two passes. The first lists what a state_dict would. The second takes the extras: the
 // other attributes of modules and tensors, which mostly point back at what the first has listed.
 
-#include "foreign/pytorch/torch_tree.h"
-
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -15,10 +13,14 @@
 #include <set>
 #include <utility>
 
-#include "format/source.h"
+#include "base/text.h"
+#include "foreign/pytorch/torch_leaves.h"
 
 namespace cairnn::ckpt {
 namespace {
+
+/// A shared container counts each time that it is reached.
+constexpr std::uint64_t kMaxPickleVisits = 20'000'000;
 
 // Loss histories and vocabularies would bury the few settings that are worth showing.
 constexpr std::size_t kLargestShownContainer = 1024;
@@ -60,15 +62,10 @@ class TreeWalker {
     Value value;
   };
 
-  void count_visits(std::uint64_t count) {
-    visits_ += count;
-    require_at_most(visits_, kMaxPickleVisits, "objects");
-  }
-
   void descend(std::string_view name) {
     if (!path_.empty()) path_ += scope_.is_member ? '.' : '/';
     path_ += name;
-    count_visits(path_.size() / 64);
+    visits_.spend(path_.size() / 64);
   }
 
   void visit_child(std::string_view name, Value child, bool is_member = false) {
@@ -98,7 +95,7 @@ class TreeWalker {
   }
 
   void visit(Value value) {
-    count_visits(1);
+    visits_.spend(1);
     switch (value.kind) {
       case Kind::none:
         return add_label("None");
@@ -129,7 +126,7 @@ class TreeWalker {
 
   void visit_string(Value value) {
     const pickle::Object& string = *value.object;
-    count_visits(string.text.size() / 16);
+    visits_.spend(string.text.size() / 16);
     // Bytes may be tensors in some form of their own, so they are compared as tensors are.
     const bool is_packed = string.text.starts_with("PK\3\4") || string.text.starts_with('\x80');
     if (string.is_bytes &&
@@ -140,7 +137,7 @@ class TreeWalker {
                         value);
     }
     if (string.text.size() > pickle::kLongestText || value.kind == Kind::blob) {
-      count_visits(string.stored_size() / 256);
+      visits_.spend(string.stored_size() / 256);
       std::uint32_t crc = 0;
       string.stored(pickled_).stream([&](auto piece) { crc = crc32_of(piece, crc); });
       leaves_.leave_out(path_, "a long text, which is given as a checksum", false);
@@ -153,7 +150,7 @@ class TreeWalker {
   /// other, and the paths through them are countless. A state_dict repeats shared modules, though.
   void enter(Value value) {
     if (open_.contains(value.object)) return add_label("a reference to what contains it");
-    count_visits(value.state().entries().size());
+    visits_.spend(value.state().entries().size());
     if (value.state().kind != Kind::none) {
       const auto [first, is_new] = first_paths_.try_emplace(value.object, path_);
       if (is_new) leaves_.charge(sizeof *first + path_.size());
@@ -269,7 +266,7 @@ class TreeWalker {
     const std::span<const Value> pairs = buffers.entries();
     for (std::size_t i = 0; i < pairs.size(); i += 2) {
       const std::string name = visit_key(pairs[i], i / 2);
-      count_visits((1 + unsaved.items().size()) * (1 + name.size() / 64));
+      visits_.spend((1 + unsaved.items().size()) * (1 + name.size() / 64));
       if (std::ranges::count(unsaved.items(), std::string_view(name), &Value::text) > 0) {
         visit_extra(name, pairs[i + 1], why_extra);
       } else {
@@ -285,7 +282,7 @@ class TreeWalker {
     if (is_new && !tensor.has_parts && !is_vacant(tensor.attributes)) {
       defer_child("attributes", tensor.attributes, "a tensor that is attached to another");
     }
-    if (is_new && tensor.quantizer.kind != Kind::none) add_quantizer(tensor.quantizer.items());
+    if (is_new && tensor.is_quantized()) add_quantizer(tensor.quantizer.items());
     const bool has_parts = tensor.has_parts;
     tensor.is_part = scope_.is_in_tensor;
     leaves_.add_tensor(path_, std::move(tensor));
@@ -311,7 +308,7 @@ class TreeWalker {
   }
 
   void add_label(std::string_view text) {
-    count_visits(text.size() / 16);
+    visits_.spend(text.size() / 16);
     add_scalar("<" + valid_utf8(text) + ">");
   }
 
@@ -334,14 +331,14 @@ class TreeWalker {
     if (value.kind != Kind::sequence || items.empty() || items.size() > kLargestShownContainer) {
       return false;
     }
-    count_visits(items.size() / 8);
+    visits_.spend(items.size() / 8);
     return std::ranges::all_of(items, [](Value item) { return item.kind == Kind::integer; });
   }
 
   /// The attribute that every state_dict has, which is PyTorch's own bookkeeping.
   bool has_only_module_versions(Value state) {
     const std::span<const Value> modules = state.entry("_metadata").entries();
-    count_visits(modules.size());
+    visits_.spend(modules.size());
     for (std::size_t i = 1; i < modules.size(); i += 2) {
       if (modules[i].entries().size() != 2 || modules[i].entry("version").kind != Kind::integer) {
         return false;
@@ -385,7 +382,7 @@ class TreeWalker {
   std::set<const pickle::Object*> open_;    ///< the containers around the current value
   std::set<const pickle::Object*> listed_;  ///< tensors
   std::map<const pickle::Object*, std::string> first_paths_;
-  std::uint64_t visits_ = 0;
+  Allowance visits_{kMaxPickleVisits, "objects"};
 };
 
 }  // namespace

@@ -3,12 +3,10 @@
 #include <isa-l/crc.h>
 #include <snappy-c.h>
 
-#include "format/source.h"
+#include "foreign/formats.h"
 
 namespace cairnn::ckpt {
 namespace {
-
-constexpr std::uint64_t kTableFooterBytes = 48;
 
 class TableReader {
  public:
@@ -18,7 +16,7 @@ class TableReader {
   void visit_block(Cursor& handle, const TableVisitor& visit) {
     const Bytes block(load_block(handle));
     require(block.size() >= 4, "a block of the index is too short");
-    const std::uint64_t restarts = Cursor(block.part(block.size() - 4, 4)).little(4);
+    const std::uint64_t restarts = block.little(block.size() - 4, 4);
     require(restarts < block.size() / 4, "a block of the index has too many restart points");
     Cursor entries(block.part(0, block.size() - 4 * (restarts + 1)));
     std::string key;
@@ -27,7 +25,7 @@ class TableReader {
       const std::uint64_t unshared = entries.varint();
       const std::uint64_t value_bytes = entries.varint();
       require(shared <= key.size(), "a key shares more than its predecessor has");
-      charge(shared);
+      unfolded_.spend(shared);
       key.resize(shared);
       key += entries.text(unshared);
       visit(key, entries.text(value_bytes));
@@ -35,20 +33,14 @@ class TableReader {
   }
 
  private:
-  /// Compression, shared prefixes and repeated blocks all let a small file unfold.
-  void charge(std::uint64_t bytes) {
-    unfolded_ += std::min(bytes, kMaxHeaderBytes + 1);
-    require_at_most(unfolded_, kMaxHeaderBytes, "bytes in an index");
-  }
-
   std::string load_block(Cursor& handle) {
     const std::uint64_t offset = handle.varint();
     const std::uint64_t size = handle.varint();
-    charge(size);
+    unfolded_.spend(size);
     std::string block = file_.text(offset, size + 1);
     Crc32c crc;
     crc.add(bytes_of(block));
-    const bool intact = Cursor(file_.part(offset + size + 1, 4)).little(4) == crc.masked();
+    const bool intact = file_.little(offset + size + 1, 4) == crc.masked();
 #ifndef FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION  // where it would hide all that follows
     require(intact, "a block of the index fails its checksum");
 #endif
@@ -64,14 +56,15 @@ class TableReader {
     require(snappy_validate_compressed_buffer(block.data(), block.size()) == SNAPPY_OK &&
                 snappy_uncompressed_length(block.data(), block.size(), &size) == SNAPPY_OK,
             "a compressed block of the index is malformed");
-    charge(size);
+    unfolded_.spend(size);
     std::string plain(size, '\0');
     snappy_uncompress(block.data(), block.size(), plain.data(), &size);
     return plain;
   }
 
   const Bytes& file_;
-  std::uint64_t unfolded_ = 0;
+  /// Compression, shared prefixes and repeated blocks all let a small file unfold.
+  Allowance unfolded_{kMaxHeaderBytes, "bytes in an index"};
 };
 
 }  // namespace
@@ -85,11 +78,6 @@ void Crc32c::add(std::span<const std::byte> bytes) {
 std::uint32_t Crc32c::masked() const {
   const std::uint32_t crc = ~state_;
   return ((crc >> 15) | (crc << 17)) + 0xA282EAD8;
-}
-
-bool has_table_magic(const Bytes& file) {
-  return file.size() >= kTableFooterBytes &&
-         Cursor(file.part(file.size() - 8, 8)).little(8) == 0xDB4775248B80FB57;
 }
 
 void read_table(const Bytes& file, const TableVisitor& visit) {

@@ -15,8 +15,6 @@ class Crc32c {
   std::uint32_t state_ = 0xFFFFFFFF;
 };
 
-bool has_table_magic(const Bytes& file);
-
 using TableVisitor = std::function<void(const std::string& key, std::string value)>;
 
 /// Visits the entries of a LevelDB table in the order of their keys, checking each block.

@@ -5,7 +5,6 @@
 #include <vector>
 
 #include "base/slices.h"
-#include "foreign/foreign.h"
 #include "foreign/formats.h"
 #include "foreign/tensorflow/leveldb_table.h"
 #include "foreign/tensorflow/tensorflow_index.h"
@@ -61,8 +60,7 @@ class BundleSource final : public Source {
       tensors_.push_back(std::move(tensor));
     }
     account_for_shards();
-    if (const Path graph = prefix.string() + ".meta";
-        kind_of(files, graph) == FileSystem::Kind::file) {
+    if (const Path graph = prefix.string() + ".meta"; is_file(files, graph)) {
       contents_.left_out.push_back(
           {graph.filename(), "TensorFlow's graph, with constants such as an LSTM's forget bias",
            false});
@@ -70,10 +68,25 @@ class BundleSource final : public Source {
     contents_.step = find_step();
   }
 
-  const Contents& contents() const override { return contents_; }
-
-  void read(std::size_t tensor, std::size_t slice, const Sink& sink) override {
-    read_piece(tensor, slice, sink);
+  void read(std::size_t index, std::size_t slice, const Sink& sink) override {
+    const BundleTensor& tensor = tensors_[index];
+    const BundlePiece& piece = tensor.pieces[slice];
+    const Shard& shard = shards_[piece.shard];
+    const Bytes stored = shard.bytes.part(piece.offset, piece.bytes);
+    Crc32c crc;
+    stored.stream([&](std::span<const std::byte> bytes) {
+      crc.add(bytes);
+      sink(bytes);
+    });
+    if (tensor.layout != BundleLayout::plain) {
+      crc = naming_file(shard.path, [&] {
+        return checksum_of_elements(stored, tensor.layout, checked_bytes(1, piece.shape));
+      });
+    }
+    if (crc.masked() != piece.masked_crc) {
+      throw_damaged(shard.path,
+                    fmt::format("'{}' fails its checksum", contents_.tensors[index].key));
+    }
   }
 
  private:
@@ -83,7 +96,7 @@ class BundleSource final : public Source {
   };
 
   Bytes open_part(FileSystem& files, const Path& path) {
-    Bytes bytes(std::make_shared<InputFile>(files, path));
+    Bytes bytes = open_file(files, path);
     refuse_placeholder(bytes, path);
     contents_.files.push_back(path.filename());
     contents_.bytes += bytes.size();
@@ -126,42 +139,18 @@ class BundleSource final : public Source {
     }
   }
 
-  void read_piece(std::size_t index, std::size_t slice, const Sink& sink) const {
-    const BundleTensor& tensor = tensors_[index];
-    const BundlePiece& piece = tensor.pieces[slice];
-    const Shard& shard = shards_[piece.shard];
-    const Bytes stored = shard.bytes.part(piece.offset, piece.bytes);
-    Crc32c crc;
-    stored.stream([&](std::span<const std::byte> bytes) {
-      crc.add(bytes);
-      sink(bytes);
-    });
-    if (tensor.layout != BundleLayout::plain) {
-      crc = naming_file(shard.path, [&] {
-        return checksum_of_elements(stored, tensor.layout, checked_bytes(1, piece.shape));
-      });
-    }
-    if (crc.masked() != piece.masked_crc) {
-      throw_damaged(shard.path,
-                    fmt::format("'{}' fails its checksum", contents_.tensors[index].key));
-    }
-  }
-
-  std::optional<std::int64_t> find_step() const {
+  std::optional<std::int64_t> find_step() {
     for (std::size_t i = 0; i < tensors_.size(); ++i) {
       const TensorInfo& info = contents_.tensors[i];
       const bool counts =
           info.dtype == DType::f32 || info.dtype == DType::i32 || info.dtype == DType::i64;
       if (info.key != "global_step" || !info.shape.empty() || !counts) continue;
-      HostTensor value{.dtype = info.dtype};
-      read_piece(i, 0, [&](auto bytes) { value.bytes.assign(bytes.begin(), bytes.end()); });
-      const double step = value.to_doubles().front();
+      const double step = read_number(i);
       if (step >= 0 && step < 1e18) return static_cast<std::int64_t>(step);
     }
     return step_in_name(contents_.path);
   }
 
-  Contents contents_;
   std::vector<Shard> shards_;
   std::vector<BundleTensor> tensors_;
 };

@@ -2,9 +2,8 @@
 
 #include <protozero/pbf_reader.hpp>
 
-#include "foreign/bookkeeping.h"
+#include "base/text.h"
 #include "foreign/tensorflow/leveldb_table.h"
-#include "format/source.h"
 
 namespace cairnn::ckpt {
 namespace {

@@ -11,7 +11,6 @@
 #include "ckpt/foreign/read_only_files.h"
 #include "foreign/folders/checkpoint_folder.h"
 #include "foreign/folders/trainer_state.h"
-#include "foreign/foreign.h"
 #include "foreign/formats.h"
 #include "format/manifest.h"
 #include "format/safetensors.h"
@@ -118,7 +117,7 @@ bool fuzz_folder(std::string_view input) {
   }
   try {
     const ckpt::Reader reader = ckpt::Reader::open("d", {.warn = [](auto&) {}, .files = &files});
-    promise(!ckpt::is_checkpoint_folder(files, "d") || !reader.left_out().empty() ||
+    promise(!ckpt::is_one_foreign_checkpoint(files, "d") || !reader.left_out().empty() ||
                 reader.tensors().size() + reader.side_files().size() == files.contents.size(),
             "each file of a checkpoint is accounted for");
     return !ckpt::list_checkpoints("d", ckpt::Listing::everything, files).empty();
