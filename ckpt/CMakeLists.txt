@@ -59,7 +59,6 @@ cairnn_module(ckpt
   src/run/run_files.cpp
   src/run/run_folder.cpp
   src/run/run_recovery.cpp
-  src/transform/accounts.cpp
   src/transform/average.cpp
   src/transform/convert.cpp
   src/transform/diff.cpp

@@ -10,7 +10,6 @@
 #include <cstdio>
 #include <cstdlib>
 #include <string_view>
-#include <utility>
 
 #include "cairnn/ckpt/error.h"
 

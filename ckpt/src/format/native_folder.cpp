@@ -14,6 +14,10 @@ bool has_mark(FileSystem& files, const Path& path, std::string_view mark) {
   return start_of_file(files, path, kMarkWithin).find(mark) != std::string::npos;
 }
 
+bool is_our_tensor_file(FileSystem& files, const Path& file) {
+  return has_mark(files, file, fmt::format(R"("{}":"{}")", kMarkKey, kMarkValue));
+}
+
 std::string read_manifest_text(FileSystem& files, const Path& folder) {
   return *retry_beside_writer([&](bool is_last) -> std::optional<std::string> {
     try {
@@ -40,10 +44,6 @@ std::string start_of_file(FileSystem& files, const Path& path, std::uint64_t byt
 
 bool has_our_manifest(FileSystem& files, const Path& folder) {
   return has_mark(files, folder / kManifestName, R"("format":"cairnn-checkpoint")");
-}
-
-bool is_our_tensor_file(FileSystem& files, const Path& file) {
-  return has_mark(files, file, fmt::format(R"("{}":"{}")", kMarkKey, kMarkValue));
 }
 
 bool is_native(FileSystem& files, const Path& folder) {

@@ -21,7 +21,6 @@ inline constexpr std::string_view kMarkKey = "checkpoint";
 inline constexpr std::string_view kMarkValue = "cairnn";
 
 bool has_our_manifest(FileSystem& files, const Path& folder);
-bool is_our_tensor_file(FileSystem& files, const Path& file);
 /// Whether a folder, whole or damaged, bears the marks of one of our checkpoints. Nothing else is
 /// ever deleted.
 bool is_native(FileSystem& files, const Path& folder);

@@ -5,7 +5,6 @@
 #include "base/names.h"
 #include "base/text.h"
 #include "cairnn/ckpt/restore.h"
-#include "format/source.h"
 #include "read/matching.h"
 #include "read/transfer.h"
 

@@ -2,6 +2,7 @@
 
 #pragma once
 
+#include <set>
 #include <string>
 #include <vector>
 
@@ -10,9 +11,26 @@
 namespace cairnn::ckpt {
 
 /// The names under which a tensor is found although it is stored under another.
-std::vector<std::string> tied_names(const Reader& checkpoint);
+inline std::vector<std::string> tied_names(const Reader& checkpoint) {
+  std::vector<std::string> names;
+  for (const auto& [name, value] : checkpoint.scalars()) {
+    const TensorInfo* stored = checkpoint.find(name);
+    if (stored != nullptr && stored->key != name) names.push_back(name);
+  }
+  return names;
+}
 
 /// The reader's own list, and each entry that is not numbers: text, or of an unsupported type.
-std::vector<LeftOut> not_numbers(const Reader& checkpoint);
+inline std::vector<LeftOut> not_numbers(const Reader& checkpoint) {
+  std::vector<LeftOut> found = checkpoint.left_out();
+  std::set<std::string_view> explained;
+  for (const LeftOut& one : checkpoint.left_out()) explained.insert(one.name);
+  for (const TensorInfo& tensor : checkpoint.tensors()) {
+    if (dtype_bits(tensor.dtype) > 0 || explained.contains(tensor.key)) continue;
+    found.push_back({tensor.key, tensor.dtype == DType::string ? "unsupported: a tensor of strings"
+                                                               : "unsupported: its type"});
+  }
+  return found;
+}
 
 }  // namespace cairnn::ckpt

@@ -8,11 +8,12 @@
 
 #include "base/names.h"
 #include "base/numbers.h"
+#include "base/slices.h"
 #include "base/text.h"
 #include "cairnn/ckpt/transform.h"
-#include "read/transfer.h"
+#include "cairnn/ckpt/writer.h"
 #include "transform/accounts.h"
-#include "write/commit.h"
+#include "write/layout.h"
 
 namespace cairnn::ckpt {
 namespace {

@@ -75,7 +75,7 @@ std::vector<std::string> convert(const Reader& checkpoint, const Path& output) {
     throw InputError(output.string() + " is a part of the input; choose another output");
   }
   make_dirs(files, parent_of(output));
-  const Path temporary = hidden_sibling(output, ".tmp");
+  const Path temporary = hidden_sibling(output, kStagingSuffix);
   remove_file(files, temporary);
   try {
     const auto file = files.create(temporary, false);

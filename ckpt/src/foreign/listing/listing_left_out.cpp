@@ -26,9 +26,7 @@ std::optional<std::string> damage_to_pickle(FileSystem& files, const Path& path)
       refuse_unreadable(open_file(files, path), path);
   } catch (const DamagedError& error) {
     return error.what();
-  } catch (const InputError&) {
-    return {};
-  } catch (const IoError&) {
+  } catch (const Error&) {
     return {};
   }
   return {};

@@ -7,7 +7,6 @@
 #include <algorithm>
 #include <map>
 #include <string>
-#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -57,7 +56,11 @@ constexpr const char* kDcpAdvice =
 
 class DcpParser {
  public:
-  DcpMetadata run(pickle::Value root) {
+  DcpMetadata run(const Bytes& file) && {
+    Cursor cursor(file);
+    const pickle::Pickle parsed(cursor);
+    require(cursor.at_end(), "it goes on after its pickle");
+    const Value root = parsed.root();
     if (!root.name().ends_with(".Metadata")) {
       throw Unsupported("is a pickle, but not the metadata of a PyTorch distributed checkpoint");
     }
@@ -203,18 +206,11 @@ class DcpParser {
   Allowance described_ = description_allowance(2 * kMaxHeaderBytes);
 };
 
-DcpMetadata parse_dcp_metadata(const Bytes& file) {
-  Cursor cursor(file);
-  const pickle::Pickle parsed(cursor);
-  require(cursor.at_end(), "it goes on after its pickle");
-  return DcpParser().run(parsed.root());
-}
-
 class DcpSource final : public Source {
  public:
   DcpSource(FileSystem& files, const Path& metadata_path) {
     const Bytes file = open_metadata(files, metadata_path);
-    metadata_ = naming_file(metadata_path, [&] { return parse_dcp_metadata(file); });
+    metadata_ = naming_file(metadata_path, [&] { return DcpParser().run(file); });
     contents_ = {.path = parent_of(metadata_path), .format = "torch", .bytes = file.size()};
     contents_.files = {metadata_path.filename()};
     contents_.left_out = std::move(metadata_.left_out);

@@ -1,6 +1,5 @@
 #include "cairnn/ckpt/plain_pickle.h"
 
-#include <memory>
 #include <set>
 #include <utility>
 #include <variant>

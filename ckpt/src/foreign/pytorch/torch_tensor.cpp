@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "base/text.h"
-#include "format/source.h"
+#include "files/io.h"
 
 namespace cairnn::ckpt {
 namespace {

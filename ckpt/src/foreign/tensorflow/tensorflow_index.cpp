@@ -1,5 +1,6 @@
 #include "foreign/tensorflow/tensorflow_index.h"
 
+#include <functional>
 #include <protozero/pbf_reader.hpp>
 
 #include "base/text.h"
@@ -9,11 +10,8 @@ namespace cairnn::ckpt {
 namespace {
 
 using protozero::pbf_reader;
-
 // Matching the wire type along with the number makes a field of another type an unknown one.
-constexpr std::uint32_t number_field(std::uint32_t tag) { return tag << 3; }
-constexpr std::uint32_t message_field(std::uint32_t tag) { return tag << 3 | 2; }
-constexpr std::uint32_t fixed32_field(std::uint32_t tag) { return tag << 3 | 5; }
+using Wire = protozero::pbf_wire_type;
 
 constexpr int kBundleVersion = 1;
 constexpr std::int64_t kWholeAxis = -1;
@@ -60,13 +58,13 @@ BundleLayout tensorflow_layout(std::int32_t type) {
 
 /// The last value of a numeric field, or `absent`.
 std::int64_t number_in(pbf_reader message, std::uint32_t tag, std::int64_t absent = 0) {
-  while (message.next(tag, protozero::pbf_wire_type::varint)) absent = message.get_int64();
+  while (message.next(tag, Wire::varint)) absent = message.get_int64();
   return absent;
 }
 
 std::vector<pbf_reader> messages_in(pbf_reader message, std::uint32_t tag) {
   std::vector<pbf_reader> found;
-  while (message.next(tag, protozero::pbf_wire_type::length_delimited)) {
+  while (message.next(tag, Wire::length_delimited)) {
     found.push_back(message.get_message());
     require_at_most(found.size(), kMaxRank, "axes in a tensor");
   }
@@ -74,39 +72,25 @@ std::vector<pbf_reader> messages_in(pbf_reader message, std::uint32_t tag) {
 }
 
 IndexEntry parse_index_entry(const std::string& value) {
-  IndexEntry entry;
-  for (pbf_reader message(value); message.next();) {
-    switch (message.tag_and_type()) {
-      case number_field(1):
-        entry.type = message.get_int32();
-        break;
-      case message_field(2):
-        entry.piece.shape.clear();
-        for (const pbf_reader& axis : messages_in(message.get_message(), 2)) {
-          entry.piece.shape.push_back(number_in(axis, 1));
-        }
-        break;
-      case number_field(3):
-        entry.piece.shard = message.get_uint64();
-        break;
-      case number_field(4):
-        entry.piece.offset = message.get_uint64();
-        break;
-      case number_field(5):
-        entry.piece.bytes = message.get_uint64();
-        break;
-      case fixed32_field(6):
-        entry.piece.masked_crc = message.get_fixed32();
-        break;
-      case message_field(7):
-        require_at_most(entry.slices.size() + 1, kMaxSlices, "slices of a tensor");
-        entry.slices.emplace_back();
-        for (const pbf_reader& axis : messages_in(message.get_message(), 1)) {
-          entry.slices.back().push_back({number_in(axis, 1), number_in(axis, 2, kWholeAxis)});
-        }
-        break;
-      default:
-        message.skip();
+  const pbf_reader message(value);
+  IndexEntry entry{static_cast<std::int32_t>(number_in(message, 1))};
+  for (pbf_reader rest = message; rest.next(2, Wire::length_delimited);) {
+    entry.piece.shape.clear();
+    for (const pbf_reader& axis : messages_in(rest.get_message(), 2)) {
+      entry.piece.shape.push_back(number_in(axis, 1));
+    }
+  }
+  entry.piece.shard = number_in(message, 3);
+  entry.piece.offset = number_in(message, 4);
+  entry.piece.bytes = number_in(message, 5);
+  for (pbf_reader rest = message; rest.next(6, Wire::fixed32);) {
+    entry.piece.masked_crc = rest.get_fixed32();
+  }
+  for (pbf_reader rest = message; rest.next(7, Wire::length_delimited);) {
+    require_at_most(entry.slices.size() + 1, kMaxSlices, "slices of a tensor");
+    entry.slices.emplace_back();
+    for (const pbf_reader& axis : messages_in(rest.get_message(), 1)) {
+      entry.slices.back().push_back({number_in(axis, 1), number_in(axis, 2, kWholeAxis)});
     }
   }
   return entry;
@@ -231,9 +215,7 @@ class IndexBuilder {
 BundleIndex parse_bundle_index(const Bytes& file) {
   IndexBuilder builder;
   try {
-    read_table(file, [&](const std::string& key, std::string value) {
-      builder.add(key, std::move(value));
-    });
+    read_table(file, std::bind_front(&IndexBuilder::add, &builder));
   } catch (const protozero::exception&) {
     throw Malformed("an entry of the index is malformed");
   }
