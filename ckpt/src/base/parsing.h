@@ -84,10 +84,10 @@ inline std::uint64_t checked_bytes(std::uint64_t element_bytes, const Shape& sha
 }
 
 /// A running total that is held to a limit, so that a file is refused before it has cost more.
-class Allowance {
+class Budget {
  public:
   /// `what` is the unit, for the message.
-  Allowance(std::uint64_t limit, const char* what) : limit_(limit), what_(what) {}
+  Budget(std::uint64_t limit, const char* what) : limit_(limit), what_(what) {}
 
   /// Throws Unsupported once the total is over the limit.
   void spend(std::uint64_t amount) {
@@ -103,12 +103,12 @@ class Allowance {
 
 /// For the memory that a listing takes, which shared names and shapes can make far more than its
 /// file's size.
-inline Allowance description_allowance(std::uint64_t bytes) {
+inline Budget description_budget(std::uint64_t bytes) {
   return {bytes, "bytes of names and descriptions"};
 }
 
 /// Compression, sharing and strides of zero let arrays be larger than their file.
-inline Allowance unfolding_allowance(std::uint64_t file_bytes) {
+inline Budget unfolding_budget(std::uint64_t file_bytes) {
   return {100 * file_bytes + (256 << 20), "bytes that a file of its size may unfold into"};
 }
 

@@ -42,7 +42,7 @@ void HeldFiles::hold_lock(const Path& file) {
   std::random_device random;
   token_ = fmt::format("{:08x}{:08x}\n", random(), random());
   try {
-    replace_file(files_, folder_ / kTokenName, token_, Worth::derived);
+    replace_file(files_, folder_ / kTokenName, token_, Fsync::no);
   } catch (const IoError&) {
     return;  // A full disk must not keep a run from being read.
   }
@@ -53,8 +53,9 @@ bool HeldFiles::is_lost(std::size_t part) {
   const auto& [path, is_lock] = parts_[part];
   if (system_) {
     // Scratch disks are cleared of old files, and a lock that is only gone lets nobody in yet.
-    const SystemFiles::Fate fate = system_->fate(part);
-    return is_lock ? fate == SystemFiles::Fate::replaced : fate != SystemFiles::Fate::same;
+    const SystemFiles::PinState state = system_->pin_state(part);
+    return is_lock ? state == SystemFiles::PinState::replaced
+                   : state != SystemFiles::PinState::same;
   }
   try {
     return is_lock ? read_small_file(files_, path) != token_ : !is_folder(files_, path);

@@ -92,20 +92,20 @@ std::unique_ptr<WriteFile> write_small_file(FileSystem& files, const Path& path,
   return file;
 }
 
-void replace_file(FileSystem& files, const Path& path, std::string_view contents, Worth worth,
+void replace_file(FileSystem& files, const Path& path, std::string_view contents, Fsync mode,
                   std::string_view temporary_suffix) {
   const Path temporary = hidden_sibling(path, temporary_suffix);
   retry_stale([&] {
     remove_file(files, temporary);
     const auto file = write_small_file(files, temporary, contents);
-    if (worth == Worth::precious) file->sync();
+    if (mode == Fsync::yes) file->sync();
   });
   rename_path(files, temporary, path);
 }
 
 void replace_file(FileSystem& files, const Path& path, std::string_view contents) {
   // The folder may be the user's, so the name is one that no other program would choose.
-  replace_file(files, path, contents, Worth::precious, ".cairnn-tmp");
+  replace_file(files, path, contents, Fsync::yes, ".cairnn-tmp");
   sync_folder(files, parent_of(path));
 }
 

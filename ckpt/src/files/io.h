@@ -52,10 +52,10 @@ Bytes open_file(FileSystem& files, const Path& path);
 std::unique_ptr<WriteFile> write_small_file(FileSystem& files, const Path& path,
                                             std::string_view contents);
 
-/// Whether a power cut may leave the file empty, which is fine for what can be derived again.
-enum class Worth { derived, precious };
+/// Without a sync, a power cut may leave the file empty, which is fine if it can be made again.
+enum class Fsync { no, yes };
 /// Replaces a file atomically.
-void replace_file(FileSystem& files, const Path& path, std::string_view contents, Worth worth,
+void replace_file(FileSystem& files, const Path& path, std::string_view contents, Fsync mode,
                   std::string_view temporary_suffix = kStagingSuffix);
 
 void rename_path(FileSystem& files, const Path& from, const Path& to);

@@ -131,7 +131,7 @@ void SystemFiles::pin(const Path& path) {
 
 int SystemFiles::descriptor(std::size_t pin) const { return pins_.at(pin).held->get(); }
 
-SystemFiles::Fate SystemFiles::fate(std::size_t pin) const {
+SystemFiles::PinState SystemFiles::pin_state(std::size_t pin) const {
   struct stat held {};
   struct stat named {};
   const auto examine = [&] {
@@ -139,9 +139,10 @@ SystemFiles::Fate SystemFiles::fate(std::size_t pin) const {
            ::fstat(descriptor(pin), &held) == 0;
   };
   if (examine() || (errno == ESTALE && examine())) {
-    return held.st_dev == named.st_dev && held.st_ino == named.st_ino ? Fate::same : Fate::replaced;
+    return held.st_dev == named.st_dev && held.st_ino == named.st_ino ? PinState::same
+                                                                      : PinState::replaced;
   }
-  return errno == ENOENT || errno == ENOTDIR || errno == ESTALE ? Fate::gone : Fate::same;
+  return errno == ENOENT || errno == ENOTDIR || errno == ESTALE ? PinState::gone : PinState::same;
 }
 
 Place SystemFiles::place_of(const Path& path) const {

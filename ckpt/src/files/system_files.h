@@ -15,14 +15,14 @@ class Descriptor;
 class SystemFiles final : public FileSystem {
  public:
   /// What has become of a pinned path. An error that proves nothing counts as `same`.
-  enum class Fate { same, gone, replaced };
+  enum class PinState { same, gone, replaced };
 
   /// Pins are numbered from 0, and a folder comes before what is in it. No other thread may be
   /// using the object.
   void pin(const Path& path);
   int descriptor(std::size_t pin) const;
   /// It allocates nothing.
-  Fate fate(std::size_t pin) const;
+  PinState pin_state(std::size_t pin) const;
 
   Kind kind(const Path& path) override;
   std::vector<std::string> list(const Path& folder) override;

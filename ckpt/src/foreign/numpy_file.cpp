@@ -179,7 +179,7 @@ class NumpySource final : public Source {
 
   std::map<std::string, Member> members_;
   std::uint64_t clashes_ = 0;
-  Allowance described_ = description_allowance(2 * kMaxHeaderBytes);
+  Budget described_ = description_budget(2 * kMaxHeaderBytes);
 };
 
 }  // namespace

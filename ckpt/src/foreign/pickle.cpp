@@ -1,3 +1,6 @@
+// Reads Python's pickles, which are programs for a stack machine, as data. Invariant: nothing that
+// a pickle names is looked up or called, and its memory and its steps are charged to fixed limits.
+
 #include "foreign/pickle.h"
 
 #include <fmt/core.h>
@@ -102,9 +105,9 @@ Value number(std::int64_t value, Kind kind = Kind::integer) {
 }  // namespace
 
 /// Follows the opcodes with a stack and a memo, as Python does, but only ever builds data.
-class Machine {
+class Unpickler {
  public:
-  Machine(Cursor& cursor, Pickle& result) : in_(cursor), result_(result) {}
+  Unpickler(Cursor& cursor, Pickle& result) : in_(cursor), result_(result) {}
 
   Value run() {
     for (std::uint64_t count = 1;; ++count) {
@@ -467,7 +470,7 @@ class Machine {
 };
 
 Pickle::Pickle(Cursor& cursor, std::uint64_t memory_in_use) : memory_(memory_in_use) {
-  root_ = Machine(cursor, *this).run();
+  root_ = Unpickler(cursor, *this).run();
 }
 
 bool looks_like_pickle(const Bytes& file) {

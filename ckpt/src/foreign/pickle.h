@@ -91,7 +91,7 @@ class Pickle {
   std::uint64_t memory_in_use() const { return memory_; }
 
  private:
-  friend class Machine;
+  friend class Unpickler;
 
   std::deque<Object> objects_;
   std::vector<Value> persistent_ids_;

@@ -1,3 +1,6 @@
+// Writes and reads manifest.json (docs/format.md). Invariant: once a manifest has parsed, each byte
+// of each file that it lists is under exactly one checksum.
+
 #include "format/manifest.h"
 
 #include <fmt/core.h>
@@ -45,12 +48,12 @@ std::string scalar_json(const Scalar& scalar) {
 OrderedJson tensor_json(const Inventory& inventory, const Record& record, std::size_t index) {
   const TensorInfo& tensor = inventory.tensors[index];
   OrderedJson slices;
-  std::size_t at = inventory.first_piece[index];
+  std::size_t at = inventory.first_slice[index];
   for (const SliceInfo& slice : tensor.slices) {
-    const Piece& piece = inventory.pieces[at];
+    const StoredSlice& stored = inventory.slices[at];
     OrderedJson item = {
-        {"file", slice.file}, {"offset", piece.offset}, {"crc32", record.piece_crcs[at++]}};
-    if (piece.name != tensor.key) item["name"] = piece.name;
+        {"file", slice.file}, {"offset", stored.offset}, {"crc32", record.slice_crcs[at++]}};
+    if (stored.name != tensor.key) item["name"] = stored.name;
     if (tensor.slices.size() > 1) item.update({{"start", slice.start}, {"shape", slice.shape}});
     slices.push_back(std::move(item));
   }
@@ -91,7 +94,7 @@ std::optional<double> parse_metric(const ManifestJson& value) {
   throw DamagedError("the metric is not a number");
 }
 
-Standing parse_standing(const ManifestJson& root) {
+SaveInfo parse_save_info(const ManifestJson& root) {
   return {json_count(json_member(root, "step")),
           parse_metric(json_member(root, "metric")),
           json_string(json_member(root, "better")) == "higher" ? Better::higher : Better::lower,
@@ -155,7 +158,7 @@ void parse_stored_tensor(const std::string& key, const ManifestJson& value, Mani
                     json_shape(json_member(value, "shape")),
                     parse_role(json_string(json_member(value, "role")))};
   stored_size(tensor.dtype, tensor.shape);
-  inventory.first_piece.push_back(inventory.pieces.size());
+  inventory.first_slice.push_back(inventory.slices.size());
   for (const ManifestJson& item : json_array(json_member(value, "slices"))) {
     SliceInfo slice{Shape(tensor.shape.size()), tensor.shape,
                     json_string(json_member(item, "file"))};
@@ -163,11 +166,11 @@ void parse_stored_tensor(const std::string& key, const ManifestJson& value, Mani
       slice.start = json_shape(json_member(item, "start"));
       slice.shape = json_shape(json_member(item, "shape"));
     }
-    inventory.pieces.push_back(
+    inventory.slices.push_back(
         {tensor_file_index(manifest.record.files, slice.file),
          item.contains("name") ? json_string(json_member(item, "name")) : key,
          count_member(item, "offset"), stored_size(tensor.dtype, slice.shape)});
-    manifest.record.piece_crcs.push_back(json_count(json_member(item, "crc32")));
+    manifest.record.slice_crcs.push_back(json_count(json_member(item, "crc32")));
     tensor.slices.push_back(std::move(slice));
   }
   if (!slices_tile(tensor)) {
@@ -180,8 +183,8 @@ void parse_stored_tensor(const std::string& key, const ManifestJson& value, Mani
 void check_coverage(const Manifest& manifest) {
   const auto& files = manifest.record.files;
   std::vector<std::vector<std::pair<std::uint64_t, std::uint64_t>>> ranges(files.size());
-  for (const Piece& piece : manifest.inventory.pieces) {
-    ranges[piece.file].emplace_back(piece.offset, piece.bytes);
+  for (const StoredSlice& stored : manifest.inventory.slices) {
+    ranges[stored.file].emplace_back(stored.offset, stored.bytes);
   }
   for (std::size_t i = 0; i < files.size(); ++i) {
     ranges[i].emplace_back(files[i].bytes, 0);
@@ -209,14 +212,13 @@ std::string seal_manifest(std::string_view rest) {
 }
 
 std::string encode_manifest(const Inventory& inventory, const Record& record) {
-  const Standing& standing = record.standing;
+  const SaveInfo& save = record.save;
   // The seal opens the object.
   std::string out = fmt::format(
       "\"format\":\"cairnn-checkpoint\",\"version\":1,\n"
       R"("step":{},"metric":{},"better":"{}","ranked":{},"keep_forever":{},"adopted":{})",
-      standing.step, metric_json(standing.metric),
-      standing.better == Better::lower ? "lower" : "higher", standing.ranked, standing.keep_forever,
-      standing.adopted);
+      save.step, metric_json(save.metric), save.better == Better::lower ? "lower" : "higher",
+      save.ranked, save.keep_forever, save.adopted);
   append_section(out, "files", "{}", record.files, [](const StoredFile& file) {
     const OrderedJson json = {
         {"bytes", file.bytes}, {"head_bytes", file.head_bytes}, {"head_crc32", file.head_crc}};
@@ -255,7 +257,7 @@ Manifest parse_manifest(std::string_view text) {
         version));
   }
   Manifest manifest;
-  manifest.record.standing = parse_standing(root);
+  manifest.record.save = parse_save_info(root);
   for (const auto& [name, value] : json_object(json_member(root, "files"))) {
     manifest.record.files.push_back(parse_stored_file(name, value));
   }

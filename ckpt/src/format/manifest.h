@@ -11,7 +11,7 @@
 namespace cairnn::ckpt {
 
 /// What a manager must know of a checkpoint to rebuild its lists.
-struct Standing {
+struct SaveInfo {
   std::int64_t step = 0;
   std::optional<double> metric;
   Better better = Better::lower;
@@ -28,7 +28,7 @@ struct StoredFile {
 };
 
 /// Where one slice's bytes are.
-struct Piece {
+struct StoredSlice {
   std::size_t file = 0;
   std::string name;  ///< in the file's own header
   std::uint64_t offset = 0;
@@ -38,17 +38,17 @@ struct Piece {
 /// The part of a manifest that is the same for each save of a plan.
 struct Inventory {
   std::vector<TensorInfo> tensors;       ///< sorted by key
-  std::vector<std::size_t> first_piece;  ///< of each tensor, whose slices follow in order
-  std::vector<Piece> pieces;
+  std::vector<std::size_t> first_slice;  ///< of each tensor, whose slices follow in order
+  std::vector<StoredSlice> slices;
   std::vector<std::string> objects;
   std::map<std::string, std::string> links;
 };
 
 /// The part that changes.
 struct Record {
-  Standing standing;
+  SaveInfo save;
   std::vector<StoredFile> files;
-  std::vector<std::uint32_t> piece_crcs;
+  std::vector<std::uint32_t> slice_crcs;
   std::map<std::string, Scalar> scalars;
 
   std::uint64_t file_bytes() const;
@@ -66,7 +66,7 @@ inline constexpr std::size_t kSealBytes = 20;
 std::string seal_manifest(std::string_view rest);
 std::string encode_manifest(const Inventory& inventory, const Record& record);
 
-/// Checks the checksum, and that heads and pieces cover every file exactly. Throws DamagedError,
+/// Checks the checksum, and that heads and slices cover every file exactly. Throws DamagedError,
 /// or InputError for a later version.
 Manifest parse_manifest(std::string_view text);
 

@@ -6,13 +6,13 @@
 namespace cairnn::ckpt {
 
 /// A folder that is being replaced is away for a moment. So a reader believes that something is
-/// missing only after several looks, each of which a writer would have to spoil with a new save.
-/// This calls `look(is_last)` until its result is true, and returns the last result.
-template <typename Look>
-auto retry_beside_writer(const Look& look) {
-  constexpr int kLooks = 6;
+/// missing only after several attempts, each of which a writer would have to spoil with a new save.
+/// This calls `attempt(is_last)` until its result is true, and returns the last result.
+template <typename Attempt>
+auto retry_beside_writer(const Attempt& attempt) {
+  constexpr int kAttempts = 6;
   for (int count = 1;; ++count) {
-    if (auto result = look(count == kLooks); result || count == kLooks) return result;
+    if (auto result = attempt(count == kAttempts); result || count == kAttempts) return result;
   }
 }
 

@@ -1,3 +1,6 @@
+// Visits a program's objects and names what they hold. Invariant: an object, tensor or scalar that
+// is reached by several edges is one node, whose key is its shortest path; the rest become links.
+
 #include "graph/object_graph.h"
 
 #include <fmt/core.h>

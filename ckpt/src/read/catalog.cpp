@@ -28,10 +28,10 @@ std::optional<Stored> describe_stored(FileSystem& files, const Path& path,
     return std::nullopt;
   };
   if (!named_step && !is_native_if_readable(files, path)) return foreign();
-  Stored stored{.path = path, .standing = {.step = named_step.value_or(0)}};
+  Stored stored{.path = path, .save = {.step = named_step.value_or(0)}};
   try {
     const LoadedManifest loaded = load_manifest(files, path);
-    stored.standing = loaded.manifest.record.standing;
+    stored.save = loaded.manifest.record.save;
     stored.bytes = loaded.bytes;
   } catch (const DamagedError& error) {
     if (!may_be_native(files, path)) return foreign();
@@ -47,10 +47,10 @@ std::optional<Stored> describe_stored(FileSystem& files, const Path& path,
 
 }  // namespace
 
-bool Stored::competes() const { return standing.metric && !std::isnan(*standing.metric); }
+bool Stored::competes() const { return save.metric && !std::isnan(*save.metric); }
 
 CheckpointInfo Stored::info() const {
-  return {path, standing.step, standing.metric, in_best, bytes, damage, standing.better};
+  return {path, save.step, save.metric, in_best, bytes, damage, save.better};
 }
 
 std::vector<Stored> scan_folder(FileSystem& files, const Path& folder, Names names,
@@ -85,9 +85,9 @@ std::vector<Stored> scan_folder(FileSystem& files, const Path& folder, Names nam
 
 bool outranks(const Stored& a, const Stored& b, Better better) {
   const auto rank = [&](const Stored& stored) {
-    const double score = stored.competes() ? *stored.standing.metric : 0;
+    const double score = stored.competes() ? *stored.save.metric : 0;
     return std::tuple(!stored.competes(), better == Better::lower ? score : -score,
-                      !stored.standing.adopted, stored.standing.step);
+                      !stored.save.adopted, stored.save.step);
   };
   return rank(a) < rank(b);
 }
@@ -96,7 +96,7 @@ std::vector<Stored> resume_order(const std::vector<Stored>& recent,
                                  const std::vector<Stored>& best) {
   std::vector<Stored> order(recent.rbegin(), recent.rend());
   for (const Stored& stored : best) {
-    if (!stored.standing.adopted) order.push_back(stored);
+    if (!stored.save.adopted) order.push_back(stored);
   }
   std::ranges::stable_sort(order, std::greater(), &Stored::step);
   return order;
@@ -105,7 +105,7 @@ std::vector<Stored> resume_order(const std::vector<Stored>& recent,
 std::vector<Stored> best_first(std::vector<Stored> stored) {
   Better better = Better::lower;
   for (const Stored& one : stored) {
-    if (one.damage.empty()) better = one.standing.better;
+    if (one.damage.empty()) better = one.save.better;
   }
   // One that has lost its score may have been the best, so it is tried, and warned of.
   std::ranges::stable_sort(stored, [&](const Stored& a, const Stored& b) {

@@ -11,12 +11,12 @@ namespace cairnn::ckpt {
 /// One of our checkpoints on disk.
 struct Stored {
   Path path;
-  Standing standing;
+  SaveInfo save;
   std::uint64_t bytes = 0;
   std::string damage;  ///< why its manifest is unreadable; then only the step is known
   bool in_best = false;
 
-  std::int64_t step() const { return standing.step; }
+  std::int64_t step() const { return save.step; }
   bool competes() const;
   CheckpointInfo info() const;
 };

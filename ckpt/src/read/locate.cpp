@@ -1,4 +1,8 @@
 // What a path means: a run, a folder of checkpoints, or one checkpoint of some format.
+//
+// Invariant: a checkpoint that is named is opened or refused, never swapped for another. Among a
+// folder's, each that is passed over gets a warning. Readers take no lock, so when a writer moves
+// a candidate, the search starts again.
 
 #include <fmt/core.h>
 

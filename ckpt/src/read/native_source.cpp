@@ -1,3 +1,6 @@
+// Reads one of our own checkpoints. Invariant: no read succeeds unless its bytes match the
+// checksums of the one manifest that was loaded, so files of two saves never mix.
+
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -19,30 +22,30 @@ class NativeSource final : public Source {
     auto& [inventory, record] = loaded.manifest;
     contents_ = {.path = folder,
                  .format = "cairnn",
-                 .step = record.standing.step,
-                 .metric = record.standing.metric,
+                 .step = record.save.step,
+                 .metric = record.save.metric,
                  .bytes = loaded.bytes,
                  .tensors = std::move(inventory.tensors),
                  .scalars = std::move(record.scalars),
                  .objects = std::move(inventory.objects),
                  .links = std::move(inventory.links)};
-    first_piece_ = std::move(inventory.first_piece);
-    pieces_ = std::move(inventory.pieces);
-    crcs_ = std::move(record.piece_crcs);
-    piece_checked_.resize(pieces_.size());
+    first_slice_ = std::move(inventory.first_slice);
+    slices_ = std::move(inventory.slices);
+    crcs_ = std::move(record.slice_crcs);
+    slice_checked_.resize(slices_.size());
     for (const StoredFile& stored : record.files) {
       files_.push_back(open_part(files, stored));
       if (!stored.name.ends_with(kTensorSuffix)) contents_.side_files.push_back(stored.name);
     }
     list_strays(files);
-    for (std::size_t i = 0; i < pieces_.size(); ++i) files_[pieces_[i].file].pieces.push_back(i);
+    for (std::size_t i = 0; i < slices_.size(); ++i) files_[slices_[i].file].slices.push_back(i);
     for (Part& part : files_) {
-      std::ranges::sort(part.pieces, {}, [&](std::size_t piece) { return pieces_[piece].offset; });
+      std::ranges::sort(part.slices, {}, [&](std::size_t index) { return slices_[index].offset; });
     }
   }
 
   void read(std::size_t tensor, std::size_t slice, const Sink& sink) override {
-    read_piece(readable_piece(tensor, slice), sink);
+    read_slice(readable_slice(tensor, slice), sink);
   }
 
   void verify(ReplicaLoss replica_loss) override {
@@ -52,7 +55,7 @@ class NativeSource final : public Source {
   }
 
   void verify_slice(std::size_t tensor, std::size_t slice) override {
-    check_piece(readable_piece(tensor, slice));
+    check_slice(readable_slice(tensor, slice));
   }
 
   std::string side_file(const std::string& name) override {
@@ -75,7 +78,7 @@ class NativeSource final : public Source {
     bool is_replica = false;
     std::optional<Bytes> file;
     std::string damage;  ///< why there is no `file`
-    std::vector<std::size_t> pieces;
+    std::vector<std::size_t> slices;
     bool head_checked = false;
     bool all_checked = false;
   };
@@ -128,41 +131,41 @@ class NativeSource final : public Source {
     part.head_checked = true;
   }
 
-  void read_piece(std::size_t index, const Sink& sink) {
-    const Piece& piece = pieces_[index];
-    const Part& part = files_[piece.file];
-    if (stream_part(part, piece.offset, piece.bytes, sink) != crcs_[index]) {
+  void read_slice(std::size_t index, const Sink& sink) {
+    const StoredSlice& slice = slices_[index];
+    const Part& part = files_[slice.file];
+    if (stream_part(part, slice.offset, slice.bytes, sink) != crcs_[index]) {
       throw DamagedError(
-          fmt::format("{} fails its checksum in {}", part.path, json_quoted(piece.name)));
+          fmt::format("{} fails its checksum in {}", part.path, json_quoted(slice.name)));
     }
-    piece_checked_[index] = true;
+    slice_checked_[index] = true;
   }
 
-  void check_piece(std::size_t index) {
-    if (!piece_checked_[index]) read_piece(index, {});
+  void check_slice(std::size_t index) {
+    if (!slice_checked_[index]) read_slice(index, {});
   }
 
   void check_whole(Part& part) {
     if (part.all_checked) return;
     read_head(part, {});
-    for (const std::size_t piece : part.pieces) check_piece(piece);
+    for (const std::size_t index : part.slices) check_slice(index);
     part.all_checked = true;
   }
 
   /// Checks what a slice depends on. A replica's state is restored whole or not at all.
-  std::size_t readable_piece(std::size_t tensor, std::size_t slice) {
-    const std::size_t piece = first_piece_.at(tensor) + slice;
-    Part& part = files_[pieces_.at(piece).file];
+  std::size_t readable_slice(std::size_t tensor, std::size_t slice) {
+    const std::size_t index = first_slice_.at(tensor) + slice;
+    Part& part = files_[slices_.at(index).file];
     if (part.is_replica) check_whole(part);
     if (!part.head_checked) read_head(part, {});
-    return piece;
+    return index;
   }
 
   std::vector<Part> files_;
-  std::vector<std::size_t> first_piece_;
-  std::vector<Piece> pieces_;
+  std::vector<std::size_t> first_slice_;
+  std::vector<StoredSlice> slices_;
   std::vector<std::uint32_t> crcs_;
-  std::vector<bool> piece_checked_;
+  std::vector<bool> slice_checked_;
 };
 
 }  // namespace

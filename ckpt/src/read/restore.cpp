@@ -14,7 +14,8 @@
 namespace cairnn::ckpt {
 namespace {
 
-/// One restore, from matching to copying. With `weights` it is about the weights alone.
+/// One restore, from matching to copying. With `weights` it is about the weights alone. The
+/// program's state is not touched until all has been matched and checked.
 class Restoration {
  public:
   Restoration(const Reader& checkpoint, const GraphView& view, const RestoreOptions& options,

@@ -38,7 +38,7 @@ void Indexes::update(std::span<const Stored> recent, std::span<const Stored> bes
   std::string scores;
   for (const Stored& one : best) {
     if (!one.competes()) continue;
-    scores += fmt::format("{}\t{}\n", one.path.filename().string(), *one.standing.metric);
+    scores += fmt::format("{}\t{}\n", one.path.filename().string(), *one.save.metric);
   }
   set(best_folder_ / kTopName, scores);
   if (!best.empty() && best.front().competes()) log_best(best.front());
@@ -74,10 +74,10 @@ void Indexes::set(const Path& path, const std::string& text) {
 
   if (!text.empty()) {
     if (foreign && !has_original) {
-      replace_file(files_, original, *current, Worth::precious);
+      replace_file(files_, original, *current, Fsync::yes);
       sync_folder(files_, path.parent_path());
     }
-    if (current != text) replace_file(files_, path, text, Worth::derived);
+    if (current != text) replace_file(files_, path, text, Fsync::no);
   } else if (current && !foreign && has_original) {
     rename_path(files_, original, path);
   } else if (current && !foreign) {
@@ -88,7 +88,7 @@ void Indexes::set(const Path& path, const std::string& text) {
 
 void Indexes::log_best(const Stored& best) {
   const std::string line =
-      fmt::format("{}{}, Metric Score {}\n", kLogLineStart, best.step(), *best.standing.metric);
+      fmt::format("{}{}, Metric Score {}\n", kLogLineStart, best.step(), *best.save.metric);
   if (line != logged_) unwritten_lines_.push_back(line);
   logged_ = line;
   if (log_bytes_ <= unwritten_lines_.size() * kLogBytesPerLine) flush_log();
@@ -103,7 +103,7 @@ void Indexes::flush_log() {
     if (!log.empty() && log.back() != '\n') log += '\n';
     log += line;
   }
-  if (log != old_log) replace_file(files_, best_folder_ / kLogName, log, Worth::precious);
+  if (log != old_log) replace_file(files_, best_folder_ / kLogName, log, Fsync::yes);
   unwritten_lines_.clear();
   log_bytes_ = log.size();
 }
@@ -127,7 +127,7 @@ void Indexes::trim_log(const std::function<bool(std::int64_t)>& lost) {
   if (kept.empty()) {
     remove_file(files_, path);
   } else {
-    replace_file(files_, path, kept, Worth::precious);
+    replace_file(files_, path, kept, Fsync::yes);
   }
 }
 

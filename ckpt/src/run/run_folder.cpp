@@ -1,4 +1,7 @@
 // Saving into a run folder, and what it keeps. Recovery is in run_recovery.cpp.
+//
+// Invariant: a checkpoint is pruned only once enough confirmed ones that are newer, or better, are
+// durable, and a recent one only once it has been linked into the best list if it belongs there.
 
 #include "run/run_folder.h"
 
@@ -47,7 +50,7 @@ std::vector<Path> take_surplus(std::vector<Stored>& list, int keep, const Counts
   int counted = 0;
   for (Stored& one : list) {
     const bool surplus = one.damage.empty() && counts(one) && ++counted > keep;
-    if (surplus && (one.in_best || !one.standing.keep_forever)) {
+    if (surplus && (one.in_best || !one.save.keep_forever)) {
       victims.push_back(one.path);
     } else {
       kept.push_back(std::move(one));
@@ -96,7 +99,7 @@ void RunFolder::take_lock() {
 
 void RunFolder::set_retention(const Retention& retention) {
   retention_ = checked_retention(retention);
-  in_doubt_ = true;
+  lists_are_stale_ = true;
 }
 
 void RunFolder::change(const std::function<void()>& action) {
@@ -104,7 +107,7 @@ void RunFolder::change(const std::function<void()>& action) {
     refresh();
     action();
   } catch (...) {
-    in_doubt_ = true;
+    lists_are_stale_ = true;
     // A folder that is deleted under us shows first as some file that is missing.
     held_->check();
     throw;
@@ -127,17 +130,17 @@ std::uint64_t RunFolder::stage(const Snapshot& snapshot, const SaveOptions& opti
   change([&] {
     notice_removed_best();
     staged_ = {.path = target_of(options),
-               .standing = {options.step, options.metric, retention_.better, false,
-                            options.keep_forever, options.adopted},
+               .save = {options.step, options.metric, retention_.better, false,
+                        options.keep_forever, options.adopted},
                .in_best = options.adopted};
-    Standing& standing = staged_.standing;
-    standing.ranked = staged_.competes() && (options.adopted || beats_given_score(staged_));
+    SaveInfo& save = staged_.save;
+    save.ranked = staged_.competes() && (options.adopted || beats_given_score(staged_));
     const auto earlier = find_recent(options.step);
     if (!options.adopted && earlier != recent_.end()) {
-      standing.keep_forever = standing.keep_forever || earlier->standing.keep_forever;
-      if (!standing.metric) {
-        standing.metric = earlier->standing.metric;
-        standing.ranked = earlier->standing.ranked;
+      save.keep_forever = save.keep_forever || earlier->save.keep_forever;
+      if (!save.metric) {
+        save.metric = earlier->save.metric;
+        save.ranked = earlier->save.ranked;
       }
     }
     if (options.adopted && !deserves_best(staged_)) {
@@ -145,7 +148,7 @@ std::uint64_t RunFolder::stage(const Snapshot& snapshot, const SaveOptions& opti
       return;
     }
     if (!options.adopted) refuse_superseded(earlier != recent_.end());
-    staged_.bytes = stage_snapshot(files_, snapshot, standing, staged_.path);
+    staged_.bytes = stage_snapshot(files_, snapshot, save, staged_.path);
   });
   return staged_.bytes;
 }
@@ -160,8 +163,8 @@ std::vector<Stored>::iterator RunFolder::find_recent(std::int64_t step) {
 }
 
 void RunFolder::refuse_superseded(bool saved_before) const {
-  if (retention_.latest == 0 || staged_.standing.keep_forever) return;
-  const std::int64_t step = staged_.standing.step;
+  if (retention_.latest == 0 || staged_.save.keep_forever) return;
+  const std::int64_t step = staged_.save.step;
   int newer = 0;
   for (auto one = recent_.rbegin(); one != recent_.rend() && one->step() > step; ++one) {
     // Unconfirmed ones, as all are after a restart, only put the loss off. But a checkpoint that is
@@ -179,7 +182,7 @@ void RunFolder::publish_staged() {
   if (staged_.path.empty()) return;
   change([&] {
     publish(files_, staged_.path, warn_);
-    enlist(staged_);
+    add_to_list(staged_);
   });
 }
 
@@ -196,7 +199,7 @@ Path RunFolder::tidy_after(const SaveOptions& options) {
 
 void RunFolder::close() {
   // After a failure the lists may name what is not there.
-  if (!indexes_are_behind_ || in_doubt_ || held_->lost()) return;
+  if (!indexes_are_behind_ || lists_are_stale_ || held_->lost()) return;
   try_to("complete the indexes", [&] { update_indexes(); });
 }
 
@@ -208,17 +211,17 @@ void RunFolder::confirm(std::int64_t step) {
 
 bool RunFolder::beats_given_score(const Stored& stored) const {
   if (!retention_.score_to_beat) return true;
-  const double score = *stored.standing.metric;
+  const double score = *stored.save.metric;
   return retention_.better == Better::lower ? !(score >= *retention_.score_to_beat)
                                             : !(score <= *retention_.score_to_beat);
 }
 
 bool RunFolder::deserves_best(const Stored& stored) const {
-  if (!stored.standing.ranked || !stored.competes()) return false;
+  if (!stored.save.ranked || !stored.competes()) return false;
   const auto namesake = find_by_name(best_, stored.path);
   if (namesake != best_.end()) {
-    const bool same_run = !namesake->standing.adopted && !stored.standing.adopted;
-    if (namesake->standing.metric == stored.standing.metric) return false;
+    const bool same_run = !namesake->save.adopted && !stored.save.adopted;
+    if (namesake->save.metric == stored.save.metric) return false;
     if (same_run && namesake->damage.empty()) return true;
     if (!outranks(stored, *namesake, retention_.better)) return false;
   }
@@ -227,7 +230,7 @@ bool RunFolder::deserves_best(const Stored& stored) const {
   return above < retention_.best;
 }
 
-void RunFolder::enlist(Stored stored) {
+void RunFolder::add_to_list(Stored stored) {
   std::vector<Stored>& list = stored.in_best ? best_ : recent_;
   const std::int64_t named = step_of(last_name(stored.path)).value();
   const auto earlier = stored.in_best ? find_by_name(list, stored.path) : find_recent(named);
@@ -243,18 +246,18 @@ void RunFolder::enlist(Stored stored) {
 std::vector<const Stored*> RunFolder::contenders(std::span<const Stored> candidates,
                                                  std::optional<std::int64_t> just_saved) const {
   std::unordered_map<std::string_view, std::optional<double>> listed;
-  for (const Stored& one : best_) listed.emplace(last_name(one.path), one.standing.metric);
+  for (const Stored& one : best_) listed.emplace(last_name(one.path), one.save.metric);
   const auto may_enter = [&](const Stored& one) {
     const auto namesake = listed.find(last_name(one.path));
     if (namesake != listed.end()) {
-      return one.step() == just_saved || namesake->second != one.standing.metric;
+      return one.step() == just_saved || namesake->second != one.save.metric;
     }
     return retention_.best > 0 && (std::ssize(best_) < retention_.best ||
                                    !outranks(best_[retention_.best - 1], one, retention_.better));
   };
   std::vector<const Stored*> found;
   for (const Stored& one : candidates) {
-    if (one.standing.ranked && one.competes() && beats_given_score(one) && may_enter(one)) {
+    if (one.save.ranked && one.competes() && beats_given_score(one) && may_enter(one)) {
       found.push_back(&one);
     }
   }
@@ -272,7 +275,7 @@ void RunFolder::fill_best(std::optional<std::int64_t> just_saved) {
   }
   const auto listed_already = [&](const Stored& one) {
     const auto namesake = find_by_name(best_, one.path);
-    return namesake != best_.end() && !namesake->standing.adopted;
+    return namesake != best_.end() && !namesake->save.adopted;
   };
   for (const Stored* one : contenders(candidates, just_saved)) {
     const bool fresh = one->step() == just_saved;
@@ -285,7 +288,7 @@ void RunFolder::fill_best(std::optional<std::int64_t> just_saved) {
     copy.in_best = true;
     stage_copy(files_, one->path, copy.path);
     publish(files_, copy.path, warn_);
-    enlist(std::move(copy));
+    add_to_list(std::move(copy));
   }
   best_is_filled_ = true;
 }
@@ -294,7 +297,7 @@ void RunFolder::prune() {
   try_to("prune the checkpoints", [&] {
     fill_best();
     const auto settled = [&](const Stored& one) {
-      return one.standing.adopted || one.step() <= confirmed_;
+      return one.save.adopted || one.step() <= confirmed_;
     };
     std::vector<Path> old;
     std::vector<Path> beaten;
@@ -329,7 +332,7 @@ std::optional<CheckpointInfo> RunFolder::latest() {
     if (!stored.damage.empty()) continue;
     CheckpointInfo info = stored.info();
     const auto namesake = find_by_name(best_, stored.path);
-    info.best = namesake != best_.end() && !namesake->standing.adopted;
+    info.best = namesake != best_.end() && !namesake->save.adopted;
     return info;
   }
   return std::nullopt;
@@ -352,13 +355,13 @@ void RunFolder::adopt_best(const Reader& checkpoint, double score) {
   change([&] {
     const std::int64_t step = checkpoint.step().value_or(0);
     const Stored stored{.path = target_of({.step = step, .adopted = true}),
-                        .standing = {step, score, retention_.better, true, false, true},
+                        .save = {step, score, retention_.better, true, false, true},
                         .bytes = Source::of(checkpoint).contents().bytes,
                         .in_best = true};
     if (!deserves_best(stored)) return;
-    stage_copy(files_, checkpoint.path(), stored.path, stored.standing);
+    stage_copy(files_, checkpoint.path(), stored.path, stored.save);
     publish(files_, stored.path, warn_);
-    enlist(stored);
+    add_to_list(stored);
   });
   prune();
 }

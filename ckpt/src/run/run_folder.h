@@ -44,12 +44,12 @@ class RunFolder {
 
  private:
   void take_lock();
-  /// Reads the lists from the disk if a failure or a start has left them in doubt.
+  /// Reads the lists from the disk if a failure or a start has left them stale.
   void refresh();
   /// People move a best checkpoint out to keep it. Its place must be filled before more is pruned.
   void notice_removed_best();
   void clear_leftovers(const Path& folder);
-  /// Runs a change, and leaves the lists in doubt if it fails.
+  /// Runs a change, and leaves the lists stale if it fails.
   void change(const std::function<void()>& action);
   /// For upkeep, whose failure loses nothing.
   void try_to(const char* what, const std::function<void()>& action);
@@ -60,7 +60,7 @@ class RunFolder {
   void refuse_superseded(bool saved_before) const;
   bool beats_given_score(const Stored& stored) const;
   bool deserves_best(const Stored& stored) const;
-  void enlist(Stored stored);
+  void add_to_list(Stored stored);
   /// The candidates that might change the best list, best first, found in one pass.
   std::vector<const Stored*> contenders(std::span<const Stored> candidates,
                                         std::optional<std::int64_t> just_saved) const;
@@ -87,7 +87,7 @@ class RunFolder {
   std::vector<Stored> recent_;      ///< oldest first
   std::vector<Stored> best_;        ///< best first
   std::int64_t highest_name_ = -1;  ///< no name in `recent_` has a higher step
-  bool in_doubt_ = true;
+  bool lists_are_stale_ = true;
   bool best_is_filled_ = false;
   bool indexes_are_behind_ = false;
   std::int64_t confirmed_ = -1;

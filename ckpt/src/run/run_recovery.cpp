@@ -1,4 +1,8 @@
-// How a run folder gets over interruptions and damage.
+// How a run folder gets over interruptions and damage. The disk is the truth: after a start or a
+// failure, what a killed writer left is cleared away and the lists are read again.
+//
+// Invariant: a checkpoint is acted on as damaged only once a read has proved it, never for an I/O
+// error. Then it is renamed and not deleted, and a run with nothing whole never passes for new.
 
 #include <fmt/core.h>
 
@@ -11,7 +15,7 @@ namespace cairnn::ckpt {
 
 void RunFolder::refresh() {
   held_->check();
-  if (!in_doubt_) return;
+  if (!lists_are_stale_) return;
   for (const std::string_view name : {kRecentFolder, kBestFolder}) {
     // A killed process may have left renames that are visible but not yet durable.
     sync_folder(files_, run_ / name);
@@ -25,7 +29,7 @@ void RunFolder::refresh() {
   }
   for (Stored& stored : best_) stored.in_best = true;
   std::ranges::sort(best_, [&](auto& a, auto& b) { return outranks(a, b, retention_.better); });
-  in_doubt_ = false;
+  lists_are_stale_ = false;
   best_is_filled_ = false;
 }
 
@@ -37,7 +41,7 @@ void RunFolder::notice_removed_best() {
          fmt::format(
              "the best checkpoint {} was removed; the best of those that are left takes its place",
              stored.path.string()));
-    in_doubt_ = true;
+    lists_are_stale_ = true;
   }
   refresh();
 }
@@ -94,7 +98,7 @@ void RunFolder::set_damaged_aside(const Stored& stored, const std::string& damag
 
 std::optional<Reader> RunFolder::open_latest(ReplicaLoss replica_loss) {
   // The caller may have cause to think that the disk has changed.
-  in_doubt_ = true;
+  lists_are_stale_ = true;
   refresh();
   std::optional<Reader> chosen;
   std::vector<std::pair<Stored, std::string>> damaged;

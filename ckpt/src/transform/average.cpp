@@ -12,7 +12,7 @@
 #include "base/text.h"
 #include "cairnn/ckpt/transform.h"
 #include "cairnn/ckpt/writer.h"
-#include "transform/accounts.h"
+#include "transform/other_parts.h"
 #include "write/layout.h"
 
 namespace cairnn::ckpt {

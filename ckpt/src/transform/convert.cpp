@@ -6,7 +6,7 @@
 #include "cairnn/ckpt/transform.h"
 #include "format/native_folder.h"
 #include "format/safetensors.h"
-#include "transform/accounts.h"
+#include "transform/other_parts.h"
 
 namespace cairnn::ckpt {
 namespace {

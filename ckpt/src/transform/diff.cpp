@@ -11,7 +11,7 @@
 #include "base/numbers.h"
 #include "base/text.h"
 #include "cairnn/ckpt/transform.h"
-#include "transform/accounts.h"
+#include "transform/other_parts.h"
 
 namespace cairnn::ckpt {
 namespace {

@@ -1,3 +1,10 @@
+// The commit protocol. A checkpoint is written and synced as ".<name>.tmp", and then renamed to its
+// name. An older one of that name waits as ".<name>.replaced" until the rename is durable, and
+// whatever is deleted is first renamed to ".<name>.trash".
+//
+// Invariant: wherever a crash or a power cut falls, a folder with a checkpoint's name, or with its
+// ".replaced" name, is whole, and a save that was acknowledged is under one of the two.
+
 #include "write/commit.h"
 
 #include <fmt/core.h>
@@ -40,13 +47,13 @@ std::unique_ptr<WriteFile> write_tensor_file(FileSystem& files, const Path& path
   return write(false);
 }
 
-std::vector<std::uint32_t> checksum_pieces(const Snapshot& snapshot) {
+std::vector<std::uint32_t> checksum_slices(const Snapshot& snapshot) {
   const SlotLayout& layout = *snapshot.layout;
   std::vector<std::uint32_t> crcs;
-  crcs.reserve(layout.inventory.pieces.size());
-  for (const Piece& piece : layout.inventory.pieces) {
-    const std::byte* file = snapshot.slot + layout.files[piece.file].slot_offset;
-    crcs.push_back(crc32_of({file + piece.offset, piece.bytes}));
+  crcs.reserve(layout.inventory.slices.size());
+  for (const StoredSlice& stored : layout.inventory.slices) {
+    const std::byte* file = snapshot.buffer + layout.files[stored.file].buffer_offset;
+    crcs.push_back(crc32_of({file + stored.offset, stored.bytes}));
   }
   return crcs;
 }
@@ -114,19 +121,19 @@ bool is_replaceable(FileSystem& files, const Path& target) {
 
 }  // namespace
 
-std::uint64_t stage_snapshot(FileSystem& files, const Snapshot& snapshot, const Standing& standing,
+std::uint64_t stage_snapshot(FileSystem& files, const Snapshot& snapshot, const SaveInfo& save,
                              const Path& target) {
   const SlotLayout& layout = *snapshot.layout;
   std::uint64_t total = 0;
   stage_with(files, target, [&](const Path& folder) {
-    auto crcs = std::async(layout.slot_bytes < kOverlapFromBytes
+    auto crcs = std::async(layout.buffer_bytes < kOverlapFromBytes
                                ? std::launch::deferred
                                : std::launch::async | std::launch::deferred,
-                           [&] { return checksum_pieces(snapshot); });
-    Record record{.standing = standing, .scalars = snapshot.scalars};
+                           [&] { return checksum_slices(snapshot); });
+    Record record{.save = save, .scalars = snapshot.scalars};
     OpenFiles written;
     for (const SlotLayout::File& file : layout.files) {
-      const std::span pages(snapshot.slot + file.slot_offset, whole_pages(file.stored.bytes));
+      const std::span pages(snapshot.buffer + file.buffer_offset, whole_pages(file.stored.bytes));
       std::memcpy(pages.data(), file.header.data(), file.header.size());
       std::fill(pages.begin() + file.stored.bytes, pages.end(), std::byte{0});
       written.push_back(
@@ -137,7 +144,7 @@ std::uint64_t stage_snapshot(FileSystem& files, const Snapshot& snapshot, const 
       written.push_back(write_small_file(files, folder / name, text));
       record.files.push_back({name, text.size(), text.size(), crc32_of(bytes_of(text))});
     }
-    record.piece_crcs = crcs.get();
+    record.slice_crcs = crcs.get();
     const std::string manifest = encode_manifest(layout.inventory, record);
     written.push_back(write_small_file(files, folder / kManifestName, manifest));
     total = record.file_bytes() + manifest.size();
@@ -147,7 +154,7 @@ std::uint64_t stage_snapshot(FileSystem& files, const Snapshot& snapshot, const 
 }
 
 void stage_copy(FileSystem& files, const Path& source, const Path& target,
-                const std::optional<Standing>& standing) {
+                const std::optional<SaveInfo>& save) {
   Manifest manifest = load_manifest(files, source).manifest;
   stage_with(files, target, [&](const Path& folder) {
     OpenFiles written;
@@ -160,8 +167,8 @@ void stage_copy(FileSystem& files, const Path& source, const Path& target,
       }
     };
     for (const StoredFile& file : manifest.record.files) bring(file.name);
-    if (standing) {
-      manifest.record.standing = *standing;
+    if (save) {
+      manifest.record.save = *save;
       written.push_back(write_small_file(files, folder / kManifestName,
                                          encode_manifest(manifest.inventory, manifest.record)));
     } else {

@@ -12,21 +12,19 @@ namespace cairnn::ckpt {
 /// A program's state at one moment.
 struct Snapshot {
   std::shared_ptr<const SlotLayout> layout;
-  std::byte* slot = nullptr;
+  std::byte* buffer = nullptr;
   std::map<std::string, Scalar> scalars;
   std::map<std::string, std::string> side_files;
 };
 
-// A checkpoint reaches `target` in two steps: it is staged in a hidden sibling, durably, and then
-// published by a rename. Staging that fails leaves nothing behind.
-
-/// Returns the checkpoint's size.
-std::uint64_t stage_snapshot(FileSystem& files, const Snapshot& snapshot, const Standing& standing,
+/// Writes the checkpoint durably into a hidden sibling of `target`, for `publish` to rename, and
+/// returns its size. Staging that fails leaves nothing behind.
+std::uint64_t stage_snapshot(FileSystem& files, const Snapshot& snapshot, const SaveInfo& save,
                              const Path& target);
 /// Stages the checkpoint at `source` by hard links, or by copies where there are none, with another
-/// `standing` if one is given.
+/// `save` if one is given.
 void stage_copy(FileSystem& files, const Path& source, const Path& target,
-                const std::optional<Standing>& standing = {});
+                const std::optional<SaveInfo>& save = {});
 /// Once it returns, a power cut cannot lose the checkpoint. At every moment before, one that was
 /// already at `target` can be found.
 void publish(FileSystem& files, const Path& target, const Warn& warn);

@@ -22,7 +22,7 @@ std::size_t cores_for_copying() {
   return std::clamp(CPU_COUNT(&allowed), 1, kEnough);
 }
 
-/// A slot is read next by the disk, so a long copy need not fetch it into the cache first. memcpy
+/// A buffer is read next by the disk, so a long copy need not fetch it into the cache first. memcpy
 /// does without that only for blocks far larger than most tensors.
 void copy_past_cache(std::byte* to, const std::byte* from, std::size_t bytes) {
 #if defined(__SSE2__)

@@ -16,7 +16,7 @@ namespace {
 
 /// A slice on its way to a place in a file.
 struct Placement {
-  std::size_t piece;
+  std::size_t slice;
   const TensorRef* tensor;
 };
 
@@ -31,13 +31,13 @@ std::string name_in_file(const Node& node, const ObjectGraph& graph, std::size_t
 void list_tensor(const Node& node, const ObjectGraph& graph, Inventory& inventory,
                  Placements& placements) {
   TensorInfo tensor{node.path, node.dtype, node.shape, node.role, {}};
-  inventory.first_piece.push_back(inventory.pieces.size());
+  inventory.first_slice.push_back(inventory.slices.size());
   for (std::size_t i = 0; i < node.slices.size(); ++i) {
     const Slice& slice = node.slices[i];
     std::string file = slice.file.empty() ? node.how.file : slice.file;
     file += kTensorSuffix;
-    placements[file].push_back({inventory.pieces.size(), &slice.tensor});
-    inventory.pieces.push_back(
+    placements[file].push_back({inventory.slices.size(), &slice.tensor});
+    inventory.slices.push_back(
         {.name = name_in_file(node, graph, i), .bytes = byte_size(node.dtype, slice.tensor.shape)});
     tensor.slices.push_back({slice.start, slice.tensor.shape, std::move(file)});
   }
@@ -54,28 +54,28 @@ void lay_out_file(const std::string& name, std::vector<Placement>& placements, S
   SafetensorsHeader header{{}, {{std::string(kMarkKey), std::string(kMarkValue)}}};
   std::unordered_set<std::string_view> names;
   for (const Placement& placement : placements) {
-    const Piece& piece = layout.inventory.pieces[placement.piece];
-    if (!names.insert(piece.name).second) {
+    const StoredSlice& stored = layout.inventory.slices[placement.slice];
+    if (!names.insert(stored.name).second) {
       throw InputError(
-          fmt::format("{} and its average cannot share a file", json_quoted(piece.name)));
+          fmt::format("{} and its average cannot share a file", json_quoted(stored.name)));
     }
-    header.append(piece.name, placement.tensor->dtype, placement.tensor->shape);
+    header.append(stored.name, placement.tensor->dtype, placement.tensor->shape);
   }
-  SlotLayout::File file{{}, encode_safetensors_header(header, kPageBytes), layout.slot_bytes};
+  SlotLayout::File file{{}, encode_safetensors_header(header, kPageBytes), layout.buffer_bytes};
   const std::size_t head_bytes = file.header.size();
   file.stored = {name, head_bytes + header.data_bytes(), head_bytes,
                  crc32_of(bytes_of(file.header))};
 
   for (std::size_t i = 0; i < placements.size(); ++i) {
-    Piece& piece = layout.inventory.pieces[placements[i].piece];
-    piece.file = layout.files.size();
-    piece.offset = head_bytes + header.entries[i].begin;
+    StoredSlice& stored = layout.inventory.slices[placements[i].slice];
+    stored.file = layout.files.size();
+    stored.offset = head_bytes + header.entries[i].begin;
     const TensorRef& tensor = *placements[i].tensor;
-    if (piece.bytes == 0) continue;
+    if (stored.bytes == 0) continue;
     (tensor.on_device ? layout.on_device : layout.on_host)
-        .push_back({tensor.data, file.slot_offset + piece.offset, piece.bytes});
+        .push_back({tensor.data, file.buffer_offset + stored.offset, stored.bytes});
   }
-  layout.slot_bytes += whole_pages(file.stored.bytes);
+  layout.buffer_bytes += whole_pages(file.stored.bytes);
   layout.files.push_back(std::move(file));
 }
 
@@ -103,6 +103,6 @@ SlotLayout::SlotLayout(const ObjectGraph& graph) {
 Plan::Plan(const GraphView& graph, Purpose purpose, const Substitutes& substitutes)
     : layout_(std::make_shared<SlotLayout>(build_graph(graph, purpose, substitutes))) {}
 
-std::size_t Plan::slot_bytes() const { return layout_->slot_bytes; }
+std::size_t Plan::slot_bytes() const { return layout_->buffer_bytes; }
 
 }  // namespace cairnn::ckpt

@@ -8,18 +8,18 @@
 
 namespace cairnn::ckpt {
 
-/// A slot holds the tensor files end to end, each starting on a page, ready for direct I/O.
+/// A buffer holds the tensor files end to end, each starting on a page, ready for direct I/O.
 struct SlotLayout {
   struct File {
     StoredFile stored;
     std::string header;
-    std::size_t slot_offset = 0;
+    std::size_t buffer_offset = 0;
   };
 
   /// Bytes that a snapshot takes from the program.
   struct Origin {
     const void* source;
-    std::size_t slot_offset;
+    std::size_t buffer_offset;
     std::size_t bytes;
   };
 
@@ -30,7 +30,7 @@ struct SlotLayout {
   std::vector<Origin> on_host;
   std::vector<Origin> on_device;
   std::vector<std::pair<std::string, ScalarRef>> scalars;
-  std::size_t slot_bytes = 0;
+  std::size_t buffer_bytes = 0;
 
   static const std::shared_ptr<const SlotLayout>& of(const Plan& plan) { return plan.layout_; }
   static Plan plan_of(const ObjectGraph& graph) {

@@ -1,3 +1,9 @@
+// Saving in the background. The caller's thread copies the program's state into one of two buffers
+// (the public headers' "slots"), and one writer thread does the jobs in the order given.
+//
+// Invariant: a busy buffer is the writer thread's alone, and a free one the caller's. Each save
+// frees its buffer and settles its ticket exactly once, whatever it throws.
+
 #include "write/save_queue.h"
 
 #include <fmt/core.h>
@@ -22,11 +28,11 @@ double ms_since(Moment start) {
       .count();
 }
 
-std::vector<Copy> copies_into(std::byte* slot, const std::vector<SlotLayout::Origin>& origins) {
+std::vector<Copy> copies_into(std::byte* buffer, const std::vector<SlotLayout::Origin>& origins) {
   std::vector<Copy> copies;
   copies.reserve(origins.size());
   for (const auto& origin : origins) {
-    copies.push_back({origin.source, slot + origin.slot_offset, origin.bytes});
+    copies.push_back({origin.source, buffer + origin.buffer_offset, origin.bytes});
   }
   return copies;
 }
@@ -59,7 +65,7 @@ WriterOptions with_contained_warnings(WriterOptions options) {
 
 struct SaveQueue::Job {
   Moment start = std::chrono::steady_clock::now();
-  Slot* slot = nullptr;
+  Buffer* buffer = nullptr;
   Snapshot snapshot;
   std::function<void()> wait_for_copies;
   Steps steps;
@@ -81,7 +87,7 @@ SaveQueue::~SaveQueue() {
 
 void SaveQueue::reserve(const Plan& plan) {
   drain();
-  for (Slot& slot : slots_) fit(slot, plan.slot_bytes());
+  for (Buffer& buffer : buffers_) fit(buffer, plan.slot_bytes());
 }
 
 Ticket SaveQueue::save(const Plan& plan, const Path& target, std::int64_t step,
@@ -97,37 +103,37 @@ Ticket SaveQueue::save(const Plan& plan, const Path& target, std::int64_t step,
     throw InputError("the plan has tensors on a device, so the writer needs a download function");
   }
   const auto job = std::make_shared<Job>();
-  job->slot = &wait_for_slot();
+  job->buffer = &wait_for_buffer();
   job->result = {.path = target, .step = step, .slot_wait_ms = ms_since(job->start)};
-  fit(*job->slot, plan.slot_bytes());
-  job->snapshot = {SlotLayout::of(plan), job->slot->memory.get(), {}, std::move(side_files)};
+  fit(*job->buffer, plan.slot_bytes());
+  job->snapshot = {SlotLayout::of(plan), job->buffer->memory.get(), {}, std::move(side_files)};
   job->steps = std::move(steps);
   fill(*job);
   job->result.stall_ms = ms_since(job->start);
   Ticket ticket(job->promise.get_future(), job->result.stall_ms, job->result.slot_wait_ms);
   {
-    // Only this thread takes slots, so one whose snapshot failed is simply still free.
+    // Only this thread takes buffers, so one whose snapshot failed is simply still free.
     const std::lock_guard lock(mutex_);
     jobs_.emplace_back([this, job] { write(*job); });
-    job->slot->busy = true;
+    job->buffer->busy = true;
   }
   work_.notify_one();
   return ticket;
 }
 
-SaveQueue::Slot& SaveQueue::wait_for_slot() {
+SaveQueue::Buffer& SaveQueue::wait_for_buffer() {
   std::unique_lock lock(mutex_);
-  progress_.wait(lock, [&] { return !slots_[0].busy || !slots_[1].busy; });
-  return slots_[slots_[0].busy ? 1 : 0];
+  progress_.wait(lock, [&] { return !buffers_[0].busy || !buffers_[1].busy; });
+  return buffers_[buffers_[0].busy ? 1 : 0];
 }
 
-void SaveQueue::fit(Slot& slot, std::size_t bytes) const {
-  if (slot.bytes >= bytes) return;
-  slot.bytes = 0;
-  slot.memory.reset();
-  slot.memory = options_.allocate ? options_.allocate(bytes) : allocate_pages(bytes);
-  if (!slot.memory) throw Error(fmt::format("cannot allocate {} bytes for a snapshot", bytes));
-  slot.bytes = bytes;
+void SaveQueue::fit(Buffer& buffer, std::size_t bytes) const {
+  if (buffer.bytes >= bytes) return;
+  buffer.bytes = 0;
+  buffer.memory.reset();
+  buffer.memory = options_.allocate ? options_.allocate(bytes) : allocate_pages(bytes);
+  if (!buffer.memory) throw Error(fmt::format("cannot allocate {} bytes for a snapshot", bytes));
+  buffer.bytes = bytes;
 }
 
 void SaveQueue::fill(Job& job) const {
@@ -137,16 +143,16 @@ void SaveQueue::fill(Job& job) const {
     snapshot.scalars.emplace(key,
                              std::visit([](const auto* value) { return Scalar(*value); }, scalar));
   }
-  copy_on_host(copies_into(snapshot.slot, layout.on_host));
+  copy_on_host(copies_into(snapshot.buffer, layout.on_host));
   if (!layout.on_device.empty()) {
-    job.wait_for_copies = options_.download(copies_into(snapshot.slot, layout.on_device));
+    job.wait_for_copies = options_.download(copies_into(snapshot.buffer, layout.on_device));
   }
 }
 
-void SaveQueue::release(Slot& slot) {
+void SaveQueue::release(Buffer& buffer) {
   {
     const std::lock_guard lock(mutex_);
-    slot.busy = false;
+    buffer.busy = false;
   }
   progress_.notify_all();
 }
@@ -156,7 +162,7 @@ void SaveQueue::write(Job& job) {
   try {
     if (job.wait_for_copies) job.wait_for_copies();
     job.result.bytes = job.steps.stage(job.snapshot);
-    release(*std::exchange(job.slot, nullptr));
+    release(*std::exchange(job.buffer, nullptr));
     job.steps.publish();
     job.result.durable_ms = ms_since(job.start);
     if (job.steps.tidy) job.result.path = job.steps.tidy();
@@ -167,7 +173,7 @@ void SaveQueue::write(Job& job) {
     failure = std::current_exception();
     job.result.error = "an exception of unknown type";
   }
-  if (job.slot) release(*job.slot);
+  if (job.buffer) release(*job.buffer);
   if (failure) {
     emit(options_.warn,
          fmt::format("could not save {}: {}", job.result.path.string(), job.result.error));
@@ -257,10 +263,10 @@ Ticket Writer::save(const Plan& plan, const Path& folder, SaveOptions options) {
     throw InputError(fmt::format("a checkpoint cannot be saved as {}; name a folder in it",
                                  json_quoted(target.string())));
   }
-  const Standing standing{options.step, options.metric};
-  const auto stage = [&files, target, standing](const Snapshot& snapshot) {
+  const SaveInfo save{options.step, options.metric};
+  const auto stage = [&files, target, save](const Snapshot& snapshot) {
     make_dirs(files, parent_of(target));
-    return stage_snapshot(files, snapshot, standing, target);
+    return stage_snapshot(files, snapshot, save, target);
   };
   return queue_->save(
       plan, target, options.step, std::move(options.side_files),

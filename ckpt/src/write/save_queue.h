@@ -16,10 +16,10 @@ namespace cairnn::ckpt {
 /// instead, and the work goes on. A queue's options must have been through this.
 WriterOptions with_contained_warnings(WriterOptions options);
 
-/// The two slots, and the thread that runs jobs in the order given.
+/// The two buffers, and the thread that runs jobs in the order given.
 class SaveQueue {
  public:
-  /// The steps of a save on that thread. The slot is free after `stage`, which returns the size,
+  /// The steps of a save on that thread. The buffer is free after `stage`, which returns the size,
   /// and the checkpoint durable after `publish`. `tidy` may be empty, and returns where it now is.
   struct Steps {
     std::function<std::uint64_t(const Snapshot&)> stage;
@@ -44,22 +44,22 @@ class SaveQueue {
   void wait();
 
  private:
-  struct Slot {
+  struct Buffer {
     SlotMemory memory;
     std::size_t bytes = 0;
     bool busy = false;
   };
   struct Job;
 
-  Slot& wait_for_slot();
-  void fit(Slot& slot, std::size_t bytes) const;
+  Buffer& wait_for_buffer();
+  void fit(Buffer& buffer, std::size_t bytes) const;
   void fill(Job& job) const;
   void write(Job& job);
-  void release(Slot& slot);
+  void release(Buffer& buffer);
   void run();
 
   WriterOptions options_;
-  std::array<Slot, 2> slots_;
+  std::array<Buffer, 2> buffers_;
 
   std::mutex mutex_;
   std::condition_variable work_;

@@ -80,12 +80,12 @@ void StoredRecord::read(const StoredArray& array, const Sink& sink, std::uint64_
   const bool dense = array.view.is_dense();
   if (dense && array.bytes() == available) return stream(out, first_byte);
   const Bytes data = open().part(first_byte, available);
-  const Bytes seekable = seeks_slowly && !dense ? Bytes(hold(data)) : data;
+  const Bytes seekable = seeks_slowly && !dense ? Bytes(read_whole(data)) : data;
   check();
   stream_view(seekable, array.view, out);
 }
 
-std::string hold(const Bytes& bytes) {
+std::string read_whole(const Bytes& bytes) {
   require_at_most(bytes.size(), kMaxHeldBytes, "bytes in data that cannot be streamed");
   return bytes.text();
 }

@@ -49,6 +49,6 @@ struct StoredRecord {
 };
 
 /// All of `bytes`. Throws Unsupported if they are over kMaxHeldBytes.
-std::string hold(const Bytes& bytes);
+std::string read_whole(const Bytes& bytes);
 
 }  // namespace cairnn::ckpt

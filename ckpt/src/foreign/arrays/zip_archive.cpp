@@ -228,7 +228,7 @@ ZipContents read_zip(const Bytes& file) {
   const std::uint64_t count = zip_get_num_entries(archive->get(), 0);
   require_at_most(count, kMaxZipEntries, "entries in an archive");
   Cursor directory(file.part(end.directory_offset, end.directory_bytes));
-  Allowance unfolded = unfolding_allowance(file.size());
+  Budget unfolded = unfolding_budget(file.size());
   for (std::uint64_t index = 0; index < count; ++index) {
     zip_stat_t stat;
     if (zip_stat_index(archive->get(), index, ZIP_FL_ENC_RAW, &stat) != 0) {

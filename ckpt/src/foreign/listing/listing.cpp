@@ -1,5 +1,6 @@
 // A folder of other programs' checkpoints has no manifest, so which is the latest has to be
 // inferred. listing_search.cpp finds them, and listing_left_out.cpp reports all that is not taken.
+// Invariant: an order that no contents, names or state file prove is marked as a guess.
 
 #include "foreign/listing/listing.h"
 
@@ -68,7 +69,7 @@ void ForeignListing::sort_by_age() {
   const bool has_saves = std::ranges::any_of(entries_, is_trainer_save, &Entry::info);
   const auto likely_order = [&](const Entry& entry) {
     const int preference = preference_of(entry.info);
-    return std::tuple(has_saves && preference > 0, entry.info.step.value_or(-1), entry.rank,
+    return std::tuple(has_saves && preference > 0, entry.info.step.value_or(-1), entry.relevance,
                       preference, with_padded_numbers(entry.info.path.string()));
   };
   std::ranges::sort(entries_, {}, likely_order);
@@ -90,7 +91,7 @@ void ForeignListing::follow_state_file() {
       entries_, [&](const Entry& entry) { return entry.info.path.filename() == name; });
   if (latest != entries_.end()) {
     latest->is_declared = true;
-    latest->rank = Rank::model;
+    latest->relevance = Relevance::model;
     std::rotate(latest, latest + 1, entries_.end());
   } else if (entries_.empty() && name != state->latest) {
     const Path elsewhere = folder_ / state->latest;
@@ -119,10 +120,10 @@ void ForeignListing::follow_trainer_state() {
 }
 
 void ForeignListing::mark_guesses() {
-  const Rank rank = top_rank();
+  const Relevance relevance = top_relevance();
   const Entry* before = nullptr;
   for (Entry& entry : entries_) {
-    if (entry.rank != rank) continue;
+    if (entry.relevance != relevance) continue;
     entry.info.order_is_guess = before != nullptr && !entry.is_declared &&
                                 !are_copies(before->info, entry.info) &&
                                 !std::is_lt(compare_ages(before->age, entry.age));
@@ -130,9 +131,9 @@ void ForeignListing::mark_guesses() {
   }
 }
 
-ForeignListing::Rank ForeignListing::top_rank() const {
-  return entries_.empty() ? Rank::model
-                          : std::ranges::max_element(entries_, {}, &Entry::rank)->rank;
+ForeignListing::Relevance ForeignListing::top_relevance() const {
+  return entries_.empty() ? Relevance::model
+                          : std::ranges::max_element(entries_, {}, &Entry::relevance)->relevance;
 }
 
 std::vector<CheckpointInfo> ForeignListing::all() const {
@@ -143,11 +144,11 @@ std::vector<CheckpointInfo> ForeignListing::all() const {
 }
 
 std::vector<CheckpointInfo> ForeignListing::candidates(bool prefer_best) const {
-  const Rank rank = top_rank();
+  const Relevance relevance = top_relevance();
   std::vector<CheckpointInfo> infos;
   bool has_whole = false;
   for (auto entry = entries_.rbegin(); entry != entries_.rend(); ++entry) {
-    if (entry->rank != rank) continue;
+    if (entry->relevance != relevance) continue;
     if (entry->io_error && !has_whole) std::rethrow_exception(entry->io_error);
     has_whole = has_whole || entry->info.damage.empty();
     infos.push_back(entry->info);

@@ -34,12 +34,12 @@ class ForeignListing {
 
  private:
   /// How likely a file is to be what its folder is about.
-  enum class Rank { training_state, auxiliary, model };
+  enum class Relevance { training_state, auxiliary, model };
 
   struct Entry {
     CheckpointInfo info;
     Age age;
-    Rank rank = Rank::model;
+    Relevance relevance = Relevance::model;
     bool is_declared = false;  ///< the latest, by the state file
     std::exception_ptr io_error;
   };
@@ -65,7 +65,7 @@ class ForeignListing {
   void follow_state_file();
   void follow_trainer_state();
   void mark_guesses();
-  Rank top_rank() const;
+  Relevance top_relevance() const;
 
   std::vector<LeftOut> not_older_than(const Entry& taken, const Warn& warn) const;
   std::vector<LeftOut> unlisted_in(const Path& place, const Entry* taken) const;

@@ -56,7 +56,7 @@ std::vector<LeftOut> ForeignListing::not_older_than(const Entry& taken, const Wa
   for (auto other = entries_.rbegin(); other != entries_.rend(); ++other) {
     if (&*other == &taken) continue;
     const std::partial_ordering age = compare_ages(other->age, taken.age);
-    const bool is_peer = other->rank == taken.rank;
+    const bool is_peer = other->relevance == taken.relevance;
     const Entry& newest = *newest_of_series.emplace(other->age.series, &*other).first->second;
     if (std::is_lt(age) && (!is_peer || std::is_lt(compare_ages(other->age, newest.age)))) continue;
     // A newer one that was not taken is damaged, which the caller has said, or is not the best.

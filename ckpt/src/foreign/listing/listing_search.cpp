@@ -164,8 +164,8 @@ void ForeignListing::add(const Path& path, const std::string& name, bool certain
   listed.insert(name + ".meta");  // TensorFlow's graph
   const Extension extension = extension_kind(name);
   if (extension == Extension::arrays || extension == Extension::unread)
-    entry.rank = Rank::auxiliary;
-  if (is_training_state_name(name)) entry.rank = Rank::training_state;
+    entry.relevance = Relevance::auxiliary;
+  if (is_training_state_name(name)) entry.relevance = Relevance::training_state;
   try {
     const std::unique_ptr<Source> source = open_foreign_checkpoint(*files_, path);
     if (!source) return;

@@ -203,7 +203,7 @@ class DcpParser {
   DcpMetadata result_;
   std::map<Index, DcpRange> unused_ranges_;
   std::map<std::string, Value> paths_;
-  Allowance described_ = description_allowance(2 * kMaxHeaderBytes);
+  Budget described_ = description_budget(2 * kMaxHeaderBytes);
 };
 
 class DcpSource final : public Source {
@@ -216,7 +216,7 @@ class DcpSource final : public Source {
     contents_.left_out = std::move(metadata_.left_out);
     naming_file(metadata_path, [&] {
       for (auto& [name, ranges] : metadata_.ranges) add_file(files, name, std::move(ranges));
-      Allowance unfolded = unfolding_allowance(contents_.bytes);
+      Budget unfolded = unfolding_budget(contents_.bytes);
       for (const DcpItem& item : metadata_.items) {
         item.is_tensor ? add_tensor(item) : add_value(item);
         unfolded.spend(checked_bytes(item.type.bytes, item.shape));
@@ -366,7 +366,7 @@ class DcpSource final : public Source {
   std::map<std::string, Bytes> files_;
   std::map<std::string, Place> places_;  ///< by key
   std::uint64_t clashes_ = 0;
-  Allowance described_ = description_allowance(kMaxHeaderBytes);
+  Budget described_ = description_budget(kMaxHeaderBytes);
 };
 
 }  // namespace

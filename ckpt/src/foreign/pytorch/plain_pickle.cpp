@@ -114,7 +114,7 @@ class PlainCopier {
 
   Bytes file_;
   std::set<const pickle::Object*> open_;
-  Allowance copied_{kMaxPlainBytes, "bytes of values in a pickle"};
+  Budget copied_{kMaxPlainBytes, "bytes of values in a pickle"};
 };
 
 /// The file itself, unless it is a zip file whose first entry is the pickle, as torch.save's is.

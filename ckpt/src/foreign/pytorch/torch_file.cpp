@@ -119,7 +119,7 @@ class TorchSource final : public Source {
     for (auto& [key, tensor] : leaves_.tensors) tensor.storage_key.insert(0, "data/");
     add_other_records(root);
     leaves_.finish();
-    Allowance unfolded = unfolding_allowance(contents_.bytes);
+    Budget unfolded = unfolding_budget(contents_.bytes);
     const std::string file = contents_.path.filename().string();
     for (const auto& [key, tensor] : leaves_.tensors) {
       check_extent(tensor);
@@ -268,7 +268,7 @@ class TorchSource final : public Source {
     }
     const pickle::Object& data = *tensor.array_data.object;
     Bytes stored = data.stored(pickle_bytes_);
-    if (data.latin1) stored = Bytes(decode_latin1(hold(stored)));
+    if (data.latin1) stored = Bytes(decode_latin1(read_whole(stored)));
     // Raw bytes have no shape to say how many they are once decoded.
     if (array.type.name.empty()) return stored.stream(sink);
     StoredRecord record = StoredRecord::of(stored);

@@ -47,7 +47,7 @@ class TorchLeaves {
  private:
   std::deque<Summary> summaries_;
   Summary* overflow_ = nullptr;
-  Allowance described_ = description_allowance(kMaxHeaderBytes);
+  Budget described_ = description_budget(kMaxHeaderBytes);
   std::uint64_t scalar_bytes_ = 0;
   std::uint64_t tensor_clashes_ = 0, scalar_clashes_ = 0;
 };

@@ -382,7 +382,7 @@ class TreeWalker {
   std::set<const pickle::Object*> open_;    ///< the containers around the current value
   std::set<const pickle::Object*> listed_;  ///< tensors
   std::map<const pickle::Object*, std::string> first_paths_;
-  Allowance visits_{kMaxPickleVisits, "objects"};
+  Budget visits_{kMaxPickleVisits, "objects"};
 };
 
 }  // namespace

@@ -64,7 +64,7 @@ class TableReader {
 
   const Bytes& file_;
   /// Compression, shared prefixes and repeated blocks all let a small file unfold.
-  Allowance unfolded_{kMaxHeaderBytes, "bytes in an index"};
+  Budget unfolded_{kMaxHeaderBytes, "bytes in an index"};
 };
 
 }  // namespace

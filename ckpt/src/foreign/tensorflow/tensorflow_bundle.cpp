@@ -1,3 +1,6 @@
+// A TensorFlow checkpoint: "<prefix>.index" says where each tensor lies in the shards
+// "<prefix>.data-*". Every byte of those is under a slice's checksum, is padding, or is left out.
+
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -70,20 +73,20 @@ class BundleSource final : public Source {
 
   void read(std::size_t index, std::size_t slice, const Sink& sink) override {
     const BundleTensor& tensor = tensors_[index];
-    const BundlePiece& piece = tensor.pieces[slice];
-    const Shard& shard = shards_[piece.shard];
-    const Bytes stored = shard.bytes.part(piece.offset, piece.bytes);
+    const BundleSlice& stored = tensor.slices[slice];
+    const Shard& shard = shards_[stored.shard];
+    const Bytes data = shard.bytes.part(stored.offset, stored.bytes);
     Crc32c crc;
-    stored.stream([&](std::span<const std::byte> bytes) {
+    data.stream([&](std::span<const std::byte> bytes) {
       crc.add(bytes);
       sink(bytes);
     });
     if (tensor.layout != BundleLayout::plain) {
       crc = naming_file(shard.path, [&] {
-        return checksum_of_elements(stored, tensor.layout, checked_bytes(1, piece.shape));
+        return checksum_of_elements(data, tensor.layout, checked_bytes(1, stored.shape));
       });
     }
-    if (crc.masked() != piece.masked_crc) {
+    if (crc.masked() != stored.masked_crc) {
       throw_damaged(shard.path,
                     fmt::format("'{}' fails its checksum", contents_.tensors[index].key));
     }
@@ -105,10 +108,10 @@ class BundleSource final : public Source {
 
   TensorInfo describe(const std::string& key, const BundleTensor& tensor) const {
     TensorInfo info{.key = key, .dtype = tensor.dtype, .shape = tensor.shape};
-    for (const BundlePiece& piece : tensor.pieces) {
-      const Shard& shard = shards_[piece.shard];
-      naming_file(shard.path, [&] { return shard.bytes.part(piece.offset, piece.bytes); });
-      info.slices.push_back({piece.start, piece.shape, shard.path.filename().string()});
+    for (const BundleSlice& stored : tensor.slices) {
+      const Shard& shard = shards_[stored.shard];
+      naming_file(shard.path, [&] { return shard.bytes.part(stored.offset, stored.bytes); });
+      info.slices.push_back({stored.start, stored.shape, shard.path.filename().string()});
     }
     return info;
   }
@@ -117,8 +120,8 @@ class BundleSource final : public Source {
   void account_for_shards() {
     std::vector<std::vector<std::pair<std::uint64_t, std::uint64_t>>> used(shards_.size());
     for (const BundleTensor& tensor : tensors_) {
-      for (const BundlePiece& piece : tensor.pieces) {
-        used[piece.shard].emplace_back(piece.offset, piece.offset + piece.bytes);
+      for (const BundleSlice& stored : tensor.slices) {
+        used[stored.shard].emplace_back(stored.offset, stored.offset + stored.bytes);
       }
     }
     for (std::size_t i = 0; i < shards_.size(); ++i) {

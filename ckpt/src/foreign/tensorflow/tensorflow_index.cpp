@@ -24,7 +24,7 @@ struct Extent {
 /// A BundleEntryProto.
 struct IndexEntry {
   std::int32_t type = 0;
-  BundlePiece piece;
+  BundleSlice stored;
   std::vector<std::vector<Extent>> slices;
 };
 
@@ -75,16 +75,16 @@ IndexEntry parse_index_entry(const std::string& value) {
   const pbf_reader message(value);
   IndexEntry entry{static_cast<std::int32_t>(number_in(message, 1))};
   for (pbf_reader rest = message; rest.next(2, Wire::length_delimited);) {
-    entry.piece.shape.clear();
+    entry.stored.shape.clear();
     for (const pbf_reader& axis : messages_in(rest.get_message(), 2)) {
-      entry.piece.shape.push_back(number_in(axis, 1));
+      entry.stored.shape.push_back(number_in(axis, 1));
     }
   }
-  entry.piece.shard = number_in(message, 3);
-  entry.piece.offset = number_in(message, 4);
-  entry.piece.bytes = number_in(message, 5);
+  entry.stored.shard = number_in(message, 3);
+  entry.stored.offset = number_in(message, 4);
+  entry.stored.bytes = number_in(message, 5);
   for (pbf_reader rest = message; rest.next(6, Wire::fixed32);) {
-    entry.piece.masked_crc = rest.get_fixed32();
+    entry.stored.masked_crc = rest.get_fixed32();
   }
   for (pbf_reader rest = message; rest.next(7, Wire::length_delimited);) {
     require_at_most(entry.slices.size() + 1, kMaxSlices, "slices of a tensor");
@@ -167,47 +167,47 @@ class IndexBuilder {
   BundleTensor tensor(const std::string& name, const std::string& value) {
     IndexEntry entry = parse_index_entry(value);
     BundleTensor result{tensorflow_dtype(entry.type), tensorflow_layout(entry.type),
-                        entry.piece.shape};
+                        entry.stored.shape};
     const int element_bytes = dtype_bits(result.dtype) / 8;
     checked_bytes(std::max(element_bytes, 1), result.shape);
-    entry.piece.start.resize(result.shape.size());
-    if (entry.slices.empty()) result.pieces.push_back(entry.piece);
+    entry.stored.start.resize(result.shape.size());
+    if (entry.slices.empty()) result.slices.push_back(entry.stored);
     for (const std::vector<Extent>& extents : entry.slices) {
-      result.pieces.push_back(slice(name, entry, extents));
+      result.slices.push_back(slice(name, entry, extents));
     }
     if (result.dtype == DType::opaque) {
       index_.left_out.push_back(
           {valid_utf8(name), "unsupported: a tensor of " + opaque_type_name(entry.type)});
     }
-    for (const BundlePiece& piece : result.pieces) {
-      described_.spend(3 * sizeof(std::int64_t) * piece.shape.size());
-      require(piece.shard < index_.shards, "a tensor is in a shard that the bundle lacks");
-      require(element_bytes == 0 || piece.bytes == checked_bytes(element_bytes, piece.shape),
+    for (const BundleSlice& stored : result.slices) {
+      described_.spend(3 * sizeof(std::int64_t) * stored.shape.size());
+      require(stored.shard < index_.shards, "a tensor is in a shard that the bundle lacks");
+      require(element_bytes == 0 || stored.bytes == checked_bytes(element_bytes, stored.shape),
               "a tensor's size does not fit its shape");
     }
     return result;
   }
 
-  BundlePiece slice(const std::string& name, const IndexEntry& whole,
+  BundleSlice slice(const std::string& name, const IndexEntry& whole,
                     const std::vector<Extent>& extents) {
-    require(extents.size() == whole.piece.shape.size(), "a slice has the wrong number of axes");
+    require(extents.size() == whole.stored.shape.size(), "a slice has the wrong number of axes");
     const auto stored = slices_.extract(slice_entry_key(name, extents));
     require(!stored.empty(), "a slice of a partitioned tensor is missing");
     IndexEntry part = parse_index_entry(stored.mapped());
-    Shape shape = whole.piece.shape;
+    Shape shape = whole.stored.shape;
     for (std::size_t axis = 0; axis < extents.size(); ++axis) {
-      part.piece.start.push_back(extents[axis].start);
+      part.stored.start.push_back(extents[axis].start);
       if (extents[axis].length != kWholeAxis) shape[axis] = extents[axis].length;
     }
-    require(part.type == whole.type && part.piece.shape == shape,
+    require(part.type == whole.type && part.stored.shape == shape,
             "a slice differs from its tensor's description of it");
-    return part.piece;
+    return part.stored;
   }
 
   BundleIndex index_;
   std::map<std::string, std::string> slices_;
   std::size_t entries_ = 0;
-  Allowance described_ = description_allowance(2 * kMaxHeaderBytes);
+  Budget described_ = description_budget(2 * kMaxHeaderBytes);
 };
 
 }  // namespace

@@ -11,7 +11,7 @@ namespace cairnn::ckpt {
 enum class BundleLayout { plain, strings, variants };
 
 /// Where a tensor, or one slice of it, is stored.
-struct BundlePiece {
+struct BundleSlice {
   Shape start;
   Shape shape;
   std::size_t shard = 0;
@@ -24,7 +24,7 @@ struct BundleTensor {
   DType dtype = DType::opaque;
   BundleLayout layout = BundleLayout::plain;
   Shape shape;
-  std::vector<BundlePiece> pieces;
+  std::vector<BundleSlice> slices;
 };
 
 struct BundleIndex {
