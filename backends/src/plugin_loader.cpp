@@ -8,7 +8,6 @@
 #include <cstdlib>
 #include <filesystem>
 
-#include "cairnn/backends/probes.h"
 #include "cairnn/core/error.h"
 
 // Null unless the program links a CUDA plug-in's code, as those of the GPU simulator do.

@@ -5,7 +5,7 @@
 #include <cctype>
 #include <string>
 
-#include "cairnn/core/error.h"
+#include "cairnn/core/phrase.h"
 
 namespace cairnn::text {
 namespace {
@@ -15,7 +15,6 @@ using enum Encoding::Kind;
 
 constexpr Encoding kEncodings[] = {
     {"bytes", "bytes", bytes},
-#include "cairnn/core/phrase.h"
 #include "encoding_table.inc"
 };
 

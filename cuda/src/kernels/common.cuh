@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <type_traits>
 
 #include "cairnn/cuda/launch.cuh"
 #include "kernels/kernels.h"

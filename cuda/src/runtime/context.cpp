@@ -1,6 +1,5 @@
 #include "runtime/context.h"
 
-#include <algorithm>
 #include <limits>
 
 #include "cairnn/core/error.h"

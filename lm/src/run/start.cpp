@@ -15,7 +15,6 @@
 #include "import/native.h"
 #include "import/offer.h"
 #include "import/open_model.h"
-#include "run/records.h"
 #include "settings/rules.h"
 #include "train/state/state_graph.h"
 

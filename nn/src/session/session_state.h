@@ -1,8 +1,6 @@
 #pragma once
 
 #include <memory>
-#include <string>
-#include <vector>
 
 #include "cairnn/nn/session.h"
 #include "graph/recorder.h"

@@ -2,8 +2,6 @@
 
 // The trainer's own observers, and the console that its messages go to.
 
-#include <chrono>
-#include <optional>
 #include <string>
 
 #include "cairnn/nn/observer.h"

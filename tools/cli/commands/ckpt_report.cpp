@@ -4,11 +4,9 @@
 
 #include <algorithm>
 #include <map>
-#include <nlohmann/json.hpp>
 #include <utility>
 
 #include "cairnn/text/printable.h"
-#include "cli/output.h"
 
 namespace cairnn::cli {
 

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <cstdint>
-
 #include "cairnn/core/adam_update.h"
 #include "cairnn/nn/trainer.h"
 #include "graph/recorder.h"

@@ -4,8 +4,6 @@
 
 #include <algorithm>
 
-#include "cairnn/core/error.h"
-
 namespace cairnn::train {
 namespace {
 
