@@ -58,6 +58,11 @@ TEST(Vocabulary, LoadsAFileInTheEncodingOfItsRun) {
   EXPECT_EQ(Vocabulary::load(dir / "vocab.json", "utf-16").symbols(), U"a");
 }
 
+TEST(Vocabulary, AnUnknownIdIsRefused) {
+  for (const std::int32_t id : {-1, 2})
+    EXPECT_THROW(Vocabulary(U"ab").decode({&id, 1}), InputError);
+}
+
 TEST(Vocabulary, GrowthKeepsKnownIds) {
   EXPECT_EQ(Vocabulary(U"zb").grown(U"cbac").symbols(), U"zbac");
 }

@@ -134,7 +134,10 @@ std::vector<std::int32_t> Vocabulary::encode(std::string_view utf8, std::string_
 
 std::string Vocabulary::decode(std::span<const std::int32_t> ids) const {
   std::u32string text;
-  for (const std::int32_t id : ids) text += symbols_.at(id);
+  for (const std::int32_t id : ids) {
+    if (id < 0 || id >= size()) throw InputError(fmt::format("the vocabulary has no id {}", id));
+    text += symbols_[id];
+  }
   return unit_ == Unit::byte ? std::string(text.begin(), text.end()) : to_utf8(text);
 }
 

@@ -7,7 +7,6 @@
 
 #include "cairnn/core/cell.h"
 #include "cairnn/text/printable.h"
-#include "graph/layout.h"
 #include "import/offer.h"
 
 namespace cairnn::lm {
@@ -31,22 +30,20 @@ class ModelAssembly {
       if (!refusal.empty()) throw InputError(fmt::format("{}: {} {}", origin_, key, refusal));
     }
     shape_ = infer_shape();
-    const CharModel described(shape_);
-    const Layout layout(described);
+    KeyOfPath surplus = mapped_;
     std::vector<std::string> lacking;
-    for (const Layout::Entry& entry : layout.entries()) {
-      const ckpt::Shape wanted(entry.parameter->shape.begin(), entry.parameter->shape.end());
-      if (mapped_.contains(entry.path)) {
-        require_shape(entry.path, wanted);
-      } else if (is_omitted_bias(entry.path)) {
-        omitted_biases_[entry.path] = wanted[0];
-      } else if (is_required(request, entry.path)) {
-        lacking.push_back(entry.path);
+    for (const auto& [path, wanted] : parameter_shapes(shape_)) {
+      if (surplus.erase(path) > 0) {
+        require_shape(path, wanted);
+      } else if (is_omitted_bias(path)) {
+        omitted_biases_[path] = wanted[0];
+      } else if (is_required(request, path)) {
+        lacking.push_back(path);
       }
     }
     if (!lacking.empty()) refuse_names(fmt::format("{}", fmt::join(lacking, ", ")));
-    for (const auto& [path, key] : mapped_) {
-      if (std::ranges::count(layout.entries(), path, &Layout::Entry::path) > 0) continue;
+    if (!surplus.empty()) {
+      const auto& [path, key] = *surplus.begin();
       throw NameMismatch(fmt::format("{}: {} would be {}, but the layers end after l{}", origin_,
                                      key, path, shape_.num_layers - 1));
     }

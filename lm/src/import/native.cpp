@@ -7,7 +7,6 @@
 
 #include "cairnn/core/error.h"
 #include "cairnn/text/json_text.h"
-#include "graph/layout.h"
 #include "settings/saved_settings.h"
 #include "train/state/state_graph.h"
 
@@ -18,24 +17,6 @@ std::string adam_updates_key() { return fmt::format("{}/updates", train::kOptimi
 
 bool takes_adam_state(const ckpt::Reader& checkpoint, Use use) {
   return use == Use::training && checkpoint.find(adam_updates_key()) != nullptr;
-}
-
-void read_description(const ckpt::Reader& checkpoint, SavedModel& model) {
-  const std::string origin = checkpoint.path() / kSettingsFile;
-  const Settings& settings = model.settings = read_saved_settings(
-      text::parse_json(checkpoint.side_file(kSettingsFile).value_or(""), origin), origin,
-      &model.settings_fault);
-  if (!settings.model.given() || !settings.embedding_size.given() ||
-      !settings.hidden_size.given() || !settings.num_layers.given()) {
-    throw InputError(fmt::format("{} does not describe a character model of this version{}{}",
-                                 origin, model.settings_fault.empty() ? "" : ": ",
-                                 model.settings_fault));
-  }
-  model.vocabulary = text::Vocabulary::from_json(checkpoint.side_file(kVocabularyFile).value_or(""),
-                                                 (checkpoint.path() / kVocabularyFile).string(),
-                                                 text::unit_of(*settings.encoding));
-  model.shape = {*settings.model, model.vocabulary.size(), *settings.embedding_size,
-                 *settings.hidden_size, *settings.num_layers};
 }
 
 }  // namespace
@@ -53,7 +34,21 @@ bool is_export_folder(const std::filesystem::path& folder) {
 
 SavedModel describe_native_model(const ckpt::Reader& checkpoint, Use use) {
   SavedModel model{.checkpoint = checkpoint.path()};
-  read_description(checkpoint, model);
+  const std::string origin = checkpoint.path() / kSettingsFile;
+  const Settings& settings = model.settings = read_saved_settings(
+      text::parse_json(checkpoint.side_file(kSettingsFile).value_or(""), origin), origin,
+      &model.settings_fault);
+  if (!settings.model.given() || !settings.embedding_size.given() ||
+      !settings.hidden_size.given() || !settings.num_layers.given()) {
+    throw InputError(fmt::format("{} does not describe a character model of this version{}{}",
+                                 origin, model.settings_fault.empty() ? "" : ": ",
+                                 model.settings_fault));
+  }
+  model.vocabulary = text::Vocabulary::from_json(checkpoint.side_file(kVocabularyFile).value_or(""),
+                                                 (checkpoint.path() / kVocabularyFile).string(),
+                                                 text::unit_of(*settings.encoding));
+  model.shape = {*settings.model, model.vocabulary.size(), *settings.embedding_size,
+                 *settings.hidden_size, *settings.num_layers};
   if (takes_adam_state(checkpoint, use)) {
     model.step = checkpoint.step().value_or(0);
     model.adam_updates =
@@ -85,12 +80,8 @@ SavedParameter read_native_parameter(WeightReader& reader, Use use, const std::s
 SavedModel read_native_model(const ckpt::Reader& checkpoint, Use use) {
   SavedModel model = describe_native_model(checkpoint, use);
   WeightReader reader(checkpoint);
-  const CharModel described(model.shape);
-  const Layout layout(described);
-  for (const Layout::Entry& entry : layout.entries()) {
-    const Shape& shape = entry.parameter->shape;
-    model.parameters[entry.path] =
-        read_native_parameter(reader, use, entry.path, {shape.begin(), shape.end()});
+  for (const auto& [path, shape] : parameter_shapes(model.shape)) {
+    model.parameters[path] = read_native_parameter(reader, use, path, shape);
   }
   reader.require_finite();
   return model;

@@ -10,7 +10,6 @@
 #include "cairnn/core/phrase.h"
 #include "cairnn/text/printable.h"
 #include "cairnn/text/shell_word.h"
-#include "graph/layout.h"
 #include "import/native.h"
 #include "import/offer.h"
 
@@ -20,13 +19,10 @@ namespace {
 Offer native_offer(WeightReader& reader, const ModelRequest& request) {
   const SavedModel native = describe_native_model(reader.checkpoint(), request.use);
   Offer offer{.cell = native.shape.cell, .step = native.step, .adam_updates = native.adam_updates};
-  const CharModel described(native.shape);
-  const Layout layout(described);
-  for (const Layout::Entry& entry : layout.entries()) {
-    const ckpt::Shape shape(entry.parameter->shape.begin(), entry.parameter->shape.end());
-    offer.tensors[entry.path] = {shape, [&reader, &request, shape, path = entry.path] {
-                                   return read_native_parameter(reader, request.use, path, shape);
-                                 }};
+  for (const auto& each : parameter_shapes(native.shape)) {
+    offer.tensors[each.first] = {
+        each.second, std::bind_front(read_native_parameter, std::ref(reader), request.use,
+                                     each.first, each.second)};
   }
   return offer;
 }

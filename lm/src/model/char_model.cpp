@@ -4,6 +4,16 @@
 
 namespace cairnn::lm {
 
+ParameterShapes parameter_shapes(const ModelShape& shape) {
+  const CharModel model(shape);
+  const Layout layout(model);
+  ParameterShapes shapes;
+  for (const Layout::Entry& entry : layout.entries()) {
+    shapes.push_back({entry.path, {entry.parameter->shape.begin(), entry.parameter->shape.end()}});
+  }
+  return shapes;
+}
+
 CharModel::CharModel(const ModelShape& shape, const Dropouts& dropouts)
     : shape_(shape),
       input_dropout_(dropouts.input),

@@ -16,6 +16,10 @@ struct ModelShape {
   std::int64_t num_layers = 2;
 };
 
+/// Each parameter's path and shape, from the input up.
+using ParameterShapes = std::vector<std::pair<std::string, ckpt::Shape>>;
+ParameterShapes parameter_shapes(const ModelShape& shape);
+
 struct Dropouts {
   double output = 0;  ///< on every layer's output
   double input = 0;   ///< on a learned embedding

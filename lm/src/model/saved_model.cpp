@@ -15,21 +15,18 @@ using SavedPart = std::vector<float> SavedParameter::*;
 void overlay(const SavedModel& saved, SavedPart part, const Layout& layout, Device& device,
              const Tensor& flat) {
   std::vector<float> host = to_host(device, flat).values;
-  const CharModel saved_model(saved.shape);
-  const Layout saved_layout(saved_model);
-  for (const Layout::Entry& from : saved_layout.entries()) {
-    const auto found = saved.parameters.find(from.path);
+  for (const auto& [path, shape] : parameter_shapes(saved.shape)) {
+    const auto found = saved.parameters.find(path);
     if (found == saved.parameters.end() || (found->second.*part).empty()) continue;
     const std::vector<float>& values = found->second.*part;
-    const auto to = std::ranges::find(layout.entries(), from.path, &Layout::Entry::path);
-    const Shape& shape = from.parameter->shape;
-    if (to == layout.entries().end() || std::ssize(values) != shape.elements() ||
-        shape[0] > to->parameter->shape[0] || shape.back() > to->parameter->shape.back()) {
+    const auto to = std::ranges::find(layout.entries(), path, &Layout::Entry::path);
+    const std::int64_t rows = shape.size() == 2 ? shape[0] : 1, columns = shape.back();
+    if (to == layout.entries().end() || std::ssize(values) != rows * columns ||
+        shape[0] > to->parameter->shape[0] || columns > to->parameter->shape.back()) {
       throw InputError(
-          fmt::format("{}: {} does not fit the model", saved.checkpoint.string(), from.path));
+          fmt::format("{}: {} does not fit the model", saved.checkpoint.string(), path));
     }
-    const std::int64_t columns = shape.back();
-    for (std::int64_t row = 0; row < shape.elements() / columns; ++row) {
+    for (std::int64_t row = 0; row < rows; ++row) {
       std::copy_n(&values[row * columns], columns,
                   &host[to->offset + row * to->parameter->shape.back()]);
     }
@@ -52,10 +49,10 @@ Settings SavedModel::with_shape(Settings others) const {
   return others;
 }
 
-std::vector<std::string> SavedModel::absent_parameters(const Layout& layout) const {
+std::vector<std::string> SavedModel::absent_parameters(const ModelShape& wanted) const {
   std::vector<std::string> absent;
-  for (const Layout::Entry& entry : layout.entries()) {
-    if (!parameters.contains(entry.path)) absent.push_back(entry.path);
+  for (const auto& [path, its_shape] : parameter_shapes(wanted)) {
+    if (!parameters.contains(path)) absent.push_back(path);
   }
   return absent;
 }
@@ -76,9 +73,8 @@ std::vector<std::int32_t> SavedModel::ids_for(const text::Vocabulary& run) const
 Session SavedModel::session(Device& device) const {
   const auto model = std::make_shared<CharModel>(shape);
   Session loaded = SessionState::zeros(device, *model);
-  SessionState& state = *SessionState::of(loaded);
-  state.owned_model = model;
-  if (const auto absent = absent_parameters(state.layout); !absent.empty()) {
+  SessionState::of(loaded)->owned_model = model;
+  if (const auto absent = absent_parameters(shape); !absent.empty()) {
     throw InputError(
         fmt::format("{} has no weights for {}", checkpoint.string(), fmt::join(absent, ", ")));
   }

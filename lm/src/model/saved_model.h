@@ -40,8 +40,8 @@ struct SavedModel {
   const Settings& whole_settings() const;
   /// `others`, with this model's shape given.
   Settings with_shape(Settings others) const;
-  /// The paths of the parameters in `layout` that it lacks.
-  std::vector<std::string> absent_parameters(const Layout& layout) const;
+  /// The paths of the parameters of a `wanted` model that it lacks.
+  std::vector<std::string> absent_parameters(const ModelShape& wanted) const;
   /// Its id for each of a run's characters. Throws InputError if it does not know them all.
   std::vector<std::int32_t> ids_for(const text::Vocabulary& run) const;
 

@@ -232,11 +232,11 @@ void start_from_weights(RunStart& start, const Settings& asked, const ckpt::Warn
         "partial or `init_map`",
         *asked.init_model, describe_changes(reshaped)));
   }
-  const CharModel target(start.settings, model.shape.vocab_size);
-  const Layout layout(target);
+  const ModelShape target = CharModel(start.settings, model.shape.vocab_size).shape();
+  const ParameterShapes kept = parameter_shapes(target);
   std::vector<std::string> dropped;
   for (const auto& [path, parameter] : model.parameters) {
-    if (std::ranges::count(layout.entries(), path, &Layout::Entry::path) == 0)
+    if (std::ranges::count(kept, path, &ParameterShapes::value_type::first) == 0)
       dropped.push_back(path);
   }
   for (const std::string& path : dropped) model.parameters.erase(path);
@@ -244,7 +244,7 @@ void start_from_weights(RunStart& start, const Settings& asked, const ckpt::Warn
     warn(phrase("`num_layers` {} leaves out {} of {}", *start.settings.num_layers,
                 text::some_names(dropped), *asked.init_model));
   }
-  if (const auto absent = model.absent_parameters(layout); !absent.empty()) {
+  if (const auto absent = model.absent_parameters(target); !absent.empty()) {
     const std::string lack =
         fmt::format("{} gives no weights for {}", *asked.init_model, fmt::join(absent, ", "));
     if (!in_part)

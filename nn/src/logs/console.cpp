@@ -66,29 +66,29 @@ void Console::sample(std::string_view label, std::string_view text) {
   info(fmt::format("{}: \"{}\"", label, text));
 }
 
-void Console::progress(const Progress& progress, Clock::time_point now) {
+void Console::progress(const Status& status, Clock::time_point now) {
   const std::lock_guard lock(mutex_);
   if (!first_time_) {
     first_time_ = now;
-    first_step_ = progress.step;
+    first_step_ = status.step;
     next_report_ = now + (terminal_ ? 0s : 5s);
   }
   if (now < next_report_) return;
 
   const Clock::duration elapsed = now - *first_time_;
   std::optional<double> seconds_left;
-  if (progress.step > first_step_) {
+  if (status.step > first_step_) {
     // The pace since the start includes validation and saving, as the rest of the run will.
     seconds_left = std::chrono::duration<double>(elapsed).count() *
-                   static_cast<double>(progress.last_step - progress.step) /
-                   static_cast<double>(progress.step - first_step_);
+                   static_cast<double>(status.last_step - status.step) /
+                   static_cast<double>(status.step - first_step_);
   }
   if (terminal_) {
-    bar_ = format_progress(progress, seconds_left, terminal_columns(descriptor_));
+    bar_ = format_progress(status, seconds_left, terminal_columns(descriptor_));
     write_all(fmt::format("\r{}\x1b[K", bar_));
     next_report_ = now + 100ms;
   } else {
-    write_line(format_progress(progress, seconds_left, std::nullopt), false);
+    write_line(format_progress(status, seconds_left, std::nullopt), false);
     // Lines thin out, so that a run of days leaves a log that people can read.
     next_report_ = now + std::clamp<Clock::duration>(elapsed / 4, 10s, 5min);
   }

@@ -42,7 +42,7 @@ class Console {
 
   /// Call it at every step: unless it is time to redraw the bar (on a terminal) or to write a plain
   /// line (elsewhere), it only reads the clock.
-  void progress(const Progress& progress, Clock::time_point now = Clock::now());
+  void progress(const Status& status, Clock::time_point now = Clock::now());
   /// Takes the bar away, as is needed before writing to the terminal in any other way.
   void end_progress();
 

@@ -28,24 +28,24 @@ std::string format_metric(double value) {
   return std::abs(value) < 1e7 ? fmt::format("{:.4f}", value) : fmt::format("{:.4e}", value);
 }
 
-std::string format_progress(const Progress& progress, std::optional<double> seconds_left,
+std::string format_progress(const Status& status, std::optional<double> seconds_left,
                             std::optional<std::size_t> columns) {
   const double done = std::clamp(
-      static_cast<double>(progress.step) / std::max(1.0, static_cast<double>(progress.last_step)),
-      0.0, 1.0);
-  const std::string epoch = fmt::format("epoch {}/{}", progress.epoch, progress.epochs);
+      static_cast<double>(status.step) / std::max(1.0, static_cast<double>(status.last_step)), 0.0,
+      1.0);
+  const std::string epoch = fmt::format("epoch {}/{}", status.epoch, status.epochs);
   const int percent = static_cast<int>(100 * done);
   const std::string_view gap = columns ? "  " : ", ";
   std::string loss;
   std::string pace;
-  if (std::isfinite(progress.loss)) loss = fmt::format("{}loss {:.3f}", gap, progress.loss);
-  if (progress.speed > 0) {
-    pace.append(gap).append(format_speed(progress.speed, progress.unit));
+  if (std::isfinite(status.loss)) loss = fmt::format("{}loss {:.3f}", gap, status.loss);
+  if (status.speed > 0) {
+    pace.append(gap).append(format_speed(status.speed, status.unit));
   }
   if (seconds_left) pace += fmt::format("{}{} left", gap, format_duration(*seconds_left));
   if (!columns) {
-    return fmt::format("{}, step {}/{} ({}%){}{}", epoch, progress.step, progress.last_step,
-                       percent, loss, pace);
+    return fmt::format("{}, step {}/{} ({}%){}{}", epoch, status.step, status.last_step, percent,
+                       loss, pace);
   }
 
   // The last column stays free, since writing there wraps on some terminals.

@@ -10,7 +10,7 @@
 namespace cairnn::logs {
 
 /// Where a run is.
-struct Progress {
+struct Status {
   std::int64_t step = 0;
   std::int64_t last_step = 0;  ///< the step after which this invocation expects to stop
   std::int64_t epoch = 0;      ///< counted from 1
@@ -27,7 +27,7 @@ std::string format_duration(double seconds);
 std::string format_metric(double value);
 
 /// One line of ASCII. Given a terminal's `columns`, it has a bar and is narrower than that.
-std::string format_progress(const Progress& progress, std::optional<double> seconds_left,
+std::string format_progress(const Status& status, std::optional<double> seconds_left,
                             std::optional<std::size_t> columns);
 
 }  // namespace cairnn::logs

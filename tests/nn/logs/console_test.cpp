@@ -44,7 +44,7 @@ class Screen {
   std::array<int, 2> ends_{};
 };
 
-Progress at_step(std::int64_t step) { return {step, 1000, 1, 2, 1.5, 150000, "chars"}; }
+Status at_step(std::int64_t step) { return {step, 1000, 1, 2, 1.5, 150000, "chars"}; }
 
 TEST(Console, APipeGetsPlainLinesWithSpeedAndTimeLeft) {
   Screen screen(false);

@@ -50,7 +50,7 @@ class Vocabulary {
   /// Ids for UTF-8 text. Throws InputError, with a message that calls the text `subject`.
   std::vector<std::int32_t> encode(std::string_view utf8, std::string_view subject = "the text",
                                    Unknown unknown = Unknown::refuse) const;
-  /// UTF-8, or raw bytes for Unit::byte.
+  /// UTF-8, or raw bytes for Unit::byte. Throws InputError for an unknown id.
   std::string decode(std::span<const std::int32_t> ids) const;
   /// For messages: 'é' (U+00E9), or byte 0xe9.
   std::string describe(char32_t symbol) const;
