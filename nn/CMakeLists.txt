@@ -32,5 +32,5 @@ cairnn_module(nn
   src/train/training_loop.cpp
   src/train/validator.cpp)
 target_link_libraries(cairnn_nn
-  PUBLIC cairnn::core cairnn::ckpt
-  PRIVATE cairnn_logs cairnn::text fmt::fmt nlohmann_json::nlohmann_json)
+  PUBLIC cairnn::core cairnn::ckpt cairnn::text
+  PRIVATE cairnn_logs fmt::fmt nlohmann_json::nlohmann_json)

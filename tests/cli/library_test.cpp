@@ -58,6 +58,16 @@ TEST_F(LmLibrary, ARunHasTheCommandsRecordsAndEitherResumesTheOthers) {
   }
 }
 
+TEST_F(LmLibrary, AResultsSettingsNameItsRunAndZeroIsOff) {
+  lm::Settings unlimited = settings("run");
+  unlimited.max_time = unlimited.best_valid_ppl = 0;
+  for (int call = 0; call < 2; ++call) {
+    const lm::RunResult result = lm::train_model(unlimited, quiet_);
+    EXPECT_GT(result.best_valid_ppl, 1);
+    EXPECT_EQ(*result.settings.output_dir, folder_ / "run");
+  }
+}
+
 TEST_F(LmLibrary, AModelSamplesScoresAndExportsAsTheCommandsDo) {
   command("run");
   const std::unique_ptr<Device> device = open_device("cpu");
@@ -87,6 +97,9 @@ TEST_F(LmLibrary, BadSettingsAreRefusedByTheirFieldAndNotAsFlags) {
   EXPECT_THAT(refusal({.hidden_size = 0}), HasSubstr("`hidden_size` must be"));
   EXPECT_THAT(refusal({.dropout = std::nan("")}), HasSubstr("`dropout` must be"));
   EXPECT_THAT(refusal({.encoding = "klingon"}), HasSubstr("`encoding`"));
+  EXPECT_THAT(refusal({.replicas = 2}), HasSubstr("`replicas` is 2"));
+  static_assert(!std::is_constructible_v<lm::Settings::Flag, const char*>);
+  static_assert(!std::is_constructible_v<lm::Settings::Count, double>);
   command("run");
   lm::Settings wider = settings("run");
   wider.hidden_size = 9;

@@ -120,6 +120,21 @@ TEST_P(DeviceTest, AStopBetweenTwoPointsChangesNoTrainingMetric) {
   EXPECT_EQ(last.metrics.at("tilted").sum, 10);
 }
 
+TEST_P(DeviceTest, ATargetThatTheModelLacksIsRefused) {
+  struct CountedFromOne : ScriptedLevels {
+    using ScriptedLevels::ScriptedLevels;
+    void next(Device& device, StreamRange, const Tensor&, const Tensor& targets) override {
+      const std::vector<std::int32_t> classes = {-1, 1, 2};
+      device.compute_stream().upload(targets.data, classes.data(), targets.bytes());
+    }
+  } source(std::vector<float>(1));
+  Runtime runtime{.device = GetParam().open(Precision::fp32)};
+  const HugeLoss model;
+  const auto names_it = ::testing::HasSubstr("a target has the id 2");
+  EXPECT_THAT(input_refusal([&] { Session(*runtime.device, model).evaluate(source); }), names_it);
+  EXPECT_THAT(input_refusal([&] { Trainer(runtime, model, source, nullptr, {}).run(); }), names_it);
+}
+
 TEST_P(DeviceTest, ABadChoiceOfMetricIsRefusedAndChangesNothing) {
   using ::testing::HasSubstr;
   LevelRun run{{.device = GetParam().open(Precision::fp32)}};
@@ -129,7 +144,8 @@ TEST_P(DeviceTest, ABadChoiceOfMetricIsRefusedAndChangesNothing) {
   };
   const auto zero = [](const Metrics&) { return 0.0; };
   EXPECT_THAT(refusal({.best = "accuracy"}), HasSubstr("level, loss, tilted"));
-  for (const char* name : {"level", "loss", "step", "a b", ""}) {
+  EXPECT_THAT(refusal({.better = ckpt::Better::higher}), HasSubstr("metrics.best"));
+  for (const char* name : {"level", "loss", "step", "predictions_per_second", "a b", ""}) {
     EXPECT_THAT(refusal({.derived = {{name, zero}}}), HasSubstr("cannot be named"));
   }
   EXPECT_FALSE(std::filesystem::exists(run.folder / "run"));

@@ -62,7 +62,9 @@ std::optional<RunResult> read_result(const std::filesystem::path& folder) {
   if (!json.is_object() || !json.contains(kFormatKey)) return std::nullopt;
   try {
     std::string fault;  // a run goes by its checkpoint's own settings
-    return RunResult{.settings = read_saved_settings(json, kResultFile, &fault),
+    Settings settings = read_saved_settings(json, kResultFile, &fault);
+    settings.output_dir = folder;
+    return RunResult{.settings = settings,
                      .vocab_size = json.at("params").value("vocab_size", 0),
                      .latest_model = optional_at<std::string>(json, "latest_model").value_or(""),
                      .best_model = optional_at<std::string>(json, "best_model").value_or(""),

@@ -124,6 +124,10 @@ std::string how_to_resume(const Settings& settings, std::int64_t step) {
 
 RunResult train_replica(const Settings& asked, const HostOptions& host, Control* control) {
   const train::ReplicaGroup replicas(control);
+  if (*asked.replicas > 1 && replicas.size() == 1) {
+    throw InputError(
+        phrase("`replicas` is {}, but this process has joined no others", *asked.replicas));
+  }
   logs::Console console = train::make_console(host, replicas.is_root());
   std::unique_ptr<Device> device;  // it must outlive the store in `start`
   RunStart start;

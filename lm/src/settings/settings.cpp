@@ -144,6 +144,11 @@ const SettingRule& rule_of(std::string_view name) {
   throw InputError(fmt::format("there is no setting \"{}\"", name));
 }
 
+/// Whether 0 is the setting's default, though it cannot be typed.
+bool is_off_at_zero(const SettingRule& rule) {
+  return rule.range.excludes_min && *(Settings().*std::get<2>(rule.field)) == 0;
+}
+
 std::string option_name(std::string_view name) { return spelled(fmt::format("`{}`", name)); }
 
 void assign(Settings& settings, const SettingRule& rule, std::string_view subject,
@@ -156,8 +161,7 @@ void assign(Settings& settings, const SettingRule& rule, std::string_view subjec
       field = rule.normalise ? rule.normalise(subject, typed) : std::string(typed);
     } else if constexpr (std::is_same_v<T, double>) {
       // Infinity is how scripts for tensorflow-char-rnn say "no best yet".
-      const bool may_be_off = range.excludes_min && *(Settings().*std::get<2>(rule.field)) == 0;
-      field = may_be_off && (typed == "inf" || typed == "Infinity")
+      field = is_off_at_zero(rule) && (typed == "inf" || typed == "Infinity")
                   ? Setting<T>()
                   : Setting<T>(text::parse_number(subject, typed, range));
     } else if constexpr (std::is_same_v<T, std::int64_t>) {
@@ -205,8 +209,7 @@ std::string as_typed(const Json& value) {
   return value.is_number_float() ? fmt::to_string(value.template get<double>()) : value.dump();
 }
 
-[[noreturn]] void refuse_config_key(const std::string& key, std::string_view origin) {
-  Names names;
+[[noreturn]] void refuse_config_key(const std::string& key, std::string_view origin, Names names) {
   for (const SettingRule& rule : kSettingRules) names.emplace_back(rule.name);
   const std::string nearest = text::nearest_word(key, names);
   throw InputError(fmt::format("{} has the unknown setting \"{}\"; {}", origin, key,
@@ -259,16 +262,19 @@ Settings Settings::read(const std::filesystem::path& file,
                         std::map<std::string, bool>* own_switches) {
   const std::string origin = file.string();
   Settings settings;
+  Names own;
+  if (own_switches != nullptr)
+    for (const auto& each : *own_switches) own.push_back(each.first);
   for_each_entry(
       text::parse_json(text::read_json_text(file, "cp1252"), origin, text::NonFinite::word), origin,
       [&](const std::string& name, const std::string& subject, const nlohmann::json& value) {
         if (const SettingRule* rule = find_rule(name)) {
           assign_json(settings, *rule, subject, value);
-        } else if (own_switches != nullptr && own_switches->contains(name)) {
+        } else if (std::ranges::count(own, name) > 0) {
           if (!value.is_null())
             (*own_switches)[name] = text::parse_switch(subject, as_typed(value));
         } else if (name != "vocab_size") {
-          refuse_config_key(name, origin);
+          refuse_config_key(name, origin, own);
         }
       });
   return settings;
@@ -286,7 +292,8 @@ Settings checked(Settings settings) {
       if constexpr (std::is_same_v<T, std::string>) {
         if (rule.normalise) field = rule.normalise(option_name(rule.name), *field);
       } else if constexpr (std::is_arithmetic_v<T>) {
-        if (rule.range.contains(*field)) return;
+        if (*field == 0 && is_off_at_zero(rule)) field = Setting<T>();
+        if (!field.given() || rule.range.contains(*field)) return;
         throw InputError(fmt::format("{} must be {}, not {}", option_name(rule.name),
                                      rule.range.describe(), *field));
       }

@@ -20,13 +20,16 @@ TextData::TextData(const std::filesystem::path& path, const TextOptions& options
         options.train_frac + options.valid_frac <= 1 + 1e-9)) {
     throw InputError("train_frac must be above 0, valid_frac at least 0, and their sum at most 1");
   }
-  text::Corpus corpus = text::Corpus::load(path, {.format = {.encoding = options.encoding}});
+  text::Corpus corpus = text::Corpus::load(
+      path,
+      {.format = {.encoding = options.encoding}, .vocabulary = options.vocabulary, .grow = false});
   const text::Splits splits =
       text::split_corpus(corpus.size(), options.train_frac, options.valid_frac);
   state_ = std::make_shared<const State>(State{std::move(corpus), splits});
 }
 
-std::int64_t TextData::vocab_size() const { return state_->corpus.vocabulary().size(); }
+const text::Vocabulary& TextData::vocabulary() const { return state_->corpus.vocabulary(); }
+std::int64_t TextData::vocab_size() const { return vocabulary().size(); }
 
 std::unique_ptr<BatchSource> TextData::training_batches(std::int64_t steps,
                                                         std::int64_t streams) const {

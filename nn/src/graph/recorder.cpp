@@ -1,5 +1,7 @@
 #include "graph/recorder.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 
 #include "cairnn/core/error.h"
@@ -68,8 +70,17 @@ Var Recorder::parameter(const Parameter& parameter) {
 }
 
 void Recorder::limit_ids(const Var& ids, std::int64_t count, bool may_be_negative) {
-  const auto [least, end] = id_range(ids);
+  const auto [least, end] = node(ids).ids;
   nodes_[ids.index_].ids = {may_be_negative ? least : 0, std::min(end, count)};
+}
+
+void Recorder::require_known_ids(const Var& input, const std::int32_t* host_ids) const {
+  const auto [least, end] = node(input).ids;
+  for (const std::int32_t id : std::span(host_ids, input.shape().elements())) {
+    if (id >= least && id < end) continue;
+    throw InputError(fmt::format("{} has the id {}, but the model knows only 0 to {}",
+                                 least < 0 ? "a target" : "an input", id, end - 1));
+  }
 }
 
 void Recorder::add_metric(const std::string& name, const Var& weighted_values, const Var& weights) {

@@ -61,8 +61,8 @@ class Recorder {
   const std::vector<std::string>& metric_names() const { return metric_names_; }
   /// A sum and a count for each name; absent if there is none. The caller zeroes it.
   const Tensor& metric_totals() const { return metric_totals_; }
-  /// The ids in an i32 input must be at least `first` and below `second`.
-  std::pair<std::int64_t, std::int64_t> id_range(const Var& ids) const { return node(ids).ids; }
+  /// Kernels trust their ids, so this throws InputError for one that `input` must not hold.
+  void require_known_ids(const Var& input, const std::int32_t* host_ids) const;
   const Tensor& carried() const { return carried_.tensor(); }
   void zero_carried();
   /// In the order of the forward pass.

@@ -39,7 +39,20 @@ void BatchRunner::start_epoch() {
 void BatchRunner::run_next(std::uint32_t batch_count) {
   source_.next(recorder_.device(), mine_, recorder_.value(batch_.inputs),
                recorder_.value(batch_.targets));
+  // Looking at a GPU's batch stalls it, so only its first is checked.
+  if (recorder_.device().is_host() || host_ids_.empty()) check_ids();
   recorder_.run(batch_count);
+}
+
+void BatchRunner::check_ids() {
+  for (const Var& var : {batch_.inputs, batch_.targets}) {
+    if (var.dtype() != DType::i32) continue;
+    const Tensor& ids = recorder_.value(var);
+    host_ids_.resize(ids.elements());
+    recorder_.device().compute_stream().download(host_ids_.data(), ids.data, ids.bytes());
+    recorder_.device().compute_stream().synchronize();
+    recorder_.require_known_ids(var, host_ids_.data());
+  }
 }
 
 void BatchRunner::zero_metric_totals() {

@@ -26,10 +26,13 @@ class BatchRunner {
   void add_metrics(std::span<const float> totals, Metrics& metrics) const;
 
  private:
+  void check_ids();
+
   BatchSource& source_;
   StreamRange mine_;
   Recorder recorder_;
   Batch batch_;
+  std::vector<std::int32_t> host_ids_;  // empty until a batch has been checked
 };
 
 /// Scores a source from zero state, without dropout.

@@ -26,16 +26,6 @@ void require_whole(std::span<const Input> inputs) {
   }
 }
 
-/// Kernels trust their ids.
-void require_ids_in(std::pair<std::int64_t, std::int64_t> range, const Input& input) {
-  const auto* ids = reinterpret_cast<const std::int32_t*>(input.bytes.data());
-  for (const std::int32_t id : std::span(ids, input.shape.elements())) {
-    if (id >= range.first && id < range.second) continue;
-    throw InputError(fmt::format("an input has the id {}, but the model knows only 0 to {}", id,
-                                 range.second - 1));
-  }
-}
-
 }  // namespace
 
 struct Predictor::State {
@@ -137,7 +127,8 @@ std::vector<HostArray> Predictor::step_lists(std::span<const Input> inputs) {
   Recorder& recorder = recording.recorder;
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     const Var& var = recording.inputs[i];
-    if (var.dtype() == DType::i32) require_ids_in(recorder.id_range(var), inputs[i]);
+    const auto* ids = reinterpret_cast<const std::int32_t*>(inputs[i].bytes.data());
+    if (var.dtype() == DType::i32) recorder.require_known_ids(var, ids);
     stream.upload(recorder.value(var).data, inputs[i].bytes.data(), inputs[i].bytes.size());
   }
   state_->use_streams(inputs[0].shape[1]);

@@ -4,7 +4,6 @@
 #include <cmath>
 #include <string>
 
-#include "ops/checks.h"
 #include "train/state/progress.h"
 
 namespace cairnn::train {
@@ -37,7 +36,9 @@ const TrainerOptions& checked(const TrainerOptions& options) {
   at_least("save_every", checkpoints.save_every, 0);
   at_least("save_interval", checkpoints.save_interval, 0);
   if (optimizer.ema_decay >= 1) throw InputError("trainer: ema_decay must be below 1");
-  require_metric_name(options.metrics.unit + "_per_second", {});
+  if (options.metrics.best.empty() && options.metrics.better != ckpt::Better::lower) {
+    throw InputError("trainer: metrics.better needs metrics.best, the metric that it is about");
+  }
   for (const DerivedMetric& metric : options.metrics.derived) {
     if (!metric.compute)
       throw InputError("trainer: the metric " + metric.name + " has no function");

@@ -14,27 +14,26 @@ Scorekeeper::Scorekeeper(MetricOptions options, const BatchRunner& training,
                          const Metrics* validated)
     : options_(std::move(options)), training_(training), point_{.metrics = {{kLoss, {}}}} {
   for (const std::string& name : training.recorder().metric_names()) point_.metrics[name] = {};
-  std::vector<std::string> names;
   for (const auto& metric : validated != nullptr ? *validated : point_.metrics) {
-    names.push_back(metric.first);
+    names_.push_back(metric.first);
   }
-  if (names.size() == 1 && options_.best.empty() && options_.derived.empty() &&
+  if (names_.size() == 1 && options_.best.empty() && options_.derived.empty() &&
       options_.unit == MetricOptions().unit) {
     options_ = released_metric_options();
     default_metric_ = kReleasedMetric;
   }
   for (const DerivedMetric& metric : options_.derived) {
-    require_metric_name(metric.name, names);
-    names.push_back(metric.name);
+    require_metric_name(metric.name, names_);
+    names_.push_back(metric.name);
   }
-  if (validated != nullptr) validated_names_ = names;
-  if (!options_.best.empty()) require_validated(options_.best);
+  require_metric_name(options_.unit + "_per_second", names_);
+  if (!options_.best.empty()) require_known(options_.best);
 }
 
-void Scorekeeper::require_validated(const std::string& metric) const {
-  if (validated_names_.empty() || std::ranges::count(validated_names_, metric) > 0) return;
+void Scorekeeper::require_known(const std::string& metric) const {
+  if (std::ranges::count(names_, metric) > 0) return;
   throw InputError(fmt::format("the metric '{}' is to pick the run's best, but there are only: {}",
-                               metric, fmt::join(validated_names_, ", ")));
+                               metric, fmt::join(names_, ", ")));
 }
 
 Metrics Scorekeeper::with_derived(Metrics metrics) const {
@@ -59,7 +58,7 @@ void Scorekeeper::choose_ranking(Progress& progress) const {
         higher ? "highest" : "lowest", options_.best));
   }
   // A model that has gained a metric since its run began no longer derives this one.
-  if (progress.best_metric != kReleasedMetric) require_validated(progress.best_metric);
+  if (progress.best_metric != kReleasedMetric) require_known(progress.best_metric);
 }
 
 double Scorekeeper::score_of(const Metrics& metrics, Progress& progress) const {

@@ -38,11 +38,11 @@ class Scorekeeper {
   void resume(const Metrics& unlogged);
 
  private:
-  void require_validated(const std::string& metric) const;
+  void require_known(const std::string& metric) const;
 
   MetricOptions options_;
   const BatchRunner& training_;
-  std::vector<std::string> validated_names_;
+  std::vector<std::string> names_;
   std::string default_metric_ = kLoss;
   TrainingEvent point_;
   double predictions_ = 0;  // since the last point, those of skipped steps too

@@ -3,7 +3,8 @@
 #include <unistd.h>
 
 #include <atomic>
-#include <vector>
+#include <map>
+#include <mutex>
 
 namespace cairnn {
 namespace {
@@ -12,9 +13,10 @@ std::atomic<int> requested_stop{0};
 std::atomic<bool> requested_save{false};
 std::atomic<bool> interrupted_once{false};
 std::atomic<bool> exits_on_stop{false};
+std::mutex scopes_mutex;  // for the next two
 int open_scopes = 0;
-/// The outermost scope decides, since libraries that are loaded later set handlers of their own.
-std::vector<int> taken_signals;
+/// The first scope decides, since libraries that are loaded later set handlers of their own.
+std::map<int, struct sigaction> taken_from;
 
 void note_signal(int signal) {
   if (signal == SIGPIPE) return;
@@ -27,39 +29,42 @@ void note_signal(int signal) {
   requested_stop.compare_exchange_strong(none, signal);
 }
 
-auto handler_of(int signal) {
+struct sigaction action_of(int signal) {
   struct sigaction present = {};
   sigaction(signal, nullptr, &present);
-  return present.sa_handler;
+  return present;
 }
 
-std::vector<int> signals_to_take() {
-  std::vector<int> signals = {SIGINT, SIGTERM, SIGUSR1};
+void choose_signals() {
+  taken_from.clear();
+  for (const int signal : {SIGINT, SIGTERM, SIGUSR1}) taken_from[signal] = action_of(signal);
   for (const int signal : {SIGHUP, SIGXCPU, SIGUSR2, SIGPIPE}) {
-    const auto handler = handler_of(signal);
-    if (handler == SIG_DFL || (handler == SIG_IGN && signal == SIGUSR2)) signals.push_back(signal);
+    const struct sigaction old = action_of(signal);
+    if (old.sa_handler == SIG_DFL || (old.sa_handler == SIG_IGN && signal == SIGUSR2))
+      taken_from[signal] = old;
   }
-  return signals;
 }
 
 }  // namespace
 
 SignalScope::SignalScope() {
-  if (open_scopes == 0) taken_signals = signals_to_take();
+  const std::lock_guard lock(scopes_mutex);
+  if (open_scopes++ == 0) choose_signals();
   struct sigaction action = {};
   action.sa_handler = note_signal;
   action.sa_flags = SA_RESTART;
-  for (const int signal : taken_signals) {
+  for (const auto& [signal, old] : taken_from) {
     // A replica learns only after its start that its launcher ignores these.
-    if ((signal == SIGHUP || signal == SIGXCPU) && handler_of(signal) == SIG_IGN) continue;
-    sigaction(signal, &action, &previous_[signal]);
+    if ((signal == SIGHUP || signal == SIGXCPU) && action_of(signal).sa_handler == SIG_IGN)
+      continue;
+    sigaction(signal, &action, nullptr);
   }
-  ++open_scopes;
 }
 
 SignalScope::~SignalScope() {
-  for (const auto& [signal, action] : previous_) sigaction(signal, &action, nullptr);
+  const std::lock_guard lock(scopes_mutex);
   if (--open_scopes > 0) return;
+  for (const auto& [signal, old] : taken_from) sigaction(signal, &old, nullptr);
   requested_stop = 0;
   requested_save = false;
   interrupted_once = false;

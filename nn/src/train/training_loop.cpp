@@ -277,14 +277,22 @@ void TrainingLoop::tell_of_saves() {
 }
 
 void TrainingLoop::validate() {
+  const std::int64_t left = progress_.batch_in_epoch == 0 ? 0 : learner_.source().batches_left();
+  const auto require_unmoved_source = [&] {
+    if (learner_.source().batches_left() >= left) return;
+    throw InputError("the training source was read in mid-epoch; score a second one in its place");
+  };
+  bool stop_asked = false;  // an observer may ask just once
   end_point();
   require_equal_weights(learner_, progress_.step);
   ValidationEvent event{
       .step = progress_.step, .epochs_done = epochs_done(), .session = learner_.scored()};
   std::optional<double> score;
   if (validator_) {
-    const std::optional<Metrics> metrics = validator_->run(
-        stop_signal_, [this] { return has_lost_folder() || wants_stop(options_.host); });
+    const std::optional<Metrics> metrics = validator_->run(stop_signal_, [&] {
+      return has_lost_folder() || (stop_asked |= wants_stop(options_.host));
+    });
+    require_unmoved_source();
     if (!metrics) {
       // The validation stays due, so the run that resumes does it and decides the same.
       stop_wanted_ = true;
@@ -293,6 +301,10 @@ void TrainingLoop::validate() {
     event.metrics = scores_.with_derived(*metrics);
     event.is_finite = is_sound(metrics->at(kLoss));
     score = scores_.score_of(event.metrics, progress_);
+    if (event.is_finite && !std::isfinite(*score)) {
+      console_.warn(fmt::format("step {}: the validation's {} is {}, so it cannot be the best",
+                                progress_.step, progress_.best_metric, *score));
+    }
     event.is_best = event.is_finite && progress_.offer(*score);
     progress_.stale_validations = event.is_best ? 0 : progress_.stale_validations + 1;
   } else {
@@ -319,7 +331,8 @@ void TrainingLoop::validate() {
         fmt::format("step {}: the model's loss is non-finite, so it is not saved", progress_.step));
   }
   for (Observer* observer : options_.host.observers) observer->on_validation(event);
-  if (learner_.replicas().any(wants_stop(options_.host))) stop_wanted_ = true;
+  require_unmoved_source();
+  if (learner_.replicas().any(stop_asked || wants_stop(options_.host))) stop_wanted_ = true;
   scores_.restart_clock();
 }
 

@@ -5,6 +5,8 @@
 #include <numeric>
 
 #include "cairnn/cpu/device.h"
+#include "cairnn/nn/text.h"
+#include "support/files.h"
 #include "train/state/host_state.h"
 
 namespace cairnn::data {
@@ -111,6 +113,19 @@ TEST(ScoringBatches, MakeEachPredictionOnce) {
       EXPECT_EQ(std::count(times.begin() + 1, times.end(), 1), size - 1) << size << " " << streams;
     }
   }
+}
+
+TEST(TextData, ASecondTextKeepsTheFirstOnesIdsOrIsRefused) {
+  const testing::TempDir folder;
+  const auto data_of = [&](const char* contents, const text::Vocabulary* vocabulary) {
+    testing::write_file(folder / "text", contents);
+    return TextData(folder / "text", {.train_frac = 1, .valid_frac = 0, .vocabulary = vocabulary});
+  };
+  const text::Vocabulary first = data_of("cab", nullptr).vocabulary();
+
+  const auto batches = data_of("cbc", &first).training_batches(2, 1);
+  EXPECT_THAT(next_batch(*batches, {0, 1}).inputs, ::testing::ElementsAre(2, 1));
+  EXPECT_THROW(data_of("cbd", &first), InputError);
 }
 
 }  // namespace

@@ -1,9 +1,12 @@
 #include <gmock/gmock.h>
 
+#include <cmath>
 #include <csignal>
+#include <utility>
 
 #include "cairnn/ckpt/manager.h"
 #include "cairnn/cpu/device.h"
+#include "cairnn/nn/signals.h"
 #include "support/files.h"
 #include "support/refusal.h"
 #include "support/scripted_task.h"
@@ -72,6 +75,51 @@ TEST_F(Hosted, AStopAfterAStepIsSaved) {
   heard_.stop_after_steps = 1;
   EXPECT_EQ(train().step, 1);
   EXPECT_THAT(heard_.saves, ElementsAre(1));
+}
+
+TEST_F(Hosted, AStopThatIsAskedForOnceDuringAValidationIsHeard) {
+  struct : Observer {
+    void on_training_point(const TrainingEvent&) override { asks = true; }
+    bool wants_stop() override { return std::exchange(asks, false); }
+    bool asks = false;
+  } once;
+  options_.host.observers = {&once};
+  EXPECT_EQ(train().step, 2);
+}
+
+TEST_F(Hosted, ReadingTheTrainingSourceInMidEpochIsAnError) {
+  ScriptedLevels source(std::vector<float>(20));
+  EXPECT_EQ(Trainer(runtime_, model_, source, &source, {.epochs = 2}).run().step, 4);
+  options_.validations_per_epoch = 2;
+  EXPECT_THAT(input_refusal([&] { Trainer(runtime_, model_, source, &source, options_).run(); }),
+              HasSubstr("mid-epoch"));
+
+  struct Scorer : Observer {
+    void on_validation(const ValidationEvent& event) override { event.session.evaluate(*source); }
+    BatchSource* source = nullptr;
+  } scorer;
+  scorer.source = &source;
+  options_.host.observers = {&scorer};
+  EXPECT_THAT(input_refusal([&] { Trainer(runtime_, model_, source, nullptr, options_).run(); }),
+              HasSubstr("mid-epoch"));
+}
+
+TEST_F(Hosted, AScoreThatIsNotANumberGetsAWarning) {
+  options_.metrics = {.best = "none", .derived = {{"none", [](auto&) { return std::nan(""); }}}};
+  EXPECT_EQ(train().best_score, std::nullopt);
+  EXPECT_THAT(heard_.lines, Contains(HasSubstr("cannot be the best")));
+}
+
+TEST(Signals, ScopesThatOverlapLeaveTheHostsHandlersAndNoRequest) {
+  auto first = std::make_unique<SignalScope>();
+  auto second = std::make_unique<SignalScope>();
+  first.reset();
+  std::raise(SIGTERM);
+  EXPECT_EQ(SignalScope::stop_signal(), SIGTERM);
+  second.reset();
+
+  EXPECT_EQ(SignalScope::stop_signal(), 0);
+  EXPECT_EQ(std::signal(SIGTERM, SIG_DFL), SIG_DFL);
 }
 
 TEST_F(Hosted, AHostCanKeepItsSignalsItsTerminalAndItsLogs) {

@@ -79,7 +79,8 @@ Command doctor_command() {
               "each cell (by the standard algorithm), the linear layer, the loss and Adam's update "
               "on every device, and compares the results with those of one CPU thread in fp32. "
               "Exits with 1 if a device fails; having no GPU is no failure.",
-          .flags = {setting_flags({"precision"}).at(0), json_flag("Device")},
+          .flags = {{"precision", "NAME", "of matrix products: fp32, tf32 or bf16", "fp32"},
+                    json_flag()},
           .examples = {"cairnn doctor", "cairnn doctor --precision bf16 --json"},
           .run = run_doctor};
 }

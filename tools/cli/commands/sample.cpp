@@ -87,7 +87,9 @@ int run_sample(const Arguments& arguments) {
   if (arguments.on("debug")) {
     note("model: " + model.checkpoint().string());
     note(fmt::format("seed: {}", options.seed));
-    note("settings: " + nlohmann::ordered_json::parse(model.settings().to_json()).dump());
+    auto recorded = nlohmann::ordered_json::parse(model.settings().to_json());
+    recorded["vocab_size"] = model.vocabulary().size();
+    note("settings: " + recorded.dump());
     note("vocabulary: " + nlohmann::ordered_json::parse(model.vocabulary().to_json()).dump());
   }
   const std::unique_ptr<Device> device = open_chosen_device(settings);

@@ -31,7 +31,7 @@ class TrainedModel {
   /// Those that its run recorded are given.
   const Settings& settings() const;
 
-  /// Its values on a device, for a Sampler, for score(), or to read.
+  /// Its values on a device, which must outlive them and any Sampler made from them.
   Session session(Device& device) const;
 
   /// Writes model.safetensors, vocab.json and config.json, for stock torch.nn modules. It replaces

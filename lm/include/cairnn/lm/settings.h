@@ -13,13 +13,18 @@
 
 namespace cairnn::lm {
 
+/// As convertible_to, except that "false" is no switch, and 8.9 is no count.
+template <class U, class T>
+concept SettingValue = std::convertible_to<U, T> &&
+    (std::same_as<T, bool> == std::same_as<U, bool>)&&!(std::integral<T> && std::floating_point<U>);
+
 /// A value that knows whether it was given. One that was not yields to the value of the run that is
 /// being continued or scored.
 template <class T>
 class Setting {
  public:
   Setting() = default;
-  template <std::convertible_to<T> U = T>
+  template <SettingValue<T> U = T>
   Setting(U value) : value_(std::move(value)), given_(true) {}
   static Setting by_default(T value) {
     Setting setting(std::move(value));

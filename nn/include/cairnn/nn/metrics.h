@@ -22,7 +22,8 @@ struct Mean {
 /// By name: "loss", and those that the model reports with Tape::metric.
 using Metrics = std::map<std::string, Mean, std::less<>>;
 
-/// A metric that follows from the others, as a root mean square does from a mean square.
+/// A metric that follows from the others, as a root mean square does from a mean square. It is
+/// computed for the training curves too.
 struct DerivedMetric {
   std::string name;
   std::function<double(const Metrics&)> compute;

@@ -9,6 +9,8 @@
 
 namespace cairnn {
 
+/// Ids and classes count from 0. One that the model lacks is an InputError: on the CPU in any
+/// batch, and on a GPU in the first.
 struct Batch {
   Var inputs;   ///< i32 ids [steps, streams], or f32 [steps, streams, features]
   Var targets;  ///< i32 [steps, streams]; negative where nothing is predicted

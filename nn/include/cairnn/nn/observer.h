@@ -40,7 +40,8 @@ struct ValidationEvent {
 enum class Severity { info, warning };
 
 /// Hears of a run, and may steer it. Calls come from the thread that trains. Each replica has
-/// observers of its own, and what one of them wants, all replicas do at the same step.
+/// observers of its own, and what one of them wants, all replicas do at the same step. An
+/// exception ends the run at once, with no save; wants_stop is the way to end it with one.
 class Observer {
  public:
   virtual ~Observer() = default;

@@ -41,6 +41,9 @@ class Session {
   /// Throws if its weights are not just those of the model, or are not finite.
   static Session load(Device& device, const Module& model, const std::filesystem::path& path,
                       const LoadOptions& options = {});
+  Session(Device&, const Module&&, std::uint64_t = 0) = delete;
+  static Session load(Device&, const Module&&, const std::filesystem::path&,
+                      const LoadOptions& = {}) = delete;
   Session(Session&&) = default;
   Session& operator=(Session&&) = default;
 
@@ -79,7 +82,8 @@ struct Input {
 
 /// Runs a function of the tape on a session's values, without dropout. The function is recorded
 /// when it meets a new shape, and then replayed. It has a recurrent state of its own, so several
-/// predictors can share a session, whose values it keeps alive.
+/// predictors can share a session, whose values it keeps alive. The session's device and model must
+/// outlive it.
 class Predictor {
  public:
   using Function = std::function<Var(Tape&, const Var& input)>;

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <csignal>
-#include <map>
 
 namespace cairnn {
 
@@ -11,7 +10,7 @@ namespace cairnn {
 /// Only a second SIGINT ends the process, since schedulers repeat the others. SIGPIPE just fails
 /// the write, since a hang-up takes the reader of a pipe along. A program keeps its own handler for
 /// any but SIGINT, SIGTERM and SIGUSR1, and an ignored SIGHUP or SIGXCPU, as under nohup, stays
-/// ignored. Scopes may nest, on one thread.
+/// ignored. Scopes may overlap, on any threads: the last to end puts the old handlers back.
 class SignalScope {
  public:
   SignalScope();
@@ -21,9 +20,6 @@ class SignalScope {
 
   /// The signal that asked for a stop, or 0.
   static int stop_signal();
-
- private:
-  std::map<int, struct sigaction> previous_;
 };
 
 }  // namespace cairnn
