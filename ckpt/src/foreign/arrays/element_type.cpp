@@ -1,9 +1,8 @@
-#include "foreign/arrays/element_type.h"
-
 #include <algorithm>
 #include <charconv>
 
 #include "base/text.h"
+#include "foreign/arrays/stored_array.h"
 
 namespace cairnn::ckpt {
 namespace {

@@ -86,6 +86,7 @@ void StoredRecord::read(const StoredArray& array, const Sink& sink, std::uint64_
 }
 
 std::string read_whole(const Bytes& bytes) {
+  constexpr std::uint64_t kMaxHeldBytes = 1 << 30;
   require_at_most(bytes.size(), kMaxHeldBytes, "bytes in data that cannot be streamed");
   return bytes.text();
 }

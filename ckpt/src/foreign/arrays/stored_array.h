@@ -1,16 +1,48 @@
+// An array as another program stored it: its type, where its elements lie, and the record of them.
 #pragma once
 
 #include <functional>
 #include <span>
 #include <string>
 
-#include "foreign/arrays/element_type.h"
-#include "foreign/arrays/strided.h"
+#include "files/bytes.h"
 
 namespace cairnn::ckpt {
 
-/// What has to be in memory whole, since it is read out of order and cannot be sought in.
-inline constexpr std::uint64_t kMaxHeldBytes = 1 << 30;
+/// A type of PyTorch's or NumPy's.
+struct ElementType {
+  std::string name;  ///< as its library calls it
+  DType dtype = DType::opaque;
+  std::uint64_t bytes = 0;  ///< 0 if it is not known
+  bool is_complex = false;
+  bool big_endian = false;
+};
+
+/// By a name such as "float32".
+ElementType torch_element_type(std::string_view name);
+/// By a name such as "FloatStorage".
+ElementType storage_element_type(std::string_view name);
+/// By a code such as "<f4" or "U8".
+ElementType numpy_element_type(std::string_view code);
+
+/// The widest element of a view that is not dense.
+inline constexpr std::uint64_t kMaxGatheredElementBytes = kPageBytes;
+
+/// Where a tensor's elements lie in a storage. The offset and strides count elements.
+struct StridedView {
+  std::uint64_t element_bytes = 1;
+  std::uint64_t offset = 0;
+  Shape shape;
+  Shape strides;
+
+  /// Throws Malformed unless every element lies within a storage of this size.
+  void check(std::uint64_t storage_bytes) const;
+  /// Whether the elements lie one after another, in row-major order.
+  bool is_dense() const;
+};
+
+/// Streams a checked view in row-major order, in pieces of whole elements and in bounded memory.
+void stream_view(const Bytes& storage, const StridedView& view, const Sink& sink);
 
 /// How the bytes of a record make a tensor or a NumPy array.
 struct StoredArray {
@@ -48,7 +80,7 @@ struct StoredRecord {
   bool seeks_slowly = false;
 };
 
-/// All of `bytes`. Throws Unsupported if they are over kMaxHeldBytes.
+/// For what is read out of order and cannot be sought in. Throws Unsupported if it is over 1 GiB.
 std::string read_whole(const Bytes& bytes);
 
 }  // namespace cairnn::ckpt

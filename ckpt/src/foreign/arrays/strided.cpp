@@ -1,7 +1,7 @@
-#include "foreign/arrays/strided.h"
-
 #include <algorithm>
 #include <cstring>
+
+#include "foreign/arrays/stored_array.h"
 
 namespace cairnn::ckpt {
 namespace {

@@ -3,7 +3,7 @@
 
 #include "cairnn/ckpt/reader.h"
 #include "ckpt/foreign/helpers.h"
-#include "foreign/arrays/strided.h"
+#include "foreign/arrays/stored_array.h"
 
 namespace cairnn::testing {
 namespace {
