@@ -7,6 +7,7 @@
 #include <string>
 #include <string_view>
 
+#include "base/names.h"
 #include "cairnn/ckpt/file_signatures.h"
 #include "foreign/arrays/zip_archive.h"
 #include "foreign/formats.h"
@@ -192,7 +193,13 @@ std::unique_ptr<Source> open_foreign(FileSystem& files, const Path& path) {
   if (format == FileFormat::torch_legacy) return open_torch_legacy(file, path);
   if (format == FileFormat::npy || format == FileFormat::npz) return open_numpy(file, path, format);
   if (format == FileFormat::shard_index) return open_shards(files, path);
-  return nullptr;
+  if (format == FileFormat::safetensors || path.extension() == kTensorSuffix) {
+    return open_safetensors(files, path);
+  }
+  throw InputError(
+      fmt::format("{} is not a checkpoint; give a run folder, a checkpoint's folder, a "
+                  "safetensors, PyTorch or NumPy file, or a TensorFlow prefix",
+                  path.string()));
 }
 
 }  // namespace cairnn::ckpt

@@ -43,12 +43,18 @@ std::optional<std::int64_t> saved_step(const std::map<std::string, Scalar>& scal
                                        const Path& path);
 
 /// Opens, by its content, the one foreign file or TensorFlow prefix that `path` names. Returns null
-/// if it is neither. It is asked before the reader of a plain safetensors file, and never about
-/// one of our own checkpoints.
+/// if it is absent. It is never asked about one of our own checkpoints.
 std::unique_ptr<Source> open_foreign(FileSystem& files, const Path& path);
 
 /// Opens a "*.index.json" and the safetensors or torch.save files that it lists.
 std::unique_ptr<Source> open_shards(FileSystem& files, const Path& index);
+/// Opens a set of shards that has no index. `set` ends in its ShardName::of_set. Returns null if
+/// there is none of them; that some are missing is damage.
+std::unique_ptr<Source> open_shard_set(FileSystem& files, const Path& set);
+/// The sorted names in `folder`, with each set of shards as one name: its index's, or else its
+/// ShardName::of_set.
+std::vector<std::string> names_with_shards_joined(FileSystem& files, const Path& folder);
+
 std::unique_ptr<Source> open_tensorflow_bundle(FileSystem& files, const Path& prefix);
 /// The saved object's leaves are named below `root`.
 std::unique_ptr<Source> open_torch_zip(const Bytes& file, const Path& path,

@@ -15,11 +15,9 @@
 
 #include "base/names.h"
 #include "foreign/folders/joined_source.h"
-#include "foreign/folders/shards.h"
 #include "foreign/folders/trainer_state.h"
 #include "foreign/folders/unread_files.h"
 #include "foreign/formats.h"
-#include "format/safetensors.h"
 
 namespace cairnn::ckpt {
 namespace {
@@ -122,36 +120,26 @@ struct FolderParts {
   }
 
   std::vector<std::string> names;  ///< all, with shards joined
-  std::vector<std::string>
-      lesser;  ///< what never stands in for the model, such as an optimizer's file
+  /// What never stands in for the model, such as an optimizer's file.
+  std::vector<std::string> lesser;
   std::vector<std::string> others;  ///< the remaining files of tensors
   std::string model;                ///< empty if no file stands out
   bool is_one = false;
 };
 
+/// A shard that is opened alone leaves out the rest of its set.
 std::unique_ptr<Source> open_file_or_shards(FileSystem& files, const Path& path) {
-  const bool absent = is_absent(files, path);
-  if (const auto shard = parse_shard_name(path.filename().string());
-      absent && shard && shard->is_of_set()) {
-    return open_shard_set(files, path);
-  }
+  const std::string name = path.filename().string();
+  const std::optional<ShardName> shard = parse_shard_name(name);
+  if (is_absent(files, path) && shard && shard->is_of_set()) return open_shard_set(files, path);
   std::unique_ptr<Source> source = open_foreign(files, path);
-  if (!source && absent) return nullptr;
-  if (!source) {
-    if (!looks_like_safetensors(open_file(files, path).head(9)) &&
-        path.extension() != kTensorSuffix) {
-      throw InputError(fmt::format(
-          "{} is not a checkpoint; give a run folder, a checkpoint's folder, a safetensors, "
-          "PyTorch or NumPy file, or a TensorFlow prefix",
-          path.string()));
-    }
-    source = open_safetensors(files, path);
-  }
-  const std::vector<LeftOut> rest = rest_of_shards(path);
-  if (rest.empty()) return source;
+  if (!source || !shard || shard->count == 1) return source;
   JoinedSource joined(files, path);
   joined.add_whole(std::move(source));
-  joined.leave_out(rest);
+  const std::string reason =
+      fmt::format("{} is only one of these {} shards; give this name or the folder for all", name,
+                  shard->count);
+  joined.leave_out({{shard->of_set(), reason}});
   return std::move(joined).finish();
 }
 
@@ -176,7 +164,7 @@ class FolderOpener {
     }
     require_a_model();
     add_progress();
-    joined_.add_rest_of(folder_, read_, "it is no part that cairnn reads");
+    joined_.add_rest_of(folder_, read_);
     return std::move(joined_).finish();
   }
 
@@ -275,7 +263,7 @@ class FolderOpener {
   void add_progress() {
     Contents& contents = joined_.draft();
     contents.scalars.merge(read_trainer_state(files_, folder_));
-    const auto* step = find_trainer_value<std::int64_t>(contents.scalars, "global_step");
+    const auto* step = find_scalar<std::int64_t>(contents.scalars, "trainer_state/global_step");
     if (step != nullptr && *step >= 0) contents.step = *step;
     if (!contents.step) contents.step = step_in_name(folder_);
   }

@@ -54,8 +54,7 @@ void JoinedSource::add_side_file(const Path& file) {
   side_files_[file.filename()] = [files = &files_, file] { return open_file(*files, file).text(); };
 }
 
-void JoinedSource::add_rest_of(const Path& folder, std::set<std::string> known,
-                               const std::string& reason) {
+void JoinedSource::add_rest_of(const Path& folder, std::set<std::string> known) {
   for (const std::string& name : names_in(files_, folder)) {
     if (known.contains(name) || is_unfinished_name(name) || !is_plain_file_name(name)) continue;
     if (const auto bytes = size_as_side_file(files_, folder / name);
@@ -65,7 +64,7 @@ void JoinedSource::add_rest_of(const Path& folder, std::set<std::string> known,
       known.insert(name);
     }
   }
-  leave_out(unread_files(files_, folder, known, reason));
+  leave_out(unread_files(files_, folder, known, "it is no part that cairnn reads"));
 }
 
 void JoinedSource::leave_out(const std::vector<LeftOut>& more) {
@@ -78,15 +77,14 @@ void JoinedSource::leave_out_refused(const std::string& name, const InputError& 
 }
 
 std::unique_ptr<Source> JoinedSource::finish() && {
-  auto joined = std::make_unique<JoinedSource>(std::move(*this));
-  for (const auto& [key, place] : joined->places_) {
+  for (const auto& [key, place] : places_) {
     TensorInfo& tensor =
-        joined->contents_.tensors.emplace_back(place.part->contents().tensors[place.tensor]);
+        contents_.tensors.emplace_back(place.part->contents().tensors[place.tensor]);
     tensor.key = key;
     tensor.role = place.role;
   }
-  for (const auto& entry : joined->side_files_) joined->contents_.side_files.push_back(entry.first);
-  return joined;
+  for (const auto& entry : side_files_) contents_.side_files.push_back(entry.first);
+  return std::make_unique<JoinedSource>(std::move(*this));
 }
 
 void JoinedSource::verify(ReplicaLoss replica_loss) {

@@ -24,8 +24,8 @@ class JoinedSource final : public Source {
   /// Takes all of a whole checkpoint, with its step. It must be the first part.
   void add_whole(std::unique_ptr<Source> checkpoint);
   void add_side_file(const Path& file);
-  /// Each entry of `folder` that is not `known` becomes a side file, or is left out for `reason`.
-  void add_rest_of(const Path& folder, std::set<std::string> known, const std::string& reason);
+  /// Each entry of `folder` that is not `known` becomes a side file, or is left out.
+  void add_rest_of(const Path& folder, std::set<std::string> known);
   void leave_out(const std::vector<LeftOut>& more);
   /// For a part that should be readable and is not. The rest can be used, but a strict check
   /// fails with `error`.

@@ -1,4 +1,4 @@
-#include "foreign/folders/shards.h"
+// A checkpoint whose tensors are spread over several files, with or without an index of them.
 
 #include <fmt/core.h>
 
@@ -136,14 +136,6 @@ std::unique_ptr<Source> open_shard_set(FileSystem& files, const Path& set) {
     joined.draft().files.push_back(name);
   }
   return std::move(joined).finish();
-}
-
-std::vector<LeftOut> rest_of_shards(const Path& file) {
-  const std::optional<ShardName> shard = parse_shard_name(file.filename().string());
-  if (!shard || shard->count == 1) return {};
-  return {{shard->of_set(),
-           fmt::format("{} is only one of these {} shards; give this name or the folder for all",
-                       file.filename().string(), shard->count)}};
 }
 
 std::vector<std::string> names_with_shards_joined(FileSystem& files, const Path& folder) {

@@ -34,7 +34,7 @@ std::map<std::string, Scalar> parse_trainer_state(std::string_view text) {
       require(depth > 0 || event == Event::object_start, kNotWhole);
       require_at_most(depth + 1, 64, "levels of nesting");
     } else if (depth == 1 && event == Event::key) {
-      key = std::string(kTrainerStateScope) + value.get<std::string>();
+      key = "trainer_state/" + value.get<std::string>();
     } else if (depth == 1 && event == Event::value) {
       const bool is_huge = value.is_number_unsigned() && value.get<std::uint64_t>() > INT64_MAX;
       if (value.is_number_integer()) scalars[key] = value.get<std::int64_t>();

@@ -28,21 +28,6 @@ bool is_pickle_without_arrays(FileSystem& files, const Path& path) {
   return value && is_plain_data(*value);
 }
 
-bool entry_may_hold_tensors(FileSystem& files, const Path& path, int levels_below) {
-  // Hidden ones belong to Git, editors and file managers.
-  if (path.filename().native().starts_with('.') && path.filename() != ".metadata") return false;
-  try {
-    const FileSystem::Kind kind = kind_of(files, path);
-    if (kind == FileSystem::Kind::file && is_pickle_without_arrays(files, path)) return false;
-    if (kind != FileSystem::Kind::folder) return !size_as_side_file(files, path);
-    return std::ranges::any_of(names_in(files, path), [&](const std::string& name) {
-      return levels_below == 0 || entry_may_hold_tensors(files, path / name, levels_below - 1);
-    });
-  } catch (const Error&) {
-    return true;
-  }
-}
-
 }  // namespace
 
 std::optional<std::uint64_t> size_as_side_file(FileSystem& files, const Path& file) {
@@ -61,9 +46,19 @@ std::optional<std::uint64_t> size_as_side_file(FileSystem& files, const Path& fi
   }
 }
 
-bool may_hold_tensors(FileSystem& files, const Path& path) {
-  constexpr int kLevelsExamined = 3;
-  return entry_may_hold_tensors(files, path, kLevelsExamined);
+bool may_hold_tensors(FileSystem& files, const Path& path, int levels_below) {
+  // Hidden ones belong to Git, editors and file managers.
+  if (path.filename().native().starts_with('.') && path.filename() != ".metadata") return false;
+  try {
+    const FileSystem::Kind kind = kind_of(files, path);
+    if (kind == FileSystem::Kind::file && is_pickle_without_arrays(files, path)) return false;
+    if (kind != FileSystem::Kind::folder) return !size_as_side_file(files, path);
+    return std::ranges::any_of(names_in(files, path), [&](const std::string& name) {
+      return levels_below == 0 || may_hold_tensors(files, path / name, levels_below - 1);
+    });
+  } catch (const Error&) {
+    return true;
+  }
 }
 
 std::vector<LeftOut> unread_files(FileSystem& files, const Path& folder,

@@ -14,8 +14,8 @@ namespace cairnn::ckpt {
 /// graph, a log or a picture.
 std::optional<std::uint64_t> size_as_side_file(FileSystem& files, const Path& file);
 
-/// Of a file or a folder. Whatever cannot be examined may.
-bool may_hold_tensors(FileSystem& files, const Path& path);
+/// Of a file or a folder. Whatever cannot be examined, or lies deeper than `levels_below`, may.
+bool may_hold_tensors(FileSystem& files, const Path& path, int levels_below = 3);
 
 /// Each entry of `folder` that is not in `read`, as left out for `reason`. A checkpoint that is a
 /// folder ends its opening with this, so that what its reader never thought of is still reported.

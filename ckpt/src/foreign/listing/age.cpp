@@ -47,21 +47,19 @@ Age::Age(const Path& name) {
   }
 }
 
-void Age::note_scalars(const std::map<std::string, Scalar>& scalars) {
-  for (const auto& [key, value] : scalars) {
-    const std::optional<double> number = records_progress(key) ? number_in(value) : std::nullopt;
-    if (number && *number >= 0 && *number < 1e18) recorded[key] = *number;
-  }
-}
-
 void Age::note_contents(Source& source) {
+  const auto note = [&](const std::string& key, std::optional<double> number) {
+    if (number && *number >= 0 && *number < 1e18) recorded[key] = *number;
+  };
   const Contents& contents = source.contents();
-  note_scalars(contents.scalars);
+  for (const auto& [key, value] : contents.scalars) {
+    if (records_progress(key)) note(key, number_in(value));
+  }
   for (std::size_t i = 0; i < contents.tensors.size(); ++i) {
     const TensorInfo& tensor = contents.tensors[i];
     if (!tensor.shape.empty() || !has_doubles(tensor.dtype) || !records_progress(tensor.key))
       continue;
-    note_scalars({{tensor.key, source.read_number(i)}});
+    note(tensor.key, source.read_number(i));
   }
   if (contents.step) step = contents.step;
   for (const std::string_view key : kStepKeys) {

@@ -22,7 +22,6 @@ struct Age {
 
   /// `name` may start with subfolders, as in "epoch_3/model.pt".
   explicit Age(const Path& name);
-  void note_scalars(const std::map<std::string, Scalar>& scalars);
   void note_contents(Source& source);
 };
 

@@ -38,7 +38,7 @@ std::string last_name_in(const std::string& path) {
 ForeignListing::ForeignListing(FileSystem& files, Path folder)
     : files_(&files), folder_(std::move(folder)) {
   if (is_one_foreign_checkpoint(files, folder_)) {
-    add(folder_, folder_.filename(), true);
+    add(folder_);
     return;
   }
   places_.push_back(folder_);
@@ -50,25 +50,11 @@ ForeignListing::ForeignListing(FileSystem& files, Path folder)
   mark_guesses();
 }
 
-int ForeignListing::preference_of(const CheckpointInfo& info) {
-  return model_preference(info.path.filename().string());
-}
-
-/// Such as "model.safetensors" and "pytorch_model.bin".
-bool ForeignListing::are_copies(const CheckpointInfo& a, const CheckpointInfo& b) {
-  return preference_of(a) > 0 && preference_of(b) > 0 &&
-         a.path.parent_path() == b.path.parent_path();
-}
-
-bool ForeignListing::is_trainer_save(const CheckpointInfo& info) {
-  return is_trainer_save_name(info.path.filename().string());
-}
-
 void ForeignListing::sort_by_age() {
   // A Trainer leaves its final model beside the folders of its saves.
-  const bool has_saves = std::ranges::any_of(entries_, is_trainer_save, &Entry::info);
+  const bool has_saves = std::ranges::any_of(entries_, &Entry::is_trainer_save);
   const auto likely_order = [&](const Entry& entry) {
-    const int preference = preference_of(entry.info);
+    const int preference = entry.preference();
     return std::tuple(has_saves && preference > 0, entry.info.step.value_or(-1), entry.relevance,
                       preference, with_padded_numbers(entry.info.path.string()));
   };
@@ -106,15 +92,15 @@ void ForeignListing::follow_state_file() {
 /// Each save records the best so far, so the newest whole one knows the run's.
 void ForeignListing::follow_trainer_state() {
   const auto newest = std::find_if(entries_.rbegin(), entries_.rend(), [](const Entry& entry) {
-    return entry.info.damage.empty() && is_trainer_save(entry.info);
+    return entry.info.damage.empty() && entry.is_trainer_save();
   });
   if (newest == entries_.rend()) return;
   const auto state = read_trainer_state(*files_, newest->info.path);
-  const auto* best = find_trainer_value<std::string>(state, "best_model_checkpoint");
+  const auto* best = find_scalar<std::string>(state, "trainer_state/best_model_checkpoint");
   for (Entry& entry : entries_) {
     if (best == nullptr || entry.info.path.filename() != last_name_in(*best)) continue;
     entry.info.best = true;
-    if (const auto* metric = find_trainer_value<double>(state, "best_metric"))
+    if (const auto* metric = find_scalar<double>(state, "trainer_state/best_metric"))
       entry.info.metric = *metric;
   }
 }
@@ -125,7 +111,7 @@ void ForeignListing::mark_guesses() {
   for (Entry& entry : entries_) {
     if (entry.relevance != relevance) continue;
     entry.info.order_is_guess = before != nullptr && !entry.is_declared &&
-                                !are_copies(before->info, entry.info) &&
+                                !before->is_copy_of(entry) &&
                                 !std::is_lt(compare_ages(before->age, entry.age));
     before = &entry;
   }
@@ -154,7 +140,8 @@ std::vector<CheckpointInfo> ForeignListing::candidates(bool prefer_best) const {
     infos.push_back(entry->info);
   }
   // A Trainer's final model is the one that it was told to end with.
-  if (prefer_best && !infos.empty() && preference_of(infos.front()) == 0) {
+  if (prefer_best && !infos.empty() &&
+      model_preference(infos.front().path.filename().string()) == 0) {
     std::stable_partition(infos.begin(), infos.end(), [](const auto& info) { return info.best; });
   }
   return infos;

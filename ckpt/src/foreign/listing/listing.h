@@ -42,11 +42,15 @@ class ForeignListing {
     Relevance relevance = Relevance::model;
     bool is_declared = false;  ///< the latest, by the state file
     std::exception_ptr io_error;
-  };
 
-  static int preference_of(const CheckpointInfo& info);
-  static bool are_copies(const CheckpointInfo& a, const CheckpointInfo& b);
-  static bool is_trainer_save(const CheckpointInfo& info);
+    int preference() const { return model_preference(info.path.filename().string()); }
+    bool is_trainer_save() const { return is_trainer_save_name(info.path.filename().string()); }
+    /// Such as "model.safetensors" and "pytorch_model.bin".
+    bool is_copy_of(const Entry& other) const {
+      return preference() > 0 && other.preference() > 0 &&
+             info.path.parent_path() == other.info.path.parent_path();
+    }
+  };
 
   bool is_ours_or_gone(const Path& path) const;
   void consider_all_in(const Path& place);
@@ -55,7 +59,8 @@ class ForeignListing {
   void consider_subfolder(const Path& path);
   void enter_subfolders_of_saves();
   bool keep_entries_of(const Path& subfolder, std::size_t first);
-  void add(const Path& path, const std::string& name, bool certain);
+  void add(const Path& path, const std::string& name, bool certain = true);
+  void add(const Path& path) { add(path, path.filename()); }
   void add_failed_saves(const Path& place, std::size_t first);
   void add_failed_save(const Path& path);
   void note_listed(const Path& path) { listed_names_[parent_of(path)].insert(path.filename()); }

@@ -11,7 +11,6 @@
 
 #include "base/names.h"
 #include "foreign/folders/joined_source.h"
-#include "foreign/folders/shards.h"
 #include "foreign/folders/unread_files.h"
 #include "foreign/formats.h"
 #include "foreign/listing/listing.h"
@@ -61,9 +60,8 @@ std::vector<LeftOut> ForeignListing::not_older_than(const Entry& taken, const Wa
     if (std::is_lt(age) && (!is_peer || std::is_lt(compare_ages(other->age, newest.age)))) continue;
     // A newer one that was not taken is damaged, which the caller has said, or is not the best.
     if (is_peer && std::is_gt(age) && &*other > &taken) continue;
-    if (!rival && is_peer && !std::is_lt(age) && !are_copies(other->info, taken.info))
-      rival = &*other;
-    if (is_trainer_save(other->info)) continue;  // it is no part of another
+    if (!rival && is_peer && !std::is_lt(age) && !other->is_copy_of(taken)) rival = &*other;
+    if (other->is_trainer_save()) continue;  // it is no part of another
     others.push_back({name_of(other->info.path),
                       fmt::format("it lies beside {}, and may belong to the same checkpoint; name "
                                   "the file that you mean",
@@ -86,9 +84,8 @@ std::vector<LeftOut> ForeignListing::unlisted_in(const Path& place, const Entry*
     const Path full_name = name_of(place / name);
     const Age age(full_name);
     // A Trainer's save has all its parts inside.
-    const bool is_apart =
-        taken != nullptr && (std::is_lt(compare_ages(age, taken->age)) ||
-                             (is_trainer_save(taken->info) && age.counters.empty()));
+    const bool is_apart = taken != nullptr && (std::is_lt(compare_ages(age, taken->age)) ||
+                                               (taken->is_trainer_save() && age.counters.empty()));
     if (is_apart || !may_hold_tensors(*files_, place / name) || is_ours_or_gone(place / name)) {
       continue;
     }
@@ -111,7 +108,7 @@ std::unique_ptr<Source> ForeignListing::account_for_others(std::unique_ptr<Sourc
                      (folder_ / kStateName).string(), lost_latest_, path.filename().string()));
   }
   // A model under one of the fixed names has its folder to itself.
-  const bool owns_folder = !taken->is_declared && preference_of(taken->info) > 0;
+  const bool owns_folder = !taken->is_declared && taken->preference() > 0;
   const Path home = parent_of(path);
   std::vector<LeftOut> others;
   if (!taken->is_declared) others = not_older_than(*taken, warn);
@@ -133,7 +130,7 @@ std::unique_ptr<Source> ForeignListing::account_for_others(std::unique_ptr<Sourc
   for (const std::string& name : pickles) joined.add_side_file(folder_ / name);
   if (owns_folder) {
     if (home == folder_) joined.leave_out(without_tensors_);
-    joined.add_rest_of(home, listed_names_.at(home), "it is no part that cairnn reads");
+    joined.add_rest_of(home, listed_names_.at(home));
   }
   return std::move(joined).finish();
 }

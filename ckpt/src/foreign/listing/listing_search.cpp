@@ -6,7 +6,6 @@
 
 #include "base/names.h"
 #include "foreign/folders/checkpoint_folder.h"
-#include "foreign/folders/shards.h"
 #include "foreign/formats.h"
 #include "foreign/listing/listing.h"
 #include "format/native_folder.h"
@@ -49,13 +48,13 @@ void ForeignListing::add_failed_saves(const Path& place, std::size_t first) {
 void ForeignListing::add_failed_save(const Path& path) {
   try {
     const FileSystem::Kind kind = kind_of(*files_, path);
-    if (kind == FileSystem::Kind::file) add(path, path.filename(), true);
+    if (kind == FileSystem::Kind::file) add(path);
     if (kind != FileSystem::Kind::folder ||
         !std::ranges::all_of(names_in(*files_, path), is_unfinished_name)) {
       return;
     }
   } catch (const IoError&) {
-    return add(path, path.filename(), true);
+    return add(path);
   }
   if (is_ours_or_gone(path)) return;
   const Age age(name_of(path));
@@ -70,10 +69,10 @@ void ForeignListing::consider(const Path& path) {
     const FileSystem::Kind kind = kind_of(*files_, path);
     if (kind == FileSystem::Kind::folder) consider_subfolder(path);
     if (kind == FileSystem::Kind::file) consider_file(path);
-    if (kind == FileSystem::Kind::absent && parse_shard_name(name)) add(path, name, true);
+    if (kind == FileSystem::Kind::absent && parse_shard_name(name)) add(path);
   } catch (const IoError&) {
     // Opening it fails in the same way, and that is recorded.
-    if (is_meant_as_checkpoint(name) || is_trainer_save_name(name)) add(path, name, true);
+    if (is_meant_as_checkpoint(name) || is_trainer_save_name(name)) add(path);
   } catch (const DamagedError&) {
     return;  // its writer has just pruned it
   }
@@ -81,44 +80,40 @@ void ForeignListing::consider(const Path& path) {
 
 void ForeignListing::consider_file(const Path& path) {
   const std::string name = path.filename().string();
+  const Path prefix = Path(path).replace_extension();
   if (path.extension().string().starts_with(".data-")) {
-    const Path prefix = Path(path).replace_extension();
     // Without its index it is damaged. With it, it is listed by that.
     note_listed(path);
-    if (is_absent(*files_, prefix.string() + ".index")) {
-      add(path, prefix.filename(), true);
-    }
+    if (is_absent(*files_, prefix.string() + ".index")) add(path, prefix.filename());
     return;
   }
   if (path.extension() == ".index") {
     // A run that is continued in place gains folders of ours under the bundles' prefixes. Such a
     // path means the folder, so the bundle then goes by its index.
-    const Path prefix = Path(path).replace_extension();
     const bool is_taken = is_folder(*files_, prefix);
     note_listed(path);
-    return add(is_taken ? path : prefix, prefix.filename(), true);
+    return add(is_taken ? path : prefix, prefix.filename());
   }
-  if (is_meant_as_checkpoint(name)) return add(path, name, true);
+  if (is_meant_as_checkpoint(name)) return add(path);
   const FileFormat format = detect_format(open_file(*files_, path), path);
-  if (format == FileFormat::torch_zip) add(path, name, false);
+  if (format == FileFormat::torch_zip) add(path, name, /*certain=*/false);
   if (format == FileFormat::safetensors || format == FileFormat::torch_legacy ||
       format == FileFormat::tensorflow_v1) {
-    add(path, name, true);
+    add(path);
   }
 }
 
 void ForeignListing::consider_subfolder(const Path& path) {
   if (is_ours_or_gone(path)) return note_listed(path);
-  const std::string name = path.filename().string();
   const std::size_t before = entries_.size();
   const bool is_one = is_one_foreign_checkpoint(*files_, path);
   if (is_one) {
-    add(path, name, true);
-  } else if (!counters_in_name(name).empty() && parent_of(path) == folder_) {
+    add(path);
+  } else if (!counters_in_name(path.filename().string()).empty() && parent_of(path) == folder_) {
     // Such as "epoch_3/model.safetensors".
     const std::vector<std::string> inside = names_in(*files_, path);
     const auto usual = std::ranges::max_element(inside, {}, model_preference);
-    if (usual != inside.end() && model_preference(*usual) > 0) add(path / *usual, *usual, true);
+    if (usual != inside.end() && model_preference(*usual) > 0) add(path / *usual);
   }
   if (keep_entries_of(path, before) && !is_one) places_.push_back(path);
 }
@@ -144,7 +139,7 @@ void ForeignListing::enter_subfolders_of_saves() {
     try {
       consider_all_in(path);
     } catch (const IoError&) {
-      add(path, name, true);  // which records the failure
+      add(path);  // which records the failure
       continue;
     }
     if (keep_entries_of(path, before)) places_.push_back(path);
