@@ -82,12 +82,14 @@ StoredArray parse_npy_description(std::string_view header) {
   return contiguous_array(std::move(type), parse_npy_shape(fields["shape"]), order == "True");
 }
 
-struct NpyHeader {
+struct NpyMember {
+  StoredRecord record;
   StoredArray array;
   std::uint64_t data_start = 0;
 };
 
-NpyHeader parse_npy_header(const Bytes& file) {
+NpyMember parse_npy(StoredRecord record) {
+  const Bytes file = record.open();
   // Small reads in order, since going back in a compressed member starts it again.
   const std::string start = file.text(0, 8);
   require(start.starts_with("\x93NUMPY"), "it has an array that does not start as NumPy's do");
@@ -100,7 +102,7 @@ NpyHeader parse_npy_header(const Bytes& file) {
   const int width = version == 1 ? 2 : 4;
   const Bytes header = file.part(8 + width, file.little(8, width));
   require_at_most(header.size(), kMaxNpyHeaderBytes, "bytes in an array's header");
-  return {parse_npy_description(header.text()), 8 + width + header.size()};
+  return {std::move(record), parse_npy_description(header.text()), 8 + width + header.size()};
 }
 
 class NumpySource final : public Source {
@@ -113,17 +115,16 @@ class NumpySource final : public Source {
       add_array("tensor", StoredRecord::of(file));  // as torch.save's lone tensor is called
     }
     for (auto& [key, member] : members_) {
-      const StoredArray& array = member.header.array;
       contents_.tensors.push_back(
-          whole_tensor(key, array.type.dtype, array.view.shape, path.filename()));
+          whole_tensor(key, member.array.type.dtype, member.array.view.shape, path.filename()));
     }
   }
 
   void read(std::size_t tensor, std::size_t /*slice*/, const Sink& sink) override {
-    Member& member = members_.at(contents_.tensors[tensor].key);
+    NpyMember& member = members_.at(contents_.tensors[tensor].key);
     naming_file(contents_.path, [&] {
-      if (member.header.array.type.dtype == DType::opaque) return member.record.stream(sink);
-      member.record.read(member.header.array, sink, member.header.data_start);
+      if (member.array.type.dtype == DType::opaque) return member.record.stream(sink);
+      member.record.read(member.array, sink, member.data_start);
     });
   }
 
@@ -134,11 +135,6 @@ class NumpySource final : public Source {
   }
 
  private:
-  struct Member {
-    StoredRecord record;
-    NpyHeader header;
-  };
-
   void add_archive(const Bytes& file) {
     ZipContents archive = read_zip(file);
     contents_.left_out = std::move(archive.left_out);
@@ -148,19 +144,19 @@ class NumpySource final : public Source {
         name.resize(name.size() - 4);
         add_array(name, std::move(record));
       } else if (record.size > 0) {
-        const std::string key = add(name, {std::move(record), {}});
+        const std::string key = add(name, {std::move(record)});
         contents_.left_out.push_back({key, "unsupported: an entry that is not an array"});
       }
     }
   }
 
   void add_array(const std::string& name, StoredRecord record) {
-    const NpyHeader header = parse_npy_header(record.open());
-    const ElementType& type = header.array.type;
-    const std::uint64_t stored = record.size - header.data_start;
-    const std::uint64_t needed = header.array.bytes();
+    const NpyMember member = parse_npy(std::move(record));
+    const ElementType& type = member.array.type;
+    const std::uint64_t stored = member.record.size - member.data_start;
+    const std::uint64_t needed = member.array.bytes();
     if (stored < needed) throw EndsEarly();
-    const std::string key = add(name, {std::move(record), header});
+    const std::string key = add(name, member);
     if (type.dtype == DType::opaque) {
       contents_.left_out.push_back({key, "unsupported: a NumPy array of " + type.name});
     } else if (stored > needed) {
@@ -170,14 +166,14 @@ class NumpySource final : public Source {
     }
   }
 
-  std::string add(const std::string& name, Member member) {
+  std::string add(const std::string& name, NpyMember member) {
     std::string key = unused_key(members_, name, clashes_);
-    described_.spend(3 * key.size() + 512 + 48 * member.header.array.view.shape.size());
+    described_.spend(3 * key.size() + 512 + 48 * member.array.view.shape.size());
     members_.emplace(key, std::move(member));
     return key;
   }
 
-  std::map<std::string, Member> members_;
+  std::map<std::string, NpyMember> members_;
   std::uint64_t clashes_ = 0;
   Budget described_ = description_budget(2 * kMaxHeaderBytes);
 };

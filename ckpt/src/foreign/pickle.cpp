@@ -114,17 +114,16 @@ class Unpickler {
       require_at_most(count, kMaxOperations, "operations in a pickle");
       const auto op = static_cast<Op>(in_.byte());
       if (op == Op::stop) return pop();
-      if (!push_literal(op) && !build_container(op) && !build_object(op) && !arrange(op)) {
-        throw Malformed(fmt::format("byte {} of its pickle is no opcode", in_.position() - 1));
-      }
+      execute(op);
     }
   }
 
  private:
   // One opcode a line reads best.
   // clang-format off
-  bool push_literal(Op op) {
+  void execute(Op op) {
     switch (op) {
+      // Numbers and strings.
       case Op::none: push({}); break;
       case Op::newtrue: push(number(1, Kind::boolean)); break;
       case Op::newfalse: push(number(0, Kind::boolean)); break;
@@ -144,13 +143,8 @@ class Unpickler {
       case Op::binbytes: case Op::binstring: push(bytes(string(in_.little(4)))); break;
       case Op::binbytes8: case Op::bytearray8: push(bytes(string(in_.little(8)))); break;
       case Op::string: push(bytes(make(Kind::text, decode_string_repr(word())))); break;
-      default: return false;
-    }
-    return true;
-  }
 
-  bool build_container(Op op) {
-    switch (op) {
+      // Containers.
       case Op::empty_list: case Op::empty_tuple: push(sequence({})); break;
       case Op::empty_set: push(set({})); break;
       case Op::tuple1: push(sequence(pop_many(1))); break;
@@ -166,13 +160,8 @@ class Unpickler {
       case Op::dict: push(set_entries(make(Kind::dict), pop_to_mark())); break;
       case Op::setitem: { const auto pair = pop_many(2); set_entries(top(), pair); break; }
       case Op::setitems: { const auto pairs = pop_to_mark(); set_entries(top(), pairs); break; }
-      default: return false;
-    }
-    return true;
-  }
 
-  bool build_object(Op op) {
-    switch (op) {
+      // Classes, and the calls that would make objects.
       case Op::global: push(named_global()); break;
       case Op::stack_global: {
         const auto names = pop_many(2); push(global(names[0].text(), names[1].text())); break;
@@ -195,13 +184,8 @@ class Unpickler {
       case Op::build: set_state(pop()); break;
       case Op::persid: push(persistent(make(Kind::text, word()))); break;
       case Op::binpersid: push(persistent(pop())); break;
-      default: return false;
-    }
-    return true;
-  }
 
-  bool arrange(Op op) {
-    switch (op) {
+      // The stack, the memo and the framing.
       case Op::proto: require(in_.byte() <= 5, "its pickle protocol is newer than 5"); break;
       case Op::frame: in_.little(8); break;
       case Op::mark: charge(sizeof(Value)); marks_.push_back(stack_.size()); break;
@@ -215,9 +199,9 @@ class Unpickler {
       case Op::memoize: remember(memo_.size()); break;
       case Op::binget: push(recall(in_.little(1))); break;
       case Op::long_binget: push(recall(in_.little(4))); break;
-      default: return false;
+      default:
+        throw Malformed(fmt::format("byte {} of its pickle is no opcode", in_.position() - 1));
     }
-    return true;
   }
   // clang-format on
 
@@ -500,11 +484,6 @@ bool looks_like_pickle(const Bytes& file) {
 
 Bytes Object::stored(const Bytes& pickle) const {
   return size > 0 ? pickle.part(offset, size) : Bytes(text);
-}
-
-std::string Object::contents(const Bytes& pickle) const {
-  if (size == 0) return text;
-  return latin1 ? decode_latin1(pickle.text(offset, size)) : pickle.text(offset, size);
 }
 
 std::string_view Value::text() const {

@@ -62,8 +62,6 @@ struct Object {
   /// Of text or a blob, as it is stored.
   std::uint64_t stored_size() const { return text.size() + size; }
   Bytes stored(const Bytes& pickle) const;
-  /// The same in memory, as Python has it.
-  std::string contents(const Bytes& pickle) const;
 
   std::string text;
   std::vector<Value> items;

@@ -64,7 +64,8 @@ class DcpParser {
     if (!root.name().ends_with(".Metadata")) {
       throw Unsupported("is a pickle, but not the metadata of a PyTorch distributed checkpoint");
     }
-    take_ranges(field(root, "storage_data"));
+    for_each_entry(field(root, "storage_data"),
+                   [&](Value index, Value place) { add_range(index, place); });
     for_each_entry(field(root, "planner_data"),
                    [&](Value key, Value path) { paths_[name_of(key)] = path; });
     const Value described = field(root, "state_dict_metadata");
@@ -123,28 +124,25 @@ class DcpParser {
     return counts;
   }
 
-  void take_ranges(Value storage_data) {
-    for_each_entry(storage_data, [&](Value index, Value place) {
-      if (const Value transform = field(place, "transform_descriptors").item(0);
-          transform.kind != Kind::none) {
-        throw Unsupported(fmt::format("describes data that is encoded as {}, which is not read; {}",
-                                      json_quoted(transform.text().substr(0, 64)), kDcpAdvice));
-      }
-      if (field(place, "offset").kind == Kind::none) {
-        throw Unsupported(
-            fmt::format("was written by a storage writer of another kind; {}", kDcpAdvice));
-      }
-      const DcpRange range{name_of(field(place, "relative_path")), count_field(place, "offset"),
-                           count_field(place, "length")};
-      require(!range.file.empty() && range.file != "." && range.file != ".." &&
-                  range.file.find_first_of({'/', '\0'}) == std::string::npos,
-              "it names a file outside its folder");
-      const Value start = field(index, "offset");
-      Index key{name_of(field(index, "fqn")),
-                start.kind == Kind::none ? Shape() : counts_of(start)};
-      require(unused_ranges_.emplace(std::move(key), range).second, "it has a chunk in two places");
-      result_.ranges[range.file].push_back(range);
-    });
+  void add_range(Value index, Value place) {
+    if (const Value transform = field(place, "transform_descriptors").item(0);
+        transform.kind != Kind::none) {
+      throw Unsupported(fmt::format("describes data that is encoded as {}, which is not read; {}",
+                                    json_quoted(transform.text().substr(0, 64)), kDcpAdvice));
+    }
+    if (field(place, "offset").kind == Kind::none) {
+      throw Unsupported(
+          fmt::format("was written by a storage writer of another kind; {}", kDcpAdvice));
+    }
+    const DcpRange range{name_of(field(place, "relative_path")), count_field(place, "offset"),
+                         count_field(place, "length")};
+    require(!range.file.empty() && range.file != "." && range.file != ".." &&
+                range.file.find_first_of({'/', '\0'}) == std::string::npos,
+            "it names a file outside its folder");
+    const Value start = field(index, "offset");
+    Index key{name_of(field(index, "fqn")), start.kind == Kind::none ? Shape() : counts_of(start)};
+    require(unused_ranges_.emplace(std::move(key), range).second, "it has a chunk in two places");
+    result_.ranges[range.file].push_back(range);
   }
 
   std::string path_of(const std::string& flat_name) {

@@ -4,6 +4,7 @@
 #include <utility>
 #include <variant>
 
+#include "base/text.h"
 #include "files/io.h"
 #include "foreign/arrays/zip_archive.h"
 #include "foreign/pickle.h"
@@ -62,7 +63,9 @@ class PlainCopier {
 
   PlainValue copy_string(const pickle::Object& string) {
     copied_.spend(string.stored_size());
-    return {.kind = string.is_bytes ? Plain::bytes : Plain::text, .text = string.contents(file_)};
+    std::string text = string.stored(file_).text();
+    if (string.latin1) text = decode_latin1(text);
+    return {.kind = string.is_bytes ? Plain::bytes : Plain::text, .text = std::move(text)};
   }
 
   PlainValue copy_members(pickle::Value value) {

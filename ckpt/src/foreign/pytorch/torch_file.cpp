@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <array>
-#include <functional>
 #include <set>
 #include <utility>
 
@@ -94,13 +93,13 @@ class TorchSource final : public Source {
 
  private:
   void take_legacy_storages(Cursor& cursor) {
-    std::map<std::string, ElementType, std::less<>> types;
+    std::map<std::string, ElementType> types;
     for (const pickle::Value& id : pickle_->persistent_ids()) {
       if (auto storage = as_torch_storage(id)) types.emplace(storage->key, storage->type);
     }
     const pickle::Pickle keys(cursor, pickle_->memory_in_use());
     for (const pickle::Value& key : keys.root().items()) {
-      const auto found = types.find(key.text());
+      const auto found = types.find("data/" + std::string(key.text()));
       require(found != types.end(), "it has a storage that no tensor uses");
       if (found->second.bytes == 0) {
         throw Unsupported(fmt::format(
@@ -109,14 +108,13 @@ class TorchSource final : public Source {
       }
       const auto count = static_cast<std::int64_t>(cursor.little(8));
       const Bytes stored = cursor.take(checked_bytes(found->second.bytes, {count}));
-      require(records_.emplace("data/" + found->first, StoredRecord::of(stored)).second,
+      require(records_.emplace(found->first, StoredRecord::of(stored)).second,
               "it has two storages of one name");
     }
   }
 
   void list_leaves(const std::string& root) {
     flatten_torch_object(pickle_->root(), pickle_bytes_, root, leaves_);
-    for (auto& [key, tensor] : leaves_.tensors) tensor.storage_key.insert(0, "data/");
     add_other_records(root);
     leaves_.finish();
     Budget unfolded = unfolding_budget(contents_.bytes);
@@ -135,9 +133,9 @@ class TorchSource final : public Source {
 
   /// Such as those of TorchScript, which has its code and constants beside the module's pickle.
   void add_other_records(const std::string& root) {
-    std::set<std::string, std::less<>> known(kFormatRecords.begin(), kFormatRecords.end());
+    std::set<std::string> known(kFormatRecords.begin(), kFormatRecords.end());
     for (const pickle::Value& id : pickle_->persistent_ids()) {
-      if (const auto storage = as_torch_storage(id)) known.insert("data/" + storage->key);
+      if (const auto storage = as_torch_storage(id)) known.insert(storage->key);
     }
     std::optional<std::uint32_t> code_crc;
     for (const auto& [name, record] : records_) {
@@ -212,7 +210,6 @@ class TorchSource final : public Source {
     require(tensor->array && has_doubles(tensor->array->type.dtype) &&
                 tensor->array->view.shape.size() == 1 && !tensor->is_quantized(),
             "a quantized tensor's scales are not a row of numbers");
-    tensor->storage_key.insert(0, "data/");
     return tensor;
   }
 

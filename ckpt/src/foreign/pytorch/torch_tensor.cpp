@@ -219,7 +219,7 @@ std::optional<TorchStorage> as_torch_storage(Value value) {
   const Value id = value.arguments();
   if (value.kind != Kind::persistent || id.item(0).text() != "storage") return {};
   require_at_most(id.item(2).text().size(), 256, "bytes in a storage's name");
-  TorchStorage storage{std::string(id.item(2).text()),
+  TorchStorage storage{"data/" + std::string(id.item(2).text()),
                        storage_element_type(name_in("torch.", id.item(1)))};
   storage.count = count_in(id.item(4));
   if (id.item(5).kind == Kind::sequence) storage.first = count_in(id.item(5).item(1));
@@ -229,8 +229,7 @@ std::optional<TorchStorage> as_torch_storage(Value value) {
 std::optional<TorchTensor> as_torch_tensor(Value value) {
   const std::optional<TorchStorage> storage = as_torch_storage(value);
   if (!storage) return as_wrapped_tensor(value, 0);
-  const auto count = static_cast<std::int64_t>(storage->count);
-  TorchTensor tensor = tensor_of(contiguous_array(storage->type, {count}), "a storage");
+  TorchTensor tensor = tensor_of(contiguous_array(storage->type, {storage->count}), "a storage");
   tensor.storage_key = storage->key;
   return tensor;
 }

@@ -10,10 +10,10 @@ namespace cairnn::ckpt {
 
 /// What a persistent id says of a storage.
 struct TorchStorage {
-  std::string key;
+  std::string key;  ///< the name of its record in the zip form, such as "data/0"
   ElementType type;
   std::uint64_t first = 0;  ///< not 0 only for the views of storages that old versions had
-  std::uint64_t count = 0;  ///< elements in the whole storage
+  std::int64_t count = 0;   ///< elements in the whole storage
 };
 
 /// A tensor or a NumPy array in a pickle.

@@ -87,11 +87,11 @@ class TreeWalker {
   }
 
   /// A number or a string is quickly done with, and needs no place in the queue.
-  void visit_extra(std::string_view name, Value child, const char* why_extra) {
+  void visit_extra(std::string_view name, Value child) {
     const bool is_leaf = child.kind != Kind::sequence && child.kind != Kind::dict &&
                          child.kind != Kind::call && child.kind != Kind::persistent;
     if (is_leaf || is_integer_list(child)) return visit_child(name, child);
-    defer_child(name, child, why_extra);
+    defer_child(name, child, "a tensor that is not in its module's state_dict");
   }
 
   void visit(Value value) {
@@ -231,7 +231,6 @@ class TreeWalker {
   /// Lists the tensors that state_dict() would. The outermost module's settings are the user's own.
   /// Those of an inner one make one line, but for a recurrent one's `mode`, which importers need.
   void visit_module(Value module) {
-    constexpr const char* kUnsaved = "a tensor that is not in its module's state_dict";
     const Scope outer = scope_;
     Scope summarized = outer;
     if (!outer.summary_is_deep)
@@ -254,21 +253,21 @@ class TreeWalker {
       } else if (name == "_parameters" && is_mapping(value)) {
         visit_entries(value, true);
       } else if (name == "_buffers" && is_mapping(value)) {
-        visit_buffers(value, module.state().entry("_non_persistent_buffers_set"), kUnsaved);
+        visit_buffers(value, module.state().entry("_non_persistent_buffers_set"));
       } else if (!is_private || !(is_vacant(value) || only_lists_members(name))) {
         if (outer.is_member ? name == "mode" : !is_private) scope_ = outer;
-        visit_extra(name, value, kUnsaved);
+        visit_extra(name, value);
       }
     }
   }
 
-  void visit_buffers(Value buffers, Value unsaved, const char* why_extra) {
+  void visit_buffers(Value buffers, Value unsaved) {
     const std::span<const Value> pairs = buffers.entries();
     for (std::size_t i = 0; i < pairs.size(); i += 2) {
       const std::string name = visit_key(pairs[i], i / 2);
       visits_.spend((1 + unsaved.items().size()) * (1 + name.size() / 64));
       if (std::ranges::count(unsaved.items(), std::string_view(name), &Value::text) > 0) {
-        visit_extra(name, pairs[i + 1], why_extra);
+        visit_extra(name, pairs[i + 1]);
       } else {
         visit_child(name, pairs[i + 1], true);
       }
