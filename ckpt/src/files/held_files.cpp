@@ -35,8 +35,6 @@ void HeldFiles::hold(Part part) {
   parts_.push_back(std::move(part));
 }
 
-void HeldFiles::hold_subfolder(const Path& subfolder) { hold({subfolder}); }
-
 void HeldFiles::hold_lock(const Path& file) {
   if (system_) return hold({file, true});
   std::random_device random;

@@ -19,7 +19,7 @@ class HeldFiles final : public FileSystem {
   // These come before another thread uses the object.
 
   /// The folder is also lost with this subfolder, which must exist.
-  void hold_subfolder(const Path& subfolder);
+  void hold_subfolder(const Path& subfolder) { hold({subfolder}); }
   /// The folder is also lost once another writer has taken it, although we have locked this file.
   void hold_lock(const Path& file);
 

@@ -179,11 +179,7 @@ void RunFolder::refuse_superseded(bool saved_before) const {
 }
 
 void RunFolder::publish_staged() {
-  if (staged_.path.empty()) return;
-  change([&] {
-    publish(files_, staged_.path, warn_);
-    add_to_list(staged_);
-  });
+  if (!staged_.path.empty()) change([&] { publish_and_list(staged_); });
 }
 
 Path RunFolder::tidy_after(const SaveOptions& options) {
@@ -230,7 +226,8 @@ bool RunFolder::deserves_best(const Stored& stored) const {
   return above < retention_.best;
 }
 
-void RunFolder::add_to_list(Stored stored) {
+void RunFolder::publish_and_list(Stored stored) {
+  publish(files_, stored.path, warn_);
   std::vector<Stored>& list = stored.in_best ? best_ : recent_;
   const std::int64_t named = step_of(last_name(stored.path)).value();
   const auto earlier = stored.in_best ? find_by_name(list, stored.path) : find_recent(named);
@@ -287,8 +284,7 @@ void RunFolder::fill_best(std::optional<std::int64_t> just_saved) {
     copy.path = run_ / kBestFolder / one->path.filename();
     copy.in_best = true;
     stage_copy(files_, one->path, copy.path);
-    publish(files_, copy.path, warn_);
-    add_to_list(std::move(copy));
+    publish_and_list(std::move(copy));
   }
   best_is_filled_ = true;
 }
@@ -360,8 +356,7 @@ void RunFolder::adopt_best(const Reader& checkpoint, double score) {
                         .in_best = true};
     if (!deserves_best(stored)) return;
     stage_copy(files_, checkpoint.path(), stored.path, stored.save);
-    publish(files_, stored.path, warn_);
-    add_to_list(stored);
+    publish_and_list(stored);
   });
   prune();
 }

@@ -60,7 +60,7 @@ class RunFolder {
   void refuse_superseded(bool saved_before) const;
   bool beats_given_score(const Stored& stored) const;
   bool deserves_best(const Stored& stored) const;
-  void add_to_list(Stored stored);
+  void publish_and_list(Stored stored);
   /// The candidates that might change the best list, best first, found in one pass.
   std::vector<const Stored*> contenders(std::span<const Stored> candidates,
                                         std::optional<std::int64_t> just_saved) const;

@@ -73,15 +73,20 @@ struct SaveQueue::Job {
   std::promise<SaveResult> promise;
 };
 
+template <typename Change>
+void SaveQueue::announce(const Change& change) {
+  {
+    const std::lock_guard lock(mutex_);
+    change();
+  }
+  changed_.notify_all();
+}
+
 SaveQueue::SaveQueue(WriterOptions options)
     : options_(std::move(options)), thread_([this] { run(); }) {}
 
 SaveQueue::~SaveQueue() {
-  {
-    const std::lock_guard lock(mutex_);
-    stopping_ = true;
-  }
-  work_.notify_one();
+  announce([&] { stopping_ = true; });
   thread_.join();
 }
 
@@ -111,19 +116,17 @@ Ticket SaveQueue::save(const Plan& plan, const Path& target, std::int64_t step,
   fill(*job);
   job->result.stall_ms = ms_since(job->start);
   Ticket ticket(job->promise.get_future(), job->result.stall_ms, job->result.slot_wait_ms);
-  {
-    // Only this thread takes buffers, so one whose snapshot failed is simply still free.
-    const std::lock_guard lock(mutex_);
+  // Only this thread takes buffers, so one whose snapshot failed is simply still free.
+  announce([&] {
     jobs_.emplace_back([this, job] { write(*job); });
     job->buffer->busy = true;
-  }
-  work_.notify_one();
+  });
   return ticket;
 }
 
 SaveQueue::Buffer& SaveQueue::wait_for_buffer() {
   std::unique_lock lock(mutex_);
-  progress_.wait(lock, [&] { return !buffers_[0].busy || !buffers_[1].busy; });
+  changed_.wait(lock, [&] { return !buffers_[0].busy || !buffers_[1].busy; });
   return buffers_[buffers_[0].busy ? 1 : 0];
 }
 
@@ -149,20 +152,13 @@ void SaveQueue::fill(Job& job) const {
   }
 }
 
-void SaveQueue::release(Buffer& buffer) {
-  {
-    const std::lock_guard lock(mutex_);
-    buffer.busy = false;
-  }
-  progress_.notify_all();
-}
-
 void SaveQueue::write(Job& job) {
+  const auto release = [&] { std::exchange(job.buffer, nullptr)->busy = false; };
   std::exception_ptr failure;
   try {
     if (job.wait_for_copies) job.wait_for_copies();
     job.result.bytes = job.steps.stage(job.snapshot);
-    release(*std::exchange(job.buffer, nullptr));
+    announce(release);
     job.steps.publish();
     job.result.durable_ms = ms_since(job.start);
     if (job.steps.tidy) job.result.path = job.steps.tidy();
@@ -173,7 +169,7 @@ void SaveQueue::write(Job& job) {
     failure = std::current_exception();
     job.result.error = "an exception of unknown type";
   }
-  if (job.buffer) release(*job.buffer);
+  if (job.buffer) announce(release);
   if (failure) {
     emit(options_.warn,
          fmt::format("could not save {}: {}", job.result.path.string(), job.result.error));
@@ -193,11 +189,7 @@ void SaveQueue::write(Job& job) {
 }
 
 void SaveQueue::post(std::function<void()> job) {
-  {
-    const std::lock_guard lock(mutex_);
-    jobs_.push_back(std::move(job));
-  }
-  work_.notify_one();
+  announce([&] { jobs_.push_back(std::move(job)); });
 }
 
 void SaveQueue::run() {
@@ -205,7 +197,7 @@ void SaveQueue::run() {
   is_writer_thread = true;
   std::unique_lock lock(mutex_);
   for (;;) {
-    work_.wait(lock, [&] { return stopping_ || !jobs_.empty(); });
+    changed_.wait(lock, [&] { return stopping_ || !jobs_.empty(); });
     if (jobs_.empty()) return;
     std::function<void()> job = std::move(jobs_.front());
     lock.unlock();
@@ -218,13 +210,13 @@ void SaveQueue::run() {
     job = nullptr;
     lock.lock();
     jobs_.pop_front();
-    progress_.notify_all();
+    changed_.notify_all();
   }
 }
 
 void SaveQueue::drain() {
   std::unique_lock lock(mutex_);
-  progress_.wait(lock, [&] { return jobs_.empty(); });
+  changed_.wait(lock, [&] { return jobs_.empty(); });
 }
 
 std::vector<SaveResult> SaveQueue::poll() {

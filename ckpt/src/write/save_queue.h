@@ -55,15 +55,16 @@ class SaveQueue {
   void fit(Buffer& buffer, std::size_t bytes) const;
   void fill(Job& job) const;
   void write(Job& job);
-  void release(Buffer& buffer);
+  /// Makes a change under the lock, and wakes the other thread, which may be waiting for it.
+  template <typename Change>
+  void announce(const Change& change);
   void run();
 
   WriterOptions options_;
   std::array<Buffer, 2> buffers_;
 
   std::mutex mutex_;
-  std::condition_variable work_;
-  std::condition_variable progress_;
+  std::condition_variable changed_;
   std::deque<std::function<void()>> jobs_;  ///< the running one stays at the front
   std::deque<SaveResult> ended_;
   std::exception_ptr last_failure_;
