@@ -154,8 +154,10 @@ std::size_t tensor_file_index(const std::vector<StoredFile>& files, const std::s
 
 void parse_stored_tensor(const std::string& key, const ManifestJson& value, Manifest& manifest) {
   Inventory& inventory = manifest.inventory;
-  TensorInfo tensor{key, json_dtype(json_member(value, "dtype")),
-                    json_shape(json_member(value, "shape")),
+  const std::string& type = json_string(json_member(value, "dtype"));
+  const std::optional<DType> dtype = parse_dtype(type);
+  if (!dtype) throw DamagedError(fmt::format("the type {} is unknown", json_quoted(type)));
+  TensorInfo tensor{key, *dtype, json_shape(json_member(value, "shape")),
                     parse_role(json_string(json_member(value, "role")))};
   stored_size(tensor.dtype, tensor.shape);
   inventory.first_slice.push_back(inventory.slices.size());
@@ -256,8 +258,7 @@ Manifest parse_manifest(std::string_view text) {
         "it has format version {}, and this release reads version 1; use a later release",
         version));
   }
-  Manifest manifest;
-  manifest.record.save = parse_save_info(root);
+  Manifest manifest{.record = {parse_save_info(root)}, .seal = std::string(text, 0, kSealBytes)};
   for (const auto& [name, value] : json_object(json_member(root, "files"))) {
     manifest.record.files.push_back(parse_stored_file(name, value));
   }
@@ -274,6 +275,7 @@ Manifest parse_manifest(std::string_view text) {
     manifest.inventory.links.emplace(path, json_string(target));
   }
   check_coverage(manifest);
+  manifest.bytes = text.size() + manifest.record.file_bytes();
   return manifest;
 }
 

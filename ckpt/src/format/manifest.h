@@ -57,6 +57,8 @@ struct Record {
 struct Manifest {
   Inventory inventory;
   Record record;
+  std::string seal;
+  std::uint64_t bytes = 0;  ///< of the whole checkpoint
 };
 
 /// How many bytes at the start of a manifest hold the checksum of the rest.

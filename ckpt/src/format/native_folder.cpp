@@ -76,13 +76,10 @@ bool may_be_native(FileSystem& files, const Path& folder) {
   });
 }
 
-LoadedManifest load_manifest(FileSystem& files, const Path& folder) {
+Manifest load_manifest(FileSystem& files, const Path& folder) {
   const Path path = folder / kManifestName;
   try {
-    const std::string text = read_manifest_text(files, folder);
-    LoadedManifest loaded{parse_manifest(text), text.substr(0, kSealBytes)};
-    loaded.bytes = text.size() + loaded.manifest.record.file_bytes();
-    return loaded;
+    return parse_manifest(read_manifest_text(files, folder));
   } catch (const CheckpointNotFound&) {
     throw;
   } catch (const DamagedError& error) {

@@ -39,13 +39,7 @@ bool may_be_native(FileSystem& files, const Path& folder);
 /// Empty if there is no such file.
 std::string start_of_file(FileSystem& files, const Path& path, std::uint64_t bytes);
 
-struct LoadedManifest {
-  Manifest manifest;
-  std::string seal;
-  std::uint64_t bytes = 0;  ///< of the whole checkpoint
-};
-
 /// Throws CheckpointNotFound if the folder itself is gone.
-LoadedManifest load_manifest(FileSystem& files, const Path& folder);
+Manifest load_manifest(FileSystem& files, const Path& folder);
 
 }  // namespace cairnn::ckpt

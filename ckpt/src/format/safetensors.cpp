@@ -96,7 +96,7 @@ SafetensorsHeader parse_safetensors_header(std::string_view json, std::uint64_t 
                                            std::size_t tensors_before) {
   if (!json.starts_with('{')) throw DamagedError("its header does not start with '{'");
   SafetensorsHeader header;
-  visit_json_members(json, [&](const std::string& name, const nlohmann::json& value) {
+  parse_strict_json(json, [&](const std::string& name, const nlohmann::json& value) {
     if (name != "__metadata__") {
       require_at_most(tensors_before + header.entries.size() + 1, kMaxTensors,
                       tensors_before > 0 ? "tensors, with the shards before it" : "tensors");

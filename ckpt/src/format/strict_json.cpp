@@ -12,6 +12,9 @@
 namespace cairnn::ckpt {
 namespace {
 
+constexpr std::size_t kMaxJsonDepth = 16;
+constexpr std::size_t kMaxMemberValues = 1'000'000;
+
 /// Builds a document from parser events. The library's own builder keeps the last of repeated
 /// keys, and its filtering one takes quadratic time.
 class StrictBuilder {
@@ -20,12 +23,6 @@ class StrictBuilder {
 
   /// With `visit`, each member of the root is given to it and then dropped.
   StrictBuilder(Json& root, JsonMemberVisitor visit) : next_(&root), visit_(std::move(visit)) {}
-
-  void parse(std::string_view text) {
-    // The parser would take a zero byte for the end.
-    if (text.find('\0') != std::string_view::npos) throw DamagedError("the JSON holds a zero byte");
-    Json::sax_parse(text.data(), text.data() + text.size(), this);
-  }
 
   bool null() { return add(nullptr); }
   bool boolean(bool value) { return add(value); }
@@ -101,16 +98,13 @@ void expect_json(bool holds, const char* wanted, const nlohmann::json& value) {
 
 }  // namespace
 
-nlohmann::json parse_strict_json(std::string_view text) {
+nlohmann::json parse_strict_json(std::string_view text, const JsonMemberVisitor& visit) {
+  // The parser would take a zero byte for the end.
+  if (text.find('\0') != std::string_view::npos) throw DamagedError("the JSON holds a zero byte");
   nlohmann::json root;
-  StrictBuilder(root, nullptr).parse(text);
+  StrictBuilder builder(root, visit);
+  nlohmann::json::sax_parse(text.data(), text.data() + text.size(), &builder);
   return root;
-}
-
-void visit_json_members(std::string_view object, const JsonMemberVisitor& visit) {
-  nlohmann::json keys;
-  StrictBuilder(keys, visit).parse(object);
-  json_object(keys);
 }
 
 const nlohmann::json& json_member(const nlohmann::json& object, const char* name) {
@@ -155,11 +149,6 @@ Shape json_shape(const nlohmann::json& value) {
   Shape shape;
   for (const auto& extent : json_array(value)) shape.push_back(json_count(extent));
   return shape;
-}
-
-DType json_dtype(const nlohmann::json& value) {
-  if (const auto dtype = parse_dtype(json_string(value))) return *dtype;
-  throw DamagedError(fmt::format("the type {} is unknown", json_quoted(json_string(value))));
 }
 
 std::uint64_t stored_size(DType dtype, const Shape& shape) {

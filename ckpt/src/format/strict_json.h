@@ -9,17 +9,13 @@
 
 namespace cairnn::ckpt {
 
-inline constexpr std::size_t kMaxJsonDepth = 16;
+using JsonMemberVisitor = std::function<void(const std::string& key, const nlohmann::json& value)>;
 
 /// Like the rest of this file, it throws DamagedError. Repeated keys and deep nesting are refused.
-nlohmann::json parse_strict_json(std::string_view text);
-
-inline constexpr std::size_t kMaxMemberValues = 1'000'000;
-
-using JsonMemberVisitor = std::function<void(const std::string& key, const nlohmann::json& value)>;
-/// The same for another tool's object, holding one member in memory at a time. Unlike ours, that
-/// may pass a limit and still be whole, so then it throws Unsupported.
-void visit_json_members(std::string_view object, const JsonMemberVisitor& visit);
+///
+/// `visit` is for another tool's object: it is given each member, which is then dropped. Unlike
+/// ours, such an object may pass a limit and still be whole, so then this throws Unsupported.
+nlohmann::json parse_strict_json(std::string_view text, const JsonMemberVisitor& visit = {});
 
 const nlohmann::json& json_member(const nlohmann::json& object, const char* name);
 const nlohmann::json::object_t& json_object(const nlohmann::json& value);
@@ -30,7 +26,6 @@ std::int64_t json_integer(const nlohmann::json& value);
 std::int64_t json_count(const nlohmann::json& value);
 /// At most kMaxRank counts.
 Shape json_shape(const nlohmann::json& value);
-DType json_dtype(const nlohmann::json& value);
 
 /// byte_size for a shape that a file gave.
 std::uint64_t stored_size(DType dtype, const Shape& shape);

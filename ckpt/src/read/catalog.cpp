@@ -20,8 +20,7 @@ bool was_set_aside(std::string_view name) {
 
 /// Nothing if it is not ours. Throws CheckpointNotFound if a writer has just moved it.
 std::optional<Stored> describe_stored(FileSystem& files, const Path& path,
-                                      std::optional<std::int64_t> named_step,
-                                      Unreadable unreadable) {
+                                      std::optional<std::int64_t> named_step, Listing listing) {
   const auto foreign = [&] {
     if (is_moving_or_native(files, path))
       throw CheckpointNotFound(path.string() + " has just been moved");
@@ -30,16 +29,16 @@ std::optional<Stored> describe_stored(FileSystem& files, const Path& path,
   if (!named_step && !is_native_if_readable(files, path)) return foreign();
   Stored stored{.path = path, .save = {.step = named_step.value_or(0)}};
   try {
-    const LoadedManifest loaded = load_manifest(files, path);
-    stored.save = loaded.manifest.record.save;
-    stored.bytes = loaded.bytes;
+    const Manifest manifest = load_manifest(files, path);
+    stored.save = manifest.record.save;
+    stored.bytes = manifest.bytes;
   } catch (const DamagedError& error) {
     if (!may_be_native(files, path)) return foreign();
     stored.damage = error.what();
   } catch (const CheckpointNotFound&) {
     throw;
   } catch (const Error& error) {
-    if (unreadable == Unreadable::thrown) throw;
+    if (listing != Listing::everything) throw;
     stored.damage = error.what();
   }
   return stored;
@@ -54,7 +53,7 @@ CheckpointInfo Stored::info() const {
 }
 
 std::vector<Stored> scan_folder(FileSystem& files, const Path& folder, Names names,
-                                Unreadable unreadable) {
+                                Listing listing) {
   std::map<std::string, Stored> by_name;
   // One listing is enough, unless a writer moves a folder that it named.
   retry_beside_writer([&](bool /*is_last*/) {
@@ -69,7 +68,7 @@ std::vector<Stored> scan_folder(FileSystem& files, const Path& folder, Names nam
         continue;
       if (by_name.contains(name) || is_file(files, folder / entry)) continue;
       try {
-        auto stored = describe_stored(files, folder / entry, step, unreadable);
+        auto stored = describe_stored(files, folder / entry, step, listing);
         if (stored) by_name.emplace(name, std::move(*stored));
       } catch (const CheckpointNotFound&) {
         complete = false;

@@ -26,15 +26,10 @@ enum class Names {
   any
 };
 
-/// What becomes of a checkpoint that the system cannot read, or that is of a later version.
-enum class Unreadable {
-  thrown,
-  listed  ///< with the error as its `damage`
-};
-
-/// Our checkpoints directly in `folder`, oldest first, leaving out those that were set aside.
+/// Our checkpoints directly in `folder`, oldest first, leaving out those that were set aside. One
+/// that the system cannot read, or of a later version, is thrown unless everything is listed.
 std::vector<Stored> scan_folder(FileSystem& files, const Path& folder, Names names,
-                                Unreadable unreadable = Unreadable::thrown);
+                                Listing listing = Listing::distinct);
 
 /// Opens every file and checks its size. A replica's file that is bad fails only when it is used.
 std::unique_ptr<Source> open_native(FileSystem& files, const Path& folder);

@@ -185,8 +185,7 @@ std::vector<CheckpointInfo> list_folder(FileSystem& files, const Path& folder, N
   if (!is_folder(files, folder)) return {};
   const ForeignListing foreign(files, folder);
   std::vector<CheckpointInfo> listed = foreign.all();
-  const auto unreadable = listing == Listing::everything ? Unreadable::listed : Unreadable::thrown;
-  for (const Stored& stored : scan_folder(files, folder, names, unreadable)) {
+  for (const Stored& stored : scan_folder(files, folder, names, listing)) {
     listed.push_back(stored.info());
   }
   if (is_best_folder(files, folder)) {

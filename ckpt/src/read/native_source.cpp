@@ -18,13 +18,13 @@ namespace {
 
 class NativeSource final : public Source {
  public:
-  NativeSource(FileSystem& files, const Path& folder, LoadedManifest&& loaded) {
-    auto& [inventory, record] = loaded.manifest;
+  NativeSource(FileSystem& files, const Path& folder, Manifest manifest) {
+    auto& [inventory, record, seal, bytes] = manifest;
     contents_ = {.path = folder,
                  .format = "cairnn",
                  .step = record.save.step,
                  .metric = record.save.metric,
-                 .bytes = loaded.bytes,
+                 .bytes = bytes,
                  .tensors = std::move(inventory.tensors),
                  .scalars = std::move(record.scalars),
                  .objects = std::move(inventory.objects),
@@ -179,10 +179,10 @@ std::unique_ptr<Source> open_native(FileSystem& files, const Path& folder) {
       return start_of_file(files, folder / kManifestName, kSealBytes);
     };
     for (;;) {
-      LoadedManifest loaded = load_manifest(files, folder);
-      const std::string seal = loaded.seal;
+      Manifest manifest = load_manifest(files, folder);
+      const std::string seal = manifest.seal;
       try {
-        auto source = std::make_unique<NativeSource>(files, folder, std::move(loaded));
+        auto source = std::make_unique<NativeSource>(files, folder, std::move(manifest));
         const std::string now = current_seal();
         if (now == seal) return is_last || !source->lacks_a_file() ? std::move(source) : nullptr;
         if (!now.empty()) continue;

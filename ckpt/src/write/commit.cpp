@@ -155,7 +155,7 @@ std::uint64_t stage_snapshot(FileSystem& files, const Snapshot& snapshot, const 
 
 void stage_copy(FileSystem& files, const Path& source, const Path& target,
                 const std::optional<SaveInfo>& save) {
-  Manifest manifest = load_manifest(files, source).manifest;
+  Manifest manifest = load_manifest(files, source);
   stage_with(files, target, [&](const Path& folder) {
     OpenFiles written;
     const auto bring = [&](std::string_view name) {
