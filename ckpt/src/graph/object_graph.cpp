@@ -174,9 +174,6 @@ class GraphBuilder {
 
   void assign_paths() {
     auto& [nodes, order, links] = graph_;
-    constexpr auto kUnreached = static_cast<std::size_t>(-1);
-    std::vector<std::size_t> depth(nodes.size(), kUnreached);
-    depth[0] = 0;
     nodes[0].how.file = "model";
     order = {0};
     for (std::size_t next = 0; next < order.size(); ++next) {
@@ -184,12 +181,13 @@ class GraphBuilder {
       for (const Edge& edge : parent.edges) {
         Node& node = nodes[edge.target];
         std::string path = child_path(parent.path, escape_name(edge.name));
-        if (depth[edge.target] != kUnreached) {
+        // All that has been reached has a path, except the root.
+        if (edge.target == 0 || !node.path.empty()) {
           links.emplace(std::move(path), node.path);
           continue;
         }
-        depth[edge.target] = depth[order[next]] + 1;
-        if (depth[edge.target] > kMaxGraphDepth) {
+        const std::size_t depth = std::ranges::count(path, '/') + 1;
+        if (depth > kMaxGraphDepth) {
           throw InputError(fmt::format("objects nest more than {} deep", kMaxGraphDepth));
         }
         node.path = std::move(path);

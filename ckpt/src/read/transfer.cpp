@@ -16,14 +16,19 @@ void Transfer::add(const std::string& key, const TensorInfo& source,
   for (std::size_t slice = 0; slice < source.slices.size(); ++slice) {
     Item item{key, tensor, slice, {}};
     for (const Slice& target : targets) {
-      if (target.tensor.on_device && !upload_) {
+      const bool on_device = target.tensor.on_device;
+      if (on_device && !upload_) {
         throw InputError(json_quoted(key) + " is on a device, so it needs an upload function");
       }
-      const Scatter overlap(source.dtype, source.slices[slice], target.start, target.tensor.shape,
-                            {});
-      if (!overlap.done()) item.targets.push_back(target);
+      auto* const data = static_cast<std::byte*>(target.tensor.data);
+      const auto put = [this, data, on_device](std::uint64_t offset, auto bytes) {
+        if (on_device) return upload_(data + offset, bytes.data(), bytes.size());
+        std::memcpy(data + offset, bytes.data(), bytes.size());
+      };
+      Scatter overlap(source.dtype, source.slices[slice], target.start, target.tensor.shape, put);
+      if (!overlap.done()) item.overlaps.push_back(std::move(overlap));
     }
-    if (!item.targets.empty()) items_.push_back(std::move(item));
+    if (!item.overlaps.empty()) items_.push_back(std::move(item));
   }
 }
 
@@ -36,31 +41,17 @@ std::vector<Transfer::Loss> Transfer::verify(ReplicaLoss replica_loss) {
       const SliceInfo& slice = source_.contents().tensors[item.tensor].slices[item.slice];
       if (replica_loss == ReplicaLoss::damages || !replica_of(slice.file)) throw;
       losses.push_back({{item.key, slice}, error.what()});
-      item.targets.clear();
+      item.overlaps.clear();
     }
   }
   return losses;
 }
 
 void Transfer::run() {
-  for (const Item& item : items_) {
-    if (item.targets.empty()) continue;
-    const TensorInfo& tensor = source_.contents().tensors[item.tensor];
-    std::vector<Scatter> scatters;
-    for (const Slice& target : item.targets) {
-      const auto put = [this, &target](std::uint64_t offset, std::span<const std::byte> bytes) {
-        std::byte* to = static_cast<std::byte*>(target.tensor.data) + offset;
-        if (target.tensor.on_device) {
-          upload_(to, bytes.data(), bytes.size());
-        } else {
-          std::memcpy(to, bytes.data(), bytes.size());
-        }
-      };
-      scatters.emplace_back(tensor.dtype, tensor.slices[item.slice], target.start,
-                            target.tensor.shape, put);
-    }
+  for (Item& item : items_) {
+    if (item.overlaps.empty()) continue;
     source_.read(item.tensor, item.slice, [&](std::span<const std::byte> piece) {
-      for (Scatter& scatter : scatters) scatter.feed(piece);
+      for (Scatter& overlap : item.overlaps) overlap.feed(piece);
     });
   }
 }

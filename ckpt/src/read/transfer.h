@@ -23,6 +23,7 @@ class Transfer {
   void add(const std::string& key, const TensorInfo& source, const std::vector<Slice>& targets);
   /// Checks all the planned bytes. Tolerated losses are taken off the plan, and returned.
   std::vector<Loss> verify(ReplicaLoss replica_loss);
+  /// Does the copies. It may be called only once.
   void run();
 
  private:
@@ -30,7 +31,7 @@ class Transfer {
     std::string key;
     std::size_t tensor;
     std::size_t slice;
-    std::vector<Slice> targets;
+    std::vector<Scatter> overlaps;  ///< one for each target that the slice meets
   };
 
   Source& source_;

@@ -1,6 +1,6 @@
 #include <fmt/core.h>
 
-#include <algorithm>
+#include <set>
 
 #include "base/names.h"
 #include "base/text.h"
@@ -44,8 +44,7 @@ class WarmStart {
       const Node& node = named_variable(*name);
       assign(source, node, node.slices);
     } else if (const auto* variable = std::get_if<TensorRef>(&line.target)) {
-      const auto [node, slice] = owner_of(*variable);
-      assign(source, *node, {*slice});
+      plan_partitions(source, as_slices(*variable));
     } else {
       plan_partitions(source, std::get<std::vector<Slice>>(line.target));
     }
@@ -55,9 +54,7 @@ class WarmStart {
     transfer_.verify(ReplicaLoss::damages);
     transfer_.run();
     graph_.announce_restored();
-    std::sort(assigned_.begin(), assigned_.end());
-    assigned_.erase(std::unique(assigned_.begin(), assigned_.end()), assigned_.end());
-    return std::move(assigned_);
+    return {assigned_.begin(), assigned_.end()};
   }
 
  private:
@@ -129,7 +126,7 @@ class WarmStart {
   void assign(const TensorInfo& source, const Node& node, const std::vector<Slice>& slices) {
     check_fit(checkpoint_, source, node);
     transfer_.add(node.path, source, slices);
-    assigned_.push_back(node.path);
+    assigned_.insert(node.path);
   }
 
   const Reader& checkpoint_;
@@ -137,7 +134,7 @@ class WarmStart {
   Transfer transfer_;
   std::map<std::string, const Node*> by_path_;
   std::multimap<const void*, const Node*> by_address_;
-  std::vector<std::string> assigned_;
+  std::set<std::string> assigned_;
 };
 
 }  // namespace

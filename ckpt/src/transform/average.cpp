@@ -66,40 +66,30 @@ void refuse_quantized(const Reader& checkpoint, const std::string& key) {
   }
 }
 
-/// What the result lacks of the inputs, each thing once.
-class AverageOmissions {
- public:
-  void note(const Reader& input, const Reader& last) {
-    for (const LeftOut& one : not_numbers(input)) add(one);
-    for (const TensorInfo& tensor : input.tensors()) {
-      if (tensor.role == Role::slot || tensor.role == Role::state) add({tensor.key, kNotAWeight});
-      if (tensor.role != Role::weight || dtype_bits(tensor.dtype) == 0 ||
-          can_round_into(tensor.dtype) || input.path() == last.path() ||
-          input.load(tensor.key).bytes == last.load(tensor.key).bytes) {
-        continue;
-      }
-      add({tensor.key, fmt::format("{} is not averaged, so the last input's values stand",
-                                   dtype_name(tensor.dtype))});
+/// What the result lacks of one input.
+std::vector<LeftOut> not_averaged(const Reader& input, const Reader& last) {
+  std::vector<LeftOut> found = not_numbers(input);
+  for (const TensorInfo& tensor : input.tensors()) {
+    if (tensor.role == Role::slot || tensor.role == Role::state)
+      found.push_back({tensor.key, kNotAWeight});
+    if (tensor.role != Role::weight || dtype_bits(tensor.dtype) == 0 ||
+        can_round_into(tensor.dtype) || input.path() == last.path() ||
+        input.load(tensor.key).bytes == last.load(tensor.key).bytes) {
+      continue;
     }
-    for (const auto& [key, value] : input.scalars()) {
-      if (input.find(key) == nullptr) add({key, "scalars and metadata are not kept", false});
-    }
-    for (const std::string& name : input.side_files()) {
-      if (is_plain_file_name(name) && input.side_file(name) == last.side_file(name)) continue;
-      add({name, "only the last input's own side files are kept", false});
-    }
+    found.push_back({tensor.key, fmt::format("{} is not averaged, so the last input's values stand",
+                                             dtype_name(tensor.dtype))});
   }
-
-  std::vector<LeftOut> list() && { return std::move(list_); }
-
- private:
-  void add(LeftOut one) {
-    if (names_.insert(one.name).second) list_.push_back(std::move(one));
+  for (const auto& [key, value] : input.scalars()) {
+    if (input.find(key) == nullptr)
+      found.push_back({key, "scalars and metadata are not kept", false});
   }
-
-  std::set<std::string> names_;
-  std::vector<LeftOut> list_;
-};
+  for (const std::string& name : input.side_files()) {
+    if (is_plain_file_name(name) && input.side_file(name) == last.side_file(name)) continue;
+    found.push_back({name, "only the last input's own side files are kept", false});
+  }
+  return found;
+}
 
 void write_means(const Reader& last, std::map<std::string, HostTensor>& means, const Path& output) {
   // The keys are kept as they are, so the graph is put together here instead of being visited.
@@ -147,7 +137,8 @@ std::vector<LeftOut> average(const std::vector<Path>& checkpoints, const Path& o
     throw InputError(last.path().string() +
                      " has no weights to average; 'cairnn ckpt show' lists what it has");
   }
-  AverageOmissions omissions;
+  std::vector<LeftOut> left_out;
+  std::set<std::string> named;
   // One input is open at a time, so that there may be thousands.
   for (const Path& path : checkpoints) {
     const Reader input = &path == &checkpoints.back() ? last : Reader::open(path, {.warn = warn});
@@ -158,7 +149,9 @@ std::vector<LeftOut> average(const std::vector<Path>& checkpoints, const Path& o
                                       input.path().string(), last.path().string()));
     }
     add_weights(input, sums);
-    omissions.note(input, last);
+    for (LeftOut& one : not_averaged(input, last)) {
+      if (named.insert(one.name).second) left_out.push_back(std::move(one));
+    }
   }
 
   std::map<std::string, HostTensor> means;
@@ -174,7 +167,7 @@ std::vector<LeftOut> average(const std::vector<Path>& checkpoints, const Path& o
     if (stored != means.end()) means[name] = stored->second;
   }
   write_means(last, means, output);
-  return std::move(omissions).list();
+  return left_out;
 }
 
 void average(const std::vector<Path>& checkpoints, const Path& output) {
