@@ -38,13 +38,11 @@ class TableReader {
     const std::uint64_t size = handle.varint();
     unfolded_.spend(size);
     std::string block = file_.text(offset, size + 1);
-    Crc32c crc;
-    crc.add(bytes_of(block));
-    const bool intact = file_.little(offset + size + 1, 4) == crc.masked();
+    [[maybe_unused]] const std::uint64_t stored_crc = file_.little(offset + size + 1, 4);
 #ifndef FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION  // where it would hide all that follows
-    require(intact, "a block of the index fails its checksum");
+    require(stored_crc == masked(crc32c_of(bytes_of(block))),
+            "a block of the index fails its checksum");
 #endif
-    static_cast<void>(intact);
     const char compression = block.back();
     block.pop_back();
     require(compression == 0 || compression == 1, "a block has an unknown compression");
@@ -69,15 +67,10 @@ class TableReader {
 
 }  // namespace
 
-void Crc32c::add(std::span<const std::byte> bytes) {
+std::uint32_t crc32c_of(std::span<const std::byte> bytes, std::uint32_t crc) {
   // ISA-L's declaration lacks the const.
   auto* data = reinterpret_cast<unsigned char*>(const_cast<std::byte*>(bytes.data()));
-  state_ = crc32_iscsi(data, static_cast<int>(bytes.size()), state_);
-}
-
-std::uint32_t Crc32c::masked() const {
-  const std::uint32_t crc = ~state_;
-  return ((crc >> 15) | (crc << 17)) + 0xA282EAD8;
+  return ~crc32_iscsi(data, static_cast<int>(bytes.size()), ~crc);
 }
 
 void read_table(const Bytes& file, const TableVisitor& visit) {

@@ -1,19 +1,15 @@
 #pragma once
 
+#include <bit>
+
 #include "files/bytes.h"
 
 namespace cairnn::ckpt {
 
-/// CRC-32C, which LevelDB and TensorFlow store masked.
-class Crc32c {
- public:
-  /// At most 2 GiB at a time.
-  void add(std::span<const std::byte> bytes);
-  std::uint32_t masked() const;
-
- private:
-  std::uint32_t state_ = 0xFFFFFFFF;
-};
+/// CRC-32C of at most 2 GiB, continued from `crc`, which starts as 0.
+std::uint32_t crc32c_of(std::span<const std::byte> bytes, std::uint32_t crc = 0);
+/// As LevelDB and TensorFlow store it.
+inline std::uint32_t masked(std::uint32_t crc) { return std::rotr(crc, 15) + 0xA282EAD8; }
 
 using TableVisitor = std::function<void(const std::string& key, std::string value)>;
 

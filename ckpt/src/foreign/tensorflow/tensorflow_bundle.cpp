@@ -15,24 +15,21 @@
 namespace cairnn::ckpt {
 namespace {
 
-void add_to_crc(Crc32c& crc, const Bytes& bytes) {
-  bytes.stream([&](std::span<const std::byte> piece) { crc.add(piece); });
-}
-
 /// Lengths are stored as varints, but checksummed as fixed-width numbers.
-Crc32c checksum_of_elements(const Bytes& stored, BundleLayout layout, std::uint64_t elements) {
-  Crc32c crc;
+std::uint32_t checksum_of_elements(const Bytes& stored, bool are_variants, std::uint64_t elements) {
+  std::uint32_t crc = 0;
+  const Sink add = [&](std::span<const std::byte> piece) { crc = crc32c_of(piece, crc); };
   Cursor cursor(stored);
   for (std::uint64_t i = 0; i < elements; ++i) {
     const std::uint64_t length = cursor.varint();
-    const bool narrow = layout == BundleLayout::strings && length <= UINT32_MAX;
-    crc.add(std::as_bytes(std::span(&length, 1)).first(narrow ? 4 : 8));
-    if (layout == BundleLayout::variants) {
-      add_to_crc(crc, cursor.take(length));
-      add_to_crc(crc, cursor.take(4));
+    const bool narrow = !are_variants && length <= UINT32_MAX;
+    add(std::as_bytes(std::span(&length, 1)).first(narrow ? 4 : 8));
+    if (are_variants) {
+      cursor.take(length).stream(add);
+      cursor.take(4).stream(add);
     }
   }
-  add_to_crc(crc, cursor.take(stored.size() - cursor.position()));
+  cursor.take(stored.size() - cursor.position()).stream(add);
   return crc;
 }
 
@@ -55,14 +52,8 @@ class BundleSource final : public Source {
       const Path path = fmt::format("{}.data-{:05}-of-{:05}", prefix.string(), i, index.shards);
       shards_.push_back({path, open_part(files, path)});
     }
-    for (auto& [key, tensor] : index.tensors) {
-      contents_.tensors.push_back(describe(key, tensor));
-      if (!slices_tile(contents_.tensors.back())) {
-        throw_damaged(index_path, fmt::format("the slices of '{}' do not make up the tensor", key));
-      }
-      tensors_.push_back(std::move(tensor));
-    }
-    account_for_shards();
+    for (auto& [key, tensor] : index.tensors) add_tensor(key, std::move(tensor), index_path);
+    for (Shard& shard : shards_) account_for(shard);
     if (const Path graph = prefix.string() + ".meta"; is_file(files, graph)) {
       contents_.left_out.push_back(
           {graph.filename(), "TensorFlow's graph, with constants such as an LSTM's forget bias",
@@ -76,17 +67,17 @@ class BundleSource final : public Source {
     const BundleSlice& stored = tensor.slices[slice];
     const Shard& shard = shards_[stored.shard];
     const Bytes data = shard.bytes.part(stored.offset, stored.bytes);
-    Crc32c crc;
+    std::uint32_t crc = 0;
     data.stream([&](std::span<const std::byte> bytes) {
-      crc.add(bytes);
+      crc = crc32c_of(bytes, crc);
       sink(bytes);
     });
-    if (tensor.layout != BundleLayout::plain) {
+    if (tensor.dtype == DType::string || tensor.has_variants) {
       crc = naming_file(shard.path, [&] {
-        return checksum_of_elements(data, tensor.layout, checked_bytes(1, stored.shape));
+        return checksum_of_elements(data, tensor.has_variants, checked_bytes(1, stored.shape));
       });
     }
-    if (crc.masked() != stored.masked_crc) {
+    if (masked(crc) != stored.masked_crc) {
       throw_damaged(shard.path,
                     fmt::format("'{}' fails its checksum", contents_.tensors[index].key));
     }
@@ -96,6 +87,7 @@ class BundleSource final : public Source {
   struct Shard {
     Path path;
     Bytes bytes;
+    std::vector<std::pair<std::uint64_t, std::uint64_t>> used;  ///< by slices: begins and ends
   };
 
   Bytes open_part(FileSystem& files, const Path& path) {
@@ -106,40 +98,36 @@ class BundleSource final : public Source {
     return bytes;
   }
 
-  TensorInfo describe(const std::string& key, const BundleTensor& tensor) const {
+  void add_tensor(const std::string& key, BundleTensor tensor, const Path& index_path) {
     TensorInfo info{.key = key, .dtype = tensor.dtype, .shape = tensor.shape};
     for (const BundleSlice& stored : tensor.slices) {
-      const Shard& shard = shards_[stored.shard];
+      Shard& shard = shards_[stored.shard];
       naming_file(shard.path, [&] { return shard.bytes.part(stored.offset, stored.bytes); });
+      shard.used.emplace_back(stored.offset, stored.offset + stored.bytes);
       info.slices.push_back({stored.start, stored.shape, shard.path.filename().string()});
     }
-    return info;
+    if (!slices_tile(info)) {
+      throw_damaged(index_path, fmt::format("the slices of '{}' do not make up the tensor", key));
+    }
+    contents_.tensors.push_back(std::move(info));
+    tensors_.push_back(std::move(tensor));
   }
 
-  /// Lists the shards that have more in them than the tensors and the zeros that may align those.
-  void account_for_shards() {
-    std::vector<std::vector<std::pair<std::uint64_t, std::uint64_t>>> used(shards_.size());
-    for (const BundleTensor& tensor : tensors_) {
-      for (const BundleSlice& stored : tensor.slices) {
-        used[stored.shard].emplace_back(stored.offset, stored.offset + stored.bytes);
-      }
+  /// Lists a shard that has more in it than the tensors and the zeros that may align those.
+  void account_for(Shard& shard) {
+    shard.used.emplace_back(shard.bytes.size(), shard.bytes.size());
+    std::ranges::sort(shard.used);
+    std::uint64_t reached = 0, unused = 0;
+    for (const auto& [begin, end] : shard.used) {
+      const std::uint64_t gap = std::max(begin, reached) - reached;
+      const bool aligns =
+          gap < kPageBytes && shard.bytes.text(reached, gap) == std::string(gap, '\0');
+      if (!aligns) unused += gap;
+      reached = std::max(reached, end);
     }
-    for (std::size_t i = 0; i < shards_.size(); ++i) {
-      const Bytes& shard = shards_[i].bytes;
-      used[i].emplace_back(shard.size(), shard.size());
-      std::ranges::sort(used[i]);
-      std::uint64_t reached = 0, unused = 0;
-      for (const auto& [begin, end] : used[i]) {
-        const std::uint64_t gap = std::max(begin, reached) - reached;
-        const bool aligns = gap < kPageBytes && shard.text(reached, gap) == std::string(gap, '\0');
-        if (!aligns) unused += gap;
-        reached = std::max(reached, end);
-      }
-      if (unused == 0) continue;
-      contents_.left_out.push_back(
-          {shards_[i].path.filename(),
-           fmt::format("{} bytes that the index does not describe", unused)});
-    }
+    if (unused == 0) return;
+    contents_.left_out.push_back(
+        {shard.path.filename(), fmt::format("{} bytes that the index does not describe", unused)});
   }
 
   std::optional<std::int64_t> find_step() {

@@ -14,6 +14,8 @@ using protozero::pbf_reader;
 using Wire = protozero::pbf_wire_type;
 
 constexpr int kBundleVersion = 1;
+constexpr std::size_t kMaxBundleShards = 99'999;  ///< their names have five digits
+constexpr std::int32_t kVariantType = 21;
 constexpr std::int64_t kWholeAxis = -1;
 
 struct Extent {
@@ -49,11 +51,6 @@ std::string opaque_type_name(std::int32_t type) {
       {18, "complex128"}, {20, "resources"}, {21, "variants"}, {29, "int4"}, {30, "uint4"}};
   const auto found = kNames.find(type);
   return found == kNames.end() ? "TensorFlow's type " + std::to_string(type) : found->second;
-}
-
-BundleLayout tensorflow_layout(std::int32_t type) {
-  if (type == 7) return BundleLayout::strings;
-  return type == 21 ? BundleLayout::variants : BundleLayout::plain;
 }
 
 /// The last value of a numeric field, or `absent`.
@@ -140,6 +137,17 @@ std::string slice_entry_key(const std::string& name, const std::vector<Extent>& 
 
 class IndexBuilder {
  public:
+  BundleIndex run(const Bytes& file) && {
+    read_table(file, std::bind_front(&IndexBuilder::add, this));
+    require(entries_ > 0, "the index has no header");
+    if (!slices_.empty()) {
+      index_.left_out.push_back(
+          {"(slices)", std::to_string(slices_.size()) + " slices that belong to no tensor"});
+    }
+    return std::move(index_);
+  }
+
+ private:
   void add(const std::string& key, std::string value) {
     require_at_most(++entries_, kMaxTensors, "tensors");
     described_.spend(2 * key.size());
@@ -154,19 +162,9 @@ class IndexBuilder {
     }
   }
 
-  BundleIndex finish() {
-    require(entries_ > 0, "the index has no header");
-    if (!slices_.empty()) {
-      index_.left_out.push_back(
-          {"(slices)", std::to_string(slices_.size()) + " slices that belong to no tensor"});
-    }
-    return std::move(index_);
-  }
-
- private:
   BundleTensor tensor(const std::string& name, const std::string& value) {
     IndexEntry entry = parse_index_entry(value);
-    BundleTensor result{tensorflow_dtype(entry.type), tensorflow_layout(entry.type),
+    BundleTensor result{tensorflow_dtype(entry.type), entry.type == kVariantType,
                         entry.stored.shape};
     const int element_bytes = dtype_bits(result.dtype) / 8;
     checked_bytes(std::max(element_bytes, 1), result.shape);
@@ -213,13 +211,11 @@ class IndexBuilder {
 }  // namespace
 
 BundleIndex parse_bundle_index(const Bytes& file) {
-  IndexBuilder builder;
   try {
-    read_table(file, std::bind_front(&IndexBuilder::add, &builder));
+    return IndexBuilder().run(file);
   } catch (const protozero::exception&) {
     throw Malformed("an entry of the index is malformed");
   }
-  return builder.finish();
 }
 
 }  // namespace cairnn::ckpt

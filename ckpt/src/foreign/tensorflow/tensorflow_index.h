@@ -7,9 +7,6 @@
 
 namespace cairnn::ckpt {
 
-/// How an entry's bytes are laid out, which decides what its checksum covers.
-enum class BundleLayout { plain, strings, variants };
-
 /// Where a tensor, or one slice of it, is stored.
 struct BundleSlice {
   Shape start;
@@ -22,7 +19,7 @@ struct BundleSlice {
 
 struct BundleTensor {
   DType dtype = DType::opaque;
-  BundleLayout layout = BundleLayout::plain;
+  bool has_variants = false;  ///< which, like strings, are stored with their lengths
   Shape shape;
   std::vector<BundleSlice> slices;
 };
@@ -33,8 +30,6 @@ struct BundleIndex {
   std::map<std::string, BundleTensor> tensors;
   std::vector<LeftOut> left_out;
 };
-
-inline constexpr std::size_t kMaxBundleShards = 99'999;  ///< their names have five digits
 
 /// Parses a TensorFlow ".index" file. Each piece has the size that its type and shape call for.
 BundleIndex parse_bundle_index(const Bytes& file);
