@@ -13,7 +13,6 @@ cairnn_module(nn
   src/session/batch_runner.cpp
   src/session/predictor.cpp
   src/session/session.cpp
-  src/train/options.cpp
   src/train/reporters.cpp
   src/train/scorekeeper.cpp
   src/train/signals.cpp

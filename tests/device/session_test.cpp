@@ -76,17 +76,14 @@ TEST_P(DeviceTest, StepsOfAnyLengthGiveWhatOneBatchDoes) {
   EXPECT_EQ(predictor.run({{66, 2}, ids}).values, whole.values);
 }
 
-TEST_P(DeviceTest, APredictorTakesSeveralInputsAndGivesSeveralOutputs) {
+TEST_P(DeviceTest, APredictorTakesFeaturesAndOutlivesItsSession) {
   const Module nothing;
-  Predictor predictor =
-      Predictor::of_lists(Session(device(), nothing), [](Tape& tape, std::span<const Var> x) {
-        return std::vector{tape.add(x[0], x[1]), tape.binary(Binary::multiply, x[0], x[1])};
-      });
-  const std::vector<float> a = {1, 2}, b = {3, 4};
-  const std::vector<HostArray> y =
-      predictor.step_lists(std::vector<Input>{{{2, 1, 1}, a}, {{2, 1, 1}, b}});
-  EXPECT_THAT(y.at(0).values, ::testing::ElementsAre(4, 6));
-  EXPECT_THAT(y.at(1).values, ::testing::ElementsAre(3, 8));
+  Predictor predictor(Session(device(), nothing), [](Tape& tape, const Var& x) {
+    return tape.concat({tape.add(x, x), tape.binary(Binary::multiply, x, x)});
+  });
+  const std::vector<float> x = {1, 3};
+  EXPECT_THAT(predictor.run({{2, 1, 1}, x}).values, ::testing::ElementsAre(2, 1, 6, 9));
+  EXPECT_THROW(Predictor(Session(device(), nothing), {}), InputError);
 }
 
 TEST_P(DeviceTest, APredictorRefusesBadInputAndKeepsItsState) {

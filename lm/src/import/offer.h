@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "cairnn/ckpt/plain_pickle.h"
 #include "cairnn/core/error.h"
 #include "import/request.h"
 #include "import/weight_reader.h"
@@ -110,6 +111,10 @@ void read_run_files(const ckpt::Reader& checkpoint, const ModelRequest& request,
 float recorded_forget_bias(const ckpt::Reader& checkpoint, const ModelRequest& request);
 /// Reads JSON, or a pickle of Python's. Throws InputError.
 text::Vocabulary load_vocabulary(const std::filesystem::path& path, const std::string& encoding);
+/// The one numbering of characters in a pickle, whatever it is called. Python 2's undecoded
+/// characters make it one of bytes, whatever `unit` is. Throws InputError, naming `origin`.
+text::Vocabulary vocabulary_in_pickle(const ckpt::PlainValue& root, const std::string& origin,
+                                      text::Unit unit);
 /// The numbering of `size` characters that is saved among the checkpoint's metadata, if just one
 /// is.
 std::optional<text::Vocabulary> embedded_vocabulary(const ckpt::Reader& checkpoint,

@@ -2,8 +2,6 @@
 // is their rank. Two of the best rank that differ are refused, since a wrong choice would go
 // unseen.
 
-#include "import/pickled_vocabulary.h"
-
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -14,6 +12,7 @@
 
 #include "cairnn/core/error.h"
 #include "cairnn/text/unicode.h"
+#include "import/offer.h"
 
 namespace cairnn::lm {
 namespace {

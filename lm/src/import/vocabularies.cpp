@@ -10,7 +10,6 @@
 
 #include "cairnn/ckpt/plain_pickle.h"
 #include "import/offer.h"
-#include "import/pickled_vocabulary.h"
 
 namespace cairnn::lm {
 namespace {

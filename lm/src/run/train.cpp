@@ -131,17 +131,14 @@ RunResult train_replica(const Settings& asked, const HostOptions& host, Control*
   logs::Console console = train::make_console(host, replicas.is_root());
   std::unique_ptr<Device> device;  // it must outlive the store in `start`
   RunStart start;
-  replicas.together([&] {
-    if (!replicas.is_root()) return;
+  replicas.on_root([&] {
     start = find_start(asked, console);
     explain_start(start, console);
   });
   share_start(asked, start, replicas);
   const Settings& settings = start.settings;
   const text::Corpus corpus = load_shared_corpus(start, replicas, host.handle_signals);
-  replicas.together([&] {
-    if (replicas.is_root()) accept_corpus(start, corpus);
-  });
+  replicas.on_root([&] { accept_corpus(start, corpus); });
   if (replicas.any(start.finished.has_value())) {
     console.info(phrase("the run in {0} is already finished; to train on, use `init_dir` {0}",
                         *settings.output_dir));
@@ -171,8 +168,7 @@ RunResult train_replica(const Settings& asked, const HostOptions& host, Control*
     train::TrainingLoop loop(*device, replicas, model, training,
                              validation ? &*validation : nullptr, options, console);
     train::Extras extras;
-    replicas.together([&] {
-      if (!replicas.is_root()) return;
+    replicas.on_root([&] {
       extras = keeper.prepare(loop);
       describe_run(start, corpus, splits, loop.learner(), console);
       if (*settings.debug) show_debug(settings, corpus, splits.train, console);

@@ -14,42 +14,31 @@ namespace {
 
 constexpr std::size_t kMostRecordings = 8;
 
-void require_whole(std::span<const Input> inputs) {
-  if (inputs.empty() || inputs[0].shape.rank() < 2) {
+void require_whole(const Input& input) {
+  if (input.shape.rank() < 2) {
     throw InputError("a predictor needs [steps, streams, features], or ids [steps, streams]");
   }
-  for (const Input& input : inputs) {
-    const std::size_t count = input.bytes.size() / size_of(input.dtype);
-    if (count > 0 && static_cast<std::int64_t>(count) == input.shape.elements()) continue;
-    throw InputError(fmt::format("an input of the shape {} cannot be run with {} values",
-                                 input.shape.to_string(), count));
-  }
+  const std::size_t count = input.bytes.size() / size_of(input.dtype);
+  if (count > 0 && static_cast<std::int64_t>(count) == input.shape.elements()) return;
+  throw InputError(fmt::format("an input of the shape {} cannot be run with {} values",
+                               input.shape.to_string(), count));
 }
 
 }  // namespace
 
 struct Predictor::State {
   struct Recording {
-    Recording(const SessionState& session, std::span<const Input> given,
-              const Predictor::ListFunction& function)
-        : recorder(session.device, session.layout, session.weights,
-                   {.streams = given[0].shape[1]}) {
-      for (const Input& input : given) inputs.push_back(recorder.input(input.shape, input.dtype));
+    Recording(const SessionState& session, const Input& given, const Function& function)
+        : recorder(session.device, session.layout, session.weights, {.streams = given.shape[1]}),
+          input(recorder.input(given.shape, given.dtype)) {
       Tape tape = recorder.tape();
-      outputs = function(tape, inputs);
-      for (const Var& output : outputs) {
-        if (recorder.value(output).dtype != DType::f32) throw InputError("an output must be f32");
-      }
-    }
-
-    bool fits(std::span<const Input> given) const {
-      return std::ranges::equal(inputs, given, [](const Var& var, const Input& input) {
-        return var.shape() == input.shape && var.dtype() == input.dtype;
-      });
+      output = recorder.value(function(tape, input));
+      if (output.dtype != DType::f32) throw InputError("a predictor's output must be f32");
     }
 
     Recorder recorder;
-    std::vector<Var> inputs, outputs;
+    Var input;
+    Tensor output;
   };
 
   /// After a reset it makes a zero state of `count` streams; otherwise the count must stay.
@@ -70,38 +59,29 @@ struct Predictor::State {
     return *found->state;
   }
 
-  Recording& recording_for(std::span<const Input> inputs) {
-    const auto found =
-        std::ranges::find_if(recordings, [&](const Recording& each) { return each.fits(inputs); });
+  Recording& recording_for(const Input& given) {
+    const auto found = std::ranges::find_if(recordings, [&](const Recording& each) {
+      return each.input.shape() == given.shape && each.input.dtype() == given.dtype;
+    });
     if (found != recordings.end()) {
       recordings.splice(recordings.begin(), recordings, found);
     } else {
       if (recordings.size() == kMostRecordings) recordings.pop_back();
-      recordings.emplace_front(*session, inputs, function);
+      recordings.emplace_front(*session, given, function);
     }
     return recordings.front();
   }
 
   std::shared_ptr<const SessionState> session;
-  ListFunction function;
+  Function function;
   std::list<Recording> recordings;  // the last used first
   Array carried;
   std::int64_t streams = 0;  // 0 after a reset
 };
 
 Predictor::Predictor(const Session& session, Function function)
-    : state_(std::make_unique<State>()) {
-  state_->session = SessionState::of(session);
-  state_->function = [one = std::move(function)](Tape& tape, std::span<const Var> inputs) {
-    if (inputs.size() != 1) throw InputError("this predictor takes one input");
-    return std::vector{one(tape, inputs[0])};
-  };
-}
-
-Predictor Predictor::of_lists(const Session& session, ListFunction function) {
-  Predictor predictor(session, {});
-  predictor.state_->function = std::move(function);
-  return predictor;
+    : state_(std::make_unique<State>(State{SessionState::of(session), std::move(function)})) {
+  if (!state_->function) throw InputError("a predictor needs a function");
 }
 
 Predictor::Predictor(Predictor&&) noexcept = default;
@@ -114,32 +94,20 @@ HostArray Predictor::run(const Input& input) {
 }
 
 HostArray Predictor::step(const Input& input) {
-  std::vector<HostArray> outputs = step_lists({&input, 1});
-  if (outputs.size() != 1) throw InputError("this predictor has not one output; use step_lists");
-  return std::move(outputs[0]);
-}
-
-std::vector<HostArray> Predictor::step_lists(std::span<const Input> inputs) {
-  require_whole(inputs);
+  require_whole(input);
   Device& device = state_->session->device;
   Stream& stream = device.compute_stream();
-  State::Recording& recording = state_->recording_for(inputs);
-  Recorder& recorder = recording.recorder;
-  for (std::size_t i = 0; i < inputs.size(); ++i) {
-    const Var& var = recording.inputs[i];
-    const auto* ids = reinterpret_cast<const std::int32_t*>(inputs[i].bytes.data());
-    if (var.dtype() == DType::i32) recorder.require_known_ids(var, ids);
-    stream.upload(recorder.value(var).data, inputs[i].bytes.data(), inputs[i].bytes.size());
-  }
-  state_->use_streams(inputs[0].shape[1]);
+  auto& [recorder, var, output] = state_->recording_for(input);
+  const void* values = input.bytes.data();
+  if (input.dtype == DType::i32)
+    recorder.require_known_ids(var, static_cast<const std::int32_t*>(values));
+  state_->use_streams(input.shape[1]);
+  stream.upload(recorder.value(var).data, values, input.bytes.size());
   const Tensor& carried = state_->carried.tensor();
   stream.copy(recorder.carried().data, carried.data, carried.bytes());
   recorder.run();
   stream.copy(carried.data, recorder.carried().data, carried.bytes());
-  std::vector<HostArray> outputs;
-  outputs.reserve(recording.outputs.size());
-  for (const Var& var : recording.outputs) outputs.push_back(to_host(device, recorder.value(var)));
-  return outputs;
+  return to_host(device, output);
 }
 
 void Predictor::reset() { state_->streams = 0; }

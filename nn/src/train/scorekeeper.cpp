@@ -6,9 +6,13 @@
 #include <utility>
 
 #include "ops/checks.h"
-#include "train/options.h"
 
 namespace cairnn::train {
+namespace {
+
+double released_metric(const Metrics& all) { return std::exp(all.at(kLoss).value()); }
+
+}  // namespace
 
 Scorekeeper::Scorekeeper(MetricOptions options, const BatchRunner& training,
                          const Metrics* validated)
@@ -17,9 +21,10 @@ Scorekeeper::Scorekeeper(MetricOptions options, const BatchRunner& training,
   for (const auto& metric : validated != nullptr ? *validated : point_.metrics) {
     names_.push_back(metric.first);
   }
+  // Release 0.1 logged every run as a character model's, and its programs keep those records.
   if (names_.size() == 1 && options_.best.empty() && options_.derived.empty() &&
       options_.unit == MetricOptions().unit) {
-    options_ = released_metric_options();
+    options_ = {.derived = {{kReleasedMetric, released_metric}}, .unit = "chars"};
     default_metric_ = kReleasedMetric;
   }
   for (const DerivedMetric& metric : options_.derived) {
@@ -63,9 +68,7 @@ void Scorekeeper::choose_ranking(Progress& progress) const {
 
 double Scorekeeper::score_of(const Metrics& metrics, Progress& progress) const {
   const auto found = metrics.find(progress.best_metric);
-  const double score = found != metrics.end()
-                           ? found->second.value()
-                           : released_metric_options().derived[0].compute(metrics);
+  const double score = found != metrics.end() ? found->second.value() : released_metric(metrics);
   const double loss = metrics.at(kLoss).value();
   if (std::isfinite(score) || !std::isfinite(loss) || !options_.best.empty() ||
       progress.has_best()) {

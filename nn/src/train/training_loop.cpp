@@ -7,7 +7,6 @@
 #include <utility>
 
 #include "cairnn/core/phrase.h"
-#include "train/options.h"
 #include "train/signals.h"
 #include "train/state/record.h"
 #include "train/state/replica_state.h"
@@ -28,7 +27,7 @@ constexpr std::int64_t kMostUnsoundSteps = 25;
 TrainingLoop::TrainingLoop(Device& device, const ReplicaGroup& replicas, const Model& model,
                            BatchSource& training, BatchSource* validation,
                            const TrainerOptions& options, logs::Console& console)
-    : options_(checked(options)),
+    : options_(options),
       console_(console),
       learner_(device, replicas, model, training, options),
       validator_(validation != nullptr ? std::make_unique<Validator>(learner_, *validation)
@@ -50,6 +49,7 @@ void TrainingLoop::restore(const ckpt::Reader& checkpoint) {
 }
 
 void TrainingLoop::begin(RunStore* store, Extras extras) {
+  store_ = store;
   extras_ = std::move(extras);
   const ReplicaGroup& replicas = learner_.replicas();
   const CheckpointOptions& checkpoints = options_.checkpoints;
@@ -186,7 +186,7 @@ void TrainingLoop::take_step() {
   const double factor = next_schedule_factor();
 
   learner_.accumulate(progress_.batches, batches, cast_votes());
-  if (saver_) saver_->before_update();
+  if (store_ != nullptr) store_->wait_for_copies();
   learner_.adam().update(factor);
 
   proven_sound_ = false;
@@ -269,8 +269,8 @@ void TrainingLoop::end_point() {
 }
 
 void TrainingLoop::tell_of_saves() {
-  if (!saver_) return;
-  for (const ckpt::SaveResult& result : saver_->poll()) {
+  if (store_ == nullptr) return;
+  for (const ckpt::SaveResult& result : store_->manager().poll()) {
     if (!result.error.empty()) continue;
     for (Observer* observer : observers_) observer->on_saved(result);
   }
@@ -353,18 +353,18 @@ void TrainingLoop::save(ckpt::SaveOptions how) {
   saved_step_ = progress_.step;
   if (!saver_) return;
   scores_.add_stall(saver_->save(std::move(how), scores_.unlogged()));
-  if (extras_.blocking_saves) saver_->wait();
+  if (extras_.blocking_saves && store_ != nullptr) store_->manager().wait();
 }
 
 void TrainingLoop::close() {
   read_reports(true);
   console_.end_progress();
-  if (saver_) learner_.replicas().together([&] { saver_->check_folder(); });
+  if (saver_) learner_.replicas().on_root([&] { store_->folder().check(); });
   if (!proven_sound_ && !probe_weights()) give_up();
   if (saved_step_ != progress_.step) save({.provisional = unsound_steps_ > 0});
   if (!saver_) return;
   if (unsound_steps_ == 0) saver_->confirm(progress_.step);
-  learner_.replicas().together([&] { saver_->wait(); });
+  learner_.replicas().on_root([&] { store_->manager().wait(); });
 }
 
 void TrainingLoop::give_up() {

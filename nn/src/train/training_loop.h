@@ -30,7 +30,7 @@ struct Extras {
 /// A run from its start or a checkpoint to its end or a stop. All replicas make the same calls.
 class TrainingLoop {
  public:
-  /// The arguments but `options` must outlive it. It touches no file.
+  /// The arguments but `options`, which must be in range, must outlive it. It touches no file.
   TrainingLoop(Device& device, const ReplicaGroup& replicas, const Model& model,
                BatchSource& training, BatchSource* validation, const TrainerOptions& options,
                logs::Console& console);
@@ -55,7 +55,7 @@ class TrainingLoop {
   double epochs_done() const;
   StepEvent step_event(const StepReport& report) const;
   bool is_sound(const Mean& loss) const;
-  bool has_lost_folder() { return saver_ && saver_->has_lost_folder(); }
+  bool has_lost_folder() { return store_ != nullptr && store_->is_lost(); }
   Votes cast_votes();
   void take_step();
   double next_schedule_factor() const;
@@ -83,6 +83,7 @@ class TrainingLoop {
   Progress progress_;
   std::vector<float> restored_carried_;
   Extras extras_;
+  RunStore* store_ = nullptr;  // rank 0 alone has one, though all have a saver
   std::optional<Saver> saver_;
   std::optional<CurveWriter> curves_;
   std::optional<ProgressPrinter> printer_;

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "train/signals.h"
+#include "cairnn/nn/signals.h"
 
 namespace cairnn::train {
 namespace {

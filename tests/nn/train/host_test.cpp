@@ -146,6 +146,18 @@ TEST_F(Hosted, AnObserverThatThrowsCostsNoValidatedCheckpoint) {
   EXPECT_EQ(ckpt::Reader::open(folder_ / "run").step(), 2);
 }
 
+TEST_F(Hosted, OptionsThatWouldDivideByZeroOrNeverEndAreRefused) {
+  options_ = {};
+  EXPECT_NO_THROW(train());
+  for (const TrainerOptions& bad : {TrainerOptions{.progress_freq = 0},
+                                    {.optimizer = {.update_cycle = 0}},
+                                    {.optimizer = {.learning_rate = std::nan("")}},
+                                    {.optimizer = {.ema_decay = 1}}}) {
+    options_ = bad;
+    EXPECT_THROW(train(), InputError);
+  }
+}
+
 TEST_F(Hosted, OneCatchServesEveryModule) {
   write_file(folder_ / "file", "");
   options_.checkpoints.folder = folder_ / "file/run";

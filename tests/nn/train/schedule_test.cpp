@@ -3,7 +3,6 @@
 #include <gtest/gtest.h>
 
 #include "cairnn/core/error.h"
-#include "train/options.h"
 
 namespace cairnn::train {
 namespace {
@@ -27,14 +26,6 @@ TEST(Schedule, WarmUpRisesWithTheStepsAndNeverWastesOne) {
   EXPECT_EQ(schedule_factor(options, 0, 0, 1), 0.25);
   EXPECT_EQ(schedule_factor(options, 3, 0, 1), 1);
   EXPECT_EQ(schedule_factor(options, 9, 0, 1), 1);
-}
-
-TEST(TrainerOptionChecks, RefuseWhatWouldDivideByZeroOrNeverEnd) {
-  EXPECT_NO_THROW(checked({}));
-  EXPECT_THROW(checked({.progress_freq = 0}), InputError);
-  EXPECT_THROW(checked({.optimizer = {.update_cycle = 0}}), InputError);
-  EXPECT_THROW(checked({.optimizer = {.learning_rate = std::nan("")}}), InputError);
-  EXPECT_THROW(checked({.optimizer = {.ema_decay = 1}}), InputError);
 }
 
 }  // namespace

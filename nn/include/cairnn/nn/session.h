@@ -87,11 +87,8 @@ struct Input {
 class Predictor {
  public:
   using Function = std::function<Var(Tape&, const Var& input)>;
-  /// For several inputs or outputs. The first input sets the number of streams.
-  using ListFunction = std::function<std::vector<Var>(Tape&, std::span<const Var> inputs)>;
 
   Predictor(const Session& session, Function function);
-  static Predictor of_lists(const Session& session, ListFunction function);
   Predictor(Predictor&&) noexcept;
   Predictor& operator=(Predictor&&) noexcept;
   ~Predictor();
@@ -100,7 +97,6 @@ class Predictor {
   HostArray run(const Input& input);
   /// Goes on, by any number of steps, from the state that the last call left.
   HostArray step(const Input& input);
-  std::vector<HostArray> step_lists(std::span<const Input> inputs);
 
   /// Zeroes the state. After it, the number of streams may change.
   void reset();

@@ -19,6 +19,14 @@ RunStore::RunStore(const std::filesystem::path& folder, ckpt::Warn warn)
                 .download = [this](std::span<const ckpt::Copy> all) { return start_copies(all); },
                 .warn = std::move(warn)}) {}
 
+bool RunStore::is_lost() {
+  const auto now = std::chrono::steady_clock::now();
+  if (now < next_look_) return false;
+  if (folder_.lost()) return true;
+  next_look_ = now + std::chrono::milliseconds(100);
+  return false;
+}
+
 void RunStore::attach(Device& device) {
   if (device_ == &device) return;
   device_ = &device;

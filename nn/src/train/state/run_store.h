@@ -4,6 +4,7 @@
 // Invariant: the copy starts after the update before it, and the next update waits for its end.
 
 #include <array>
+#include <chrono>
 #include <filesystem>
 #include <memory>
 #include <span>
@@ -23,6 +24,9 @@ class RunStore {
 
   ckpt::Manager& manager() { return manager_; }
   const ckpt::HeldFolder& folder() const { return folder_; }
+  /// Whether the folder is known to be lost. It looks a few times a second, so it may be asked at
+  /// every step.
+  bool is_lost();
   /// Comes before any save. The device must outlive the store.
   void attach(Device& device);
   /// Holds the compute stream back until the last snapshot is copied. Call it before anything that
@@ -38,6 +42,7 @@ class RunStore {
   std::array<std::unique_ptr<Event>, 3> copied_;
   std::size_t snapshots_ = 0;
   Event* unawaited_ = nullptr;
+  std::chrono::steady_clock::time_point next_look_;
   ckpt::Manager manager_;
   ckpt::HeldFolder folder_ = manager_.folder();
 };

@@ -6,11 +6,6 @@
 #include "train/state/record.h"
 
 namespace cairnn::train {
-namespace {
-
-constexpr std::chrono::milliseconds kFolderLookInterval{100};
-
-}  // namespace
 
 Saver::Saver(Learner& learner, Progress& progress, RunStore* store, Annotations annotations,
              std::vector<std::string> tunings)
@@ -37,7 +32,7 @@ Saver::Saver(Learner& learner, Progress& progress, RunStore* store, Annotations 
 }
 
 double Saver::save(ckpt::SaveOptions options, const Metrics& unlogged) {
-  before_update();
+  if (store_ != nullptr) store_->wait_for_copies();
   const Tensor& carried = learner_.carried();
   if (Collective* collective = learner_.collective()) {
     collective->gather(carried.data, staged_.tensor().data, carried_bytes_);
@@ -53,10 +48,6 @@ double Saver::save(ckpt::SaveOptions options, const Metrics& unlogged) {
   return store_->manager().save(*plan_, std::move(options)).stall_ms();
 }
 
-void Saver::before_update() {
-  if (store_ != nullptr) store_->wait_for_copies();
-}
-
 void Saver::confirm(std::int64_t step) {
   step = std::min(step, saved_step_);
   // Between saves there is nothing new to confirm, and the writer is left asleep.
@@ -67,26 +58,6 @@ void Saver::confirm(std::int64_t step) {
 
 void Saver::drop_unconfirmed() {
   if (store_ != nullptr && saved_step_ > confirmed_step_) store_->manager().rewind(confirmed_step_);
-}
-
-std::vector<ckpt::SaveResult> Saver::poll() {
-  return store_ != nullptr ? store_->manager().poll() : std::vector<ckpt::SaveResult>();
-}
-
-bool Saver::has_lost_folder() {
-  const auto now = std::chrono::steady_clock::now();
-  if (store_ == nullptr || now < next_look_) return false;
-  if (store_->folder().lost()) return true;
-  next_look_ = now + kFolderLookInterval;
-  return false;
-}
-
-void Saver::check_folder() const {
-  if (store_ != nullptr) store_->folder().check();
-}
-
-void Saver::wait() {
-  if (store_ != nullptr) store_->manager().wait();
 }
 
 }  // namespace cairnn::train

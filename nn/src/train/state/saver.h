@@ -3,7 +3,6 @@
 // Invariant: a checkpoint never rotates an older one away until its weights have given a finite
 // loss, in a validation or a later step. So a run that diverges still has a good one to go on from.
 
-#include <chrono>
 #include <cstdint>
 #include <map>
 #include <nlohmann/json.hpp>
@@ -31,20 +30,10 @@ class Saver {
 
   /// `options` needs no step or side files. Returns the milliseconds that training stood still.
   double save(ckpt::SaveOptions options, const Metrics& unlogged);
-  void before_update();
   /// The state after `step` has given a finite loss, so its checkpoint may replace older ones.
   void confirm(std::int64_t step);
   /// Sets aside the checkpoints that were never confirmed.
   void drop_unconfirmed();
-  /// The saves that have ended since the last call.
-  std::vector<ckpt::SaveResult> poll();
-  /// Whether the run folder is known to be lost. It looks a few times a second, so it may be called
-  /// at every step.
-  bool has_lost_folder();
-  /// Throws if it is lost.
-  void check_folder() const;
-  /// Waits for the writer. Throws if the last save failed.
-  void wait();
 
  private:
   Learner& learner_;
@@ -59,7 +48,6 @@ class Saver {
   std::optional<ckpt::Plan> plan_;
   std::int64_t confirmed_step_;
   std::int64_t saved_step_;
-  std::chrono::steady_clock::time_point next_look_;
 };
 
 }  // namespace cairnn::train

@@ -61,9 +61,7 @@ void ReplicaGroup::together(const std::function<void()>& work) const {
 
 std::string ReplicaGroup::from_root(const std::function<std::string()>& work) const {
   std::string result;
-  together([&] {
-    if (is_root()) result = work();
-  });
+  on_root([&] { result = work(); });
   broadcast(result);
   return result;
 }

@@ -38,7 +38,11 @@ class ReplicaGroup {
   /// Runs `work`. If it throws on any replica, all throw the error of the first that failed, so
   /// that they end together and one message explains it.
   void together(const std::function<void()>& work) const;
-  /// Like together(), for work that only rank 0 does. All get its result.
+  /// Like together(), for work that only rank 0 does.
+  void on_root(const std::function<void()>& work) const {
+    together(is_root() ? work : [] {});
+  }
+  /// Likewise, and all get its result.
   std::string from_root(const std::function<std::string()>& work) const;
   /// Throws InputError with `complaint` and the first rank whose `value` is not rank 0's.
   void require_same(std::string_view value, std::string_view complaint) const;
