@@ -6,10 +6,8 @@
 #include "cairnn/core/collective.h"
 #include "cairnn/core/error.h"
 #include "cairnn/core/phrase.h"
-#include "kernels/kernels.h"
 #include "plugin.h"
 #include "replicas/nccl_collective.h"
-#include "rnn/cells.h"
 #include "rnn/planner.h"
 #include "runtime/context.h"
 
@@ -45,89 +43,11 @@ Precision require_support(const Gpu& gpu, Precision precision) {
   return precision;
 }
 
-class CudaKernels final : public Kernels {
- public:
-  CudaKernels(Context& context, RnnPlanner& planner) : context_(context), planner_(planner) {}
-
-  std::unique_ptr<RnnPlan> make_rnn(const RnnSpec& spec) override { return planner_.make(spec); }
-  bool overlaps_layers(Cell cell) const override { return gpu_cell(cell).make_own_plan == nullptr; }
-
-  void gather_windows(const Tensor& tokens, const Tensor& starts, const Tensor& inputs,
-                      const Tensor& targets) override {
-    cuda::gather_windows(context_, tokens, starts, inputs, targets);
-  }
-
-  void embedding(const Tensor& table, const Tensor& ids, const Tensor& y) override {
-    look_up(context_, table, ids, {y.data, table.columns()});
-  }
-
-  void embedding_backward(const Tensor& ids, const Tensor& dy, const Tensor& dtable) override {
-    add_by_id(context_, ids, {dy.data, dtable.columns()}, Table::of_rows(dtable));
-  }
-
-  void linear(const Tensor& x, const Tensor& weight, const Tensor& bias, const Tensor& y) override {
-    if (bias) copy({{bias.data, 0}, {y.data, y.columns()}, y.rows(), y.columns()});
-    context_.multiply(Transpose::second, x, weight, bias ? Write::add : Write::overwrite, y);
-  }
-
-  void linear_backward(const Tensor& x, const Tensor& weight, const Tensor& dy, const Tensor& dx,
-                       const Tensor& dweight, const Tensor& dbias) override {
-    if (dx) context_.multiply(Transpose::none, dy, weight, Write::overwrite, dx);
-    if (dweight) context_.multiply(Transpose::first, dy, x, Write::add, dweight);
-    if (dbias) add_column_sums(context_, dy, dbias.as());
-  }
-
-  void dropout(const DropoutMask& mask, const Tensor& x, const Tensor& y) override {
-    cuda::dropout(context_.stream(), mask, x.shape, 0, MatrixView::of(x), MatrixView::of(y));
-  }
-
-  void unary(Unary op, const Tensor& x, const Tensor& y) override {
-    cuda::unary(context_, op, x, y);
-  }
-
-  void unary_backward(Unary op, const Tensor& y, const Tensor& dy, const Tensor& dx) override {
-    cuda::unary_backward(context_, op, y, dy, dx);
-  }
-
-  void binary(Binary op, const Tensor& a, const Tensor& b, const Tensor& y) override {
-    cuda::binary(context_, op, a, b, y);
-  }
-
-  void scale(float factor, const Tensor& x, const Tensor& y) override {
-    cuda::scale(context_, factor, x, y);
-  }
-
-  void copy_columns(const Tensor& from, std::int64_t from_column, const Tensor& to,
-                    std::int64_t to_column, std::int64_t count) override {
-    copy({{from.as() + from_column, from.columns()},
-          {to.as() + to_column, to.columns()},
-          from.rows(),
-          count});
-  }
-
-  void softmax_loss(const Tensor& logits, const Tensor& targets, const Tensor& totals,
-                    const Tensor& dlogits) override {
-    cuda::softmax_loss(context_, logits, targets, totals, dlogits);
-  }
-
-  void adam_update(const AdamUpdate& update) override { cuda::adam_update(context_, update); }
-
- private:
-  void copy(const BlockCopy& block) { copy_blocks(context_, {&block, 1}); }
-
-  Context& context_;
-  RnnPlanner& planner_;
-};
-
 class CudaDevice final : public Device {
  public:
   CudaDevice(int index, const DeviceOptions& options)
-      : gpu_(index),
-        context_(gpu_, require_support(gpu_, options.precision)),
-        copy_stream_(gpu_),
-        planner_(context_, warnings_),
-        kernels_(context_, planner_) {
-    planner_.adopt_tuning(options.tuning);
+      : gpu_(index), context_(gpu_, require_support(gpu_, options.precision)) {
+    kernels_.adopt_tuning(options.tuning);
   }
 
   std::string name() const override { return "cuda:" + std::to_string(gpu_.index()); }
@@ -139,8 +59,8 @@ class CudaDevice final : public Device {
   }
 
   bool is_host() const override { return false; }
-  std::string tuning() const override { return planner_.tuning(); }
-  void adopt_tuning(const std::string& tuning) override { planner_.adopt_tuning(tuning); }
+  std::string tuning() const override { return kernels_.tuning(); }
+  void adopt_tuning(const std::string& tuning) override { kernels_.adopt_tuning(tuning); }
   std::vector<std::string> warnings() const override { return warnings_; }
 
   Memory allocate(std::size_t bytes) override { return gpu_.allocate(bytes); }
@@ -174,10 +94,9 @@ class CudaDevice final : public Device {
  private:
   Gpu gpu_;
   Context context_;
-  CudaStream copy_stream_;
+  CudaStream copy_stream_{gpu_};
   std::vector<std::string> warnings_;
-  RnnPlanner planner_;
-  CudaKernels kernels_;
+  PlanningKernels kernels_{context_, warnings_};
   bool capture_has_failed_ = false;
 };
 

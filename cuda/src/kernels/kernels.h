@@ -1,8 +1,7 @@
 #pragma once
 
-// The host's side of the hand-written kernels. Each call queues on the context's stream; those
-// without a comment have the contract of their namesake in cairnn/core/kernels.h. No kernel uses
-// atomics, so all sums have a fixed order.
+// The host's side of the hand-written kernels. Each call queues on the context's stream. No kernel
+// uses atomics, so all sums have a fixed order.
 
 #include <cstdint>
 #include <span>
@@ -13,12 +12,6 @@
 #include "runtime/context.h"
 
 namespace cairnn::cuda {
-
-void unary(Context& context, Unary op, const Tensor& x, const Tensor& y);
-void unary_backward(Context& context, Unary op, const Tensor& y, const Tensor& dy,
-                    const Tensor& dx);
-void binary(Context& context, Binary op, const Tensor& a, const Tensor& b, const Tensor& y);
-void scale(Context& context, float factor, const Tensor& x, const Tensor& y);
 
 enum class Element : std::uint8_t { f32, bf16 };
 
@@ -53,6 +46,8 @@ struct BlockCopy {
 void copy_blocks(Context& context, std::span<const BlockCopy> copies,
                  Write write = Write::overwrite);
 
+/// The products of a weight with one-hot rows are its columns, whose every element would cost a
+/// memory transaction. So plans look them up in a table that is the weight's transpose.
 void transpose(Context& context, const Matrix& from, const Matrix& to);
 
 /// Vectors by id: feature f of id i is data[i * id_stride + f * feature_stride].
@@ -73,10 +68,8 @@ struct Table {
   std::int64_t feature_stride = 0;
 };
 
-void gather_windows(Context& context, const Tensor& tokens, const Tensor& starts,
-                    const Tensor& inputs, const Tensor& targets);
 /// Row i of `to` becomes row ids[i] of the table.
-void look_up(Context& context, const Tensor& table, const Tensor& ids, const MatrixView& to);
+void look_up(Context& context, const Matrix& table, const Tensor& ids, const MatrixView& to);
 /// Adds row i of `from` to the vector of ids[i].
 void add_by_id(Context& context, const Tensor& ids, const MatrixView& from, const Table& table);
 /// Row i of `to`, over its whole stride, becomes zeros with a one at ids[i].
@@ -88,8 +81,56 @@ void set_diagonal(Context& context, const MatrixView& to, std::int64_t size);
 void add_column_sums(Context& context, const Matrix& matrix, float* sums);
 /// The floats of scratch space that add_column_sums needs.
 std::int64_t column_sums_scratch(std::int64_t rows, std::int64_t columns);
-void softmax_loss(Context& context, const Tensor& logits, const Tensor& targets,
-                  const Tensor& totals, const Tensor& dlogits);
-void adam_update(Context& context, const AdamUpdate& update);
+
+/// All of Kernels but the recurrent plans. A call that has no body here is beside its kernel.
+class BasicKernels : public Kernels {
+ public:
+  explicit BasicKernels(Context& context) : context_(context) {}
+
+  void gather_windows(const Tensor& tokens, const Tensor& starts, const Tensor& inputs,
+                      const Tensor& targets) override;
+  void unary(Unary op, const Tensor& x, const Tensor& y) override;
+  void unary_backward(Unary op, const Tensor& y, const Tensor& dy, const Tensor& dx) override;
+  void binary(Binary op, const Tensor& a, const Tensor& b, const Tensor& y) override;
+  void scale(float factor, const Tensor& x, const Tensor& y) override;
+  void softmax_loss(const Tensor& logits, const Tensor& targets, const Tensor& totals,
+                    const Tensor& dlogits) override;
+  void adam_update(const AdamUpdate& update) override;
+
+  void embedding(const Tensor& table, const Tensor& ids, const Tensor& y) override {
+    look_up(context_, table, ids, {y.data, table.columns()});
+  }
+
+  void embedding_backward(const Tensor& ids, const Tensor& dy, const Tensor& dtable) override {
+    add_by_id(context_, ids, {dy.data, dtable.columns()}, Table::of_rows(dtable));
+  }
+
+  void linear(const Tensor& x, const Tensor& weight, const Tensor& bias, const Tensor& y) override {
+    const BlockCopy biases{{bias.data, 0}, MatrixView::of(y), y.rows(), y.columns()};
+    if (bias) copy_blocks(context_, {&biases, 1});
+    context_.multiply(Transpose::second, x, weight, bias ? Write::add : Write::overwrite, y);
+  }
+
+  void linear_backward(const Tensor& x, const Tensor& weight, const Tensor& dy, const Tensor& dx,
+                       const Tensor& dweight, const Tensor& dbias) override {
+    if (dx) context_.multiply(Transpose::none, dy, weight, Write::overwrite, dx);
+    if (dweight) context_.multiply(Transpose::first, dy, x, Write::add, dweight);
+    if (dbias) add_column_sums(context_, dy, dbias.as());
+  }
+
+  void dropout(const DropoutMask& mask, const Tensor& x, const Tensor& y) override {
+    cuda::dropout(context_.stream(), mask, x.shape, 0, MatrixView::of(x), MatrixView::of(y));
+  }
+
+  void copy_columns(const Tensor& from, std::int64_t from_column, const Tensor& to,
+                    std::int64_t to_column, std::int64_t count) override {
+    const BlockCopy copy{MatrixView::of(from).at(0, from_column),
+                         MatrixView::of(to).at(0, to_column), from.rows(), count};
+    copy_blocks(context_, {&copy, 1});
+  }
+
+ protected:
+  Context& context_;
+};
 
 }  // namespace cairnn::cuda

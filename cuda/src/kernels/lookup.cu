@@ -91,12 +91,12 @@ __global__ void add_by_id_kernel(const int* ids, std::int64_t count, MatrixView 
 
 }  // namespace
 
-void gather_windows(Context& context, const Tensor& tokens, const Tensor& starts,
-                    const Tensor& inputs, const Tensor& targets) {
+void BasicKernels::gather_windows(const Tensor& tokens, const Tensor& starts, const Tensor& inputs,
+                                  const Tensor& targets) {
   if (inputs.elements() == 0) return;
   const auto gather = [&](auto token) {
     using Token = decltype(token);
-    run(context.stream(), gather_windows_kernel<Token>, blocks_for(inputs.elements()),
+    run(context_.stream(), gather_windows_kernel<Token>, blocks_for(inputs.elements()),
         tokens.as<Token>(), tokens.elements(), starts.as<std::int64_t>(),
         inputs.elements() / starts.elements(), starts.elements(), inputs.as<int>(),
         targets.as<int>());
@@ -106,10 +106,9 @@ void gather_windows(Context& context, const Tensor& tokens, const Tensor& starts
   gather(std::int32_t{});
 }
 
-void look_up(Context& context, const Tensor& table, const Tensor& ids, const MatrixView& to) {
-  run(context.stream(), look_up_kernel,
-      blocks_for(ids.elements() * table.columns(), kBlock * kWide), MatrixView::of(table),
-      table.columns(), ids.as<int>(), ids.elements(), to);
+void look_up(Context& context, const Matrix& table, const Tensor& ids, const MatrixView& to) {
+  run(context.stream(), look_up_kernel, blocks_for(ids.elements() * table.columns, kBlock * kWide),
+      MatrixView{table.data, table.stride}, table.columns, ids.as<int>(), ids.elements(), to);
 }
 
 void add_by_id(Context& context, const Tensor& ids, const MatrixView& from, const Table& table) {

@@ -1,4 +1,3 @@
-#include "cairnn/core/dropout_mask.h"
 #include "kernels/common.cuh"
 
 namespace cairnn::cuda {
@@ -109,21 +108,20 @@ __global__ void dropout_kernel(DropoutMask mask, MatrixView x, MatrixView y,
 
 }  // namespace
 
-void unary(Context& context, Unary op, const Tensor& x, const Tensor& y) {
-  map(context, ApplyUnary{op}, x, x, y);
+void BasicKernels::unary(Unary op, const Tensor& x, const Tensor& y) {
+  map(context_, ApplyUnary{op}, x, x, y);
 }
 
-void unary_backward(Context& context, Unary op, const Tensor& y, const Tensor& dy,
-                    const Tensor& dx) {
-  map(context, ApplyUnaryBackward{op}, y, dy, dx);
+void BasicKernels::unary_backward(Unary op, const Tensor& y, const Tensor& dy, const Tensor& dx) {
+  map(context_, ApplyUnaryBackward{op}, y, dy, dx);
 }
 
-void binary(Context& context, Binary op, const Tensor& a, const Tensor& b, const Tensor& y) {
-  map(context, ApplyBinary{op}, a, b, y);
+void BasicKernels::binary(Binary op, const Tensor& a, const Tensor& b, const Tensor& y) {
+  map(context_, ApplyBinary{op}, a, b, y);
 }
 
-void scale(Context& context, float factor, const Tensor& x, const Tensor& y) {
-  map(context, ApplyScale{factor}, x, x, y);
+void BasicKernels::scale(float factor, const Tensor& x, const Tensor& y) {
+  map(context_, ApplyScale{factor}, x, x, y);
 }
 
 void dropout(CudaStream& stream, const DropoutMask& mask, const Shape& shape,

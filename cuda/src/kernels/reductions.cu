@@ -1,4 +1,3 @@
-#include "cairnn/core/adam_update.h"
 #include "kernels/common.cuh"
 
 namespace cairnn::cuda {
@@ -203,22 +202,23 @@ void add_column_sums(Context& context, const Matrix& matrix, float* sums) {
   run(context.stream(), column_sums_kernel, tiles, rest, rest.rows, Write::add, sums);
 }
 
-void softmax_loss(Context& context, const Tensor& logits, const Tensor& targets,
-                  const Tensor& totals, const Tensor& dlogits) {
+void BasicKernels::softmax_loss(const Tensor& logits, const Tensor& targets, const Tensor& totals,
+                                const Tensor& dlogits) {
   const std::int64_t rows = logits.rows();
-  auto* losses = context.scratch<float>(rows);
-  run(context.stream(), softmax_kernel, blocks_for(rows, kWarpsPerBlock), Matrix(logits),
+  auto* losses = context_.scratch<float>(rows);
+  run(context_.stream(), softmax_kernel, blocks_for(rows, kWarpsPerBlock), Matrix(logits),
       targets.as<int>(), losses, dlogits.as());
-  run(context.stream(), loss_totals_kernel, 2, losses, targets.as<int>(), rows, totals.as());
+  run(context_.stream(), loss_totals_kernel, 2, losses, targets.as<int>(), rows, totals.as());
 }
 
-void adam_update(Context& context, const AdamUpdate& update) {
+void BasicKernels::adam_update(const AdamUpdate& update) {
   const std::int64_t count = update.values.elements();
   const unsigned blocks = blocks_for(count, kBlock * kWide);
-  auto* scratch = context.scratch<AdamScratch>(1);
-  run(context.stream(), squares_kernel, blocks, update.gradients.as(), count, &scratch->squares[0]);
-  run(context.stream(), adam_factors_kernel, 1, update, blocks, scratch);
-  run(context.stream(), adam_kernel, blocks, update, count, scratch);
+  auto* scratch = context_.scratch<AdamScratch>(1);
+  run(context_.stream(), squares_kernel, blocks, update.gradients.as(), count,
+      &scratch->squares[0]);
+  run(context_.stream(), adam_factors_kernel, 1, update, blocks, scratch);
+  run(context_.stream(), adam_kernel, blocks, update, count, scratch);
 }
 
 }  // namespace cairnn::cuda

@@ -15,7 +15,6 @@
 #include <cstring>
 #include <exception>
 #include <future>
-#include <map>
 #include <mutex>
 #include <thread>
 
@@ -47,7 +46,7 @@ void free_within(double seconds, ncclResult_t (*release)(ncclComm_t), ncclComm_t
 
 /// A non-blocking NCCL communicator, so that no call outlasts the deadline. After any failure it
 /// is aborted, which releases the GPU's work, and every later call throws ReplicaError.
-class Communicator final : public PeerMonitor {
+class Communicator {
  public:
   /// All replicas make one together, each with its GPU current.
   explicit Communicator(Control& control) : deadline_seconds_(control.deadline_seconds()) {
@@ -64,7 +63,7 @@ class Communicator final : public PeerMonitor {
     });
   }
 
-  ~Communicator() override {
+  ~Communicator() {
     try {
       call(ncclCommFinalize);
       free_within(deadline_seconds_, ncclCommDestroy, handle_);
@@ -72,9 +71,6 @@ class Communicator final : public PeerMonitor {
       // It has been aborted, which frees it too.
     }
   }
-
-  Communicator(const Communicator&) = delete;
-  Communicator& operator=(const Communicator&) = delete;
 
   /// Makes a call, and returns once NCCL has put it on its stream.
   void call(const std::function<ncclResult_t(ncclComm_t)>& function) {
@@ -84,14 +80,14 @@ class Communicator final : public PeerMonitor {
     const ncclResult_t result = function(handle_);
     check_result(result);
     if (result == ncclSuccess) return;
-    poll_until(Urgency::high, [this](Seconds waited) { return check_state(waited.count()); });
+    poll_until(Urgency::high, [this](Seconds waited) { return check_state(waited); });
   }
 
-  /// Any thread may call it.
-  void check_wait(double seconds) override {
+  /// A PeerMonitor, which any thread may call.
+  void check_wait(Seconds waited) {
     const std::lock_guard lock(mutex_);
     if (!failure_.empty()) throw ReplicaError(failure_);
-    check_state(seconds);
+    check_state(waited);
   }
 
   /// Gives up on whatever is still queued.
@@ -102,11 +98,11 @@ class Communicator final : public PeerMonitor {
 
  private:
   /// Returns whether NCCL is done with the last call.
-  bool check_state(double seconds_waited) {
+  bool check_state(Seconds waited) {
     ncclResult_t state = ncclSuccess;
     check_result(ncclCommGetAsyncError(handle_, &state));
     check_result(state);
-    if (seconds_waited > deadline_seconds_) {
+    if (waited.count() > deadline_seconds_) {
       abort_locked(
           fmt::format("another replica has not answered over NCCL for {:g} s: it is dead, stopped "
                       "or cut off. Run the same command again to resume",
@@ -143,17 +139,14 @@ class Communicator final : public PeerMonitor {
 // By UUID, since a scheduler may show every replica its own GPU under the number 0.
 void refuse_shared_gpu(const Gpu& gpu, Control& control) {
   const cudaUUID_t& uuid = gpu.properties().uuid;
-  std::map<std::string, int> owners;
-  int rank = 0;
-  for (const std::string& id : control.all_gather({uuid.bytes, sizeof(uuid.bytes)})) {
-    const auto [owner, is_first] = owners.emplace(id, rank);
-    if (!is_first) {
-      throw InputError(
-          phrase("replicas {} and {} are on the same GPU, which NCCL does not allow. Start at most "
-                 "one replica for each GPU of a host, with `device` cuda and no number",
-                 owner->second, rank));
-    }
-    ++rank;
+  const auto ids = control.all_gather({uuid.bytes, sizeof(uuid.bytes)});
+  for (int rank = 0; rank < std::ssize(ids); ++rank) {
+    const auto owner = std::ranges::find(ids, ids[rank]) - ids.begin();
+    if (owner == rank) continue;
+    throw InputError(
+        phrase("replicas {} and {} are on the same GPU, which NCCL does not allow. Start at most "
+               "one replica for each GPU of a host, with `device` cuda and no number",
+               owner, rank));
   }
 }
 
@@ -162,13 +155,8 @@ void refuse_shared_gpu(const Gpu& gpu, Control& control) {
 class NcclCollective final : public Collective {
  public:
   NcclCollective(Gpu& gpu, CudaStream& compute, Control& control)
-      : gpu_(gpu),
-        compute_(compute),
-        rank_(control.rank()),
-        stream_(gpu, CudaStream::Priority::high),
-        probe_(gpu),
-        communicator_(control) {
-    gpu_.set_monitor(&communicator_);
+      : gpu_(gpu), compute_(compute), rank_(control.rank()), communicator_(control) {
+    gpu_.set_monitor([this](Seconds waited) { communicator_.check_wait(waited); });
     watchdog_ = std::jthread([this](const std::stop_token& stop) { run_watchdog(stop); });
   }
 
@@ -233,8 +221,7 @@ class NcclCollective final : public Collective {
     }
   }
 
-  template <class Call>
-  void start(const Call& call) {
+  void start(const auto& call) {
     stream_.follow(compute_);
     communicator_.call(std::cref(call));
   }
@@ -256,8 +243,8 @@ class NcclCollective final : public Collective {
   Gpu& gpu_;
   CudaStream& compute_;
   int rank_;
-  CudaStream stream_;
-  CudaEvent probe_;
+  CudaStream stream_{gpu_, CudaStream::Priority::high};
+  CudaEvent probe_{gpu_};
   Communicator communicator_;
   std::jthread watchdog_;
 };

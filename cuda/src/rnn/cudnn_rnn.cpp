@@ -7,13 +7,11 @@
 // Invariant: each pass starts from the compute stream and ends with that stream following all the
 // others, so to the caller, and to a capture, it is work on the compute stream.
 
-#include <optional>
 #include <utility>
 #include <vector>
 
 #include "rnn/cells.h"
 #include "rnn/cudnn_stack.h"
-#include "rnn/input_table.h"
 
 namespace cairnn::cuda {
 namespace {
@@ -46,10 +44,7 @@ class CudnnRnn final : public RnnPlan {
     }
     weight_gates_ = find_gates(Space::weights);
     if (spec.training) gradient_gates_ = find_gates(Space::gradients);
-    if (looks_up(spec)) {
-      table_.emplace(context, spec);
-      pass_input_through();
-    }
+    if (looks_up(spec)) prepare_look_up();
     copies_.reserve(2 * weight_gates_.size() + method.chunks + 1);
   }
 
@@ -59,7 +54,7 @@ class CudnnRnn final : public RnnPlan {
   }
 
   void set_weights(std::span<const RnnWeights> weights) override {
-    if (table_) table_->set(weights[0].weight_ih);
+    if (table_) transpose(context_, weights[0].weight_ih, table_);
     list_gate_copies(weights, weight_gates_);
     copy_blocks(context_, copies_);
   }
@@ -67,9 +62,9 @@ class CudnnRnn final : public RnnPlan {
   void forward(const Tensor& x, const RnnState& state, const Tensor& y) override {
     const MatrixView& input = stacks_.front().x;
     copies_.clear();
-    list_state_copies(state, &CudnnStack::initial_state);
+    list_state_copies(state, /*chunks_done=*/0);
     if (table_) {
-      table_->look_up(x, input);
+      look_up(context_, table_, x, input);
     } else if (spec_.one_hot) {
       one_hot(context_, x, input);
     } else {
@@ -81,7 +76,7 @@ class CudnnRnn final : public RnnPlan {
 
     copies_.clear();
     list_output_copies(y, &CudnnStack::Chunk::y);
-    list_state_copies(state, &CudnnStack::final_state);
+    list_state_copies(state, method_.chunks);
     copy_out(Write::overwrite);
   }
 
@@ -171,7 +166,10 @@ class CudnnRnn final : public RnnPlan {
     return table_ && gate.layer == 0 && gate.side == Side::input;
   }
 
-  void pass_input_through() {
+  void prepare_look_up() {
+    table_.shape = {spec_.input_size, spec_.gate_units()};
+    table_memory_ = context_.gpu().allocate(table_.bytes());
+    table_.data = table_memory_.get();
     for (const ListedGate& gate : weight_gates_) {
       if (!is_identity(gate)) continue;
       set_diagonal(context_, gate.views.matrix.at(0, gate.index * spec_.hidden_size),
@@ -194,12 +192,11 @@ class CudnnRnn final : public RnnPlan {
     }
   }
 
-  template <class Which>
-  void list_state_copies(const RnnState& state, Which which) {
+  void list_state_copies(const RnnState& state, std::int64_t chunks_done) {
     const Shape part{spec_.layers / std::ssize(stacks_), spec_.streams, spec_.hidden_size};
     std::int64_t first = 0;
     for (const CudnnStack& stack : stacks_) {
-      const CudnnStack::State& views = (stack.*which)();
+      const CudnnStack::State& views = stack.state_after(chunks_done);
       copies_.push_back(into_stack(state.h.view(first, part), views.h));
       if (views.c.data != nullptr)
         copies_.push_back(into_stack(state.c.view(first, part), views.c));
@@ -226,7 +223,8 @@ class CudnnRnn final : public RnnPlan {
   RnnSpec spec_;
   RnnMethod method_;
   std::vector<CudnnStack> stacks_;  ///< from the lowest up, with equally many layers each
-  std::optional<InputTable> table_;
+  Tensor table_;                    ///< if it looks up, the lowest weight_ih transposed
+  Memory table_memory_;
   std::vector<ListedGate> weight_gates_;
   std::vector<ListedGate> gradient_gates_;
   std::vector<BlockCopy> copies_;

@@ -41,8 +41,7 @@ class CudnnStack {
   CudaStream& stream() const { return cudnn_stream_.stream(); }
   Gate gate(Space space, std::int64_t layer, Side side, std::int64_t index) const;
   const Chunk& chunk(std::int64_t index) const { return calls_[index].chunk; }
-  const State& initial_state() const { return states_.front(); }
-  const State& final_state() const { return states_.back(); }
+  const State& state_after(std::int64_t chunks) const { return states_[chunks]; }
 
   /// From a chunk's x to its y. Chunks go in the order of time.
   void forward(std::int64_t index);

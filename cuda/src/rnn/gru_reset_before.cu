@@ -6,9 +6,7 @@
 
 #include "cairnn/core/error.h"
 #include "kernels/common.cuh"
-#include "kernels/kernels.h"
 #include "rnn/cells.h"
-#include "rnn/input_table.h"
 
 namespace cairnn::cuda {
 namespace {
@@ -157,7 +155,9 @@ class ResetBeforeGru final : public RnnPlan {
                          new_matrix(rows_, spec.hidden_size),
                          new_matrix(rows_ + spec.streams, spec.hidden_size)});
     }
-    if (spec.one_hot) table_.emplace(context, spec);
+    if (spec.one_hot) table_ = new_matrix(spec.input_size, spec.gate_units());
+    // A plan's first pass may already be captured, and then cannot make the scratch space grow.
+    if (spec.training) context.scratch<float>(column_sums_scratch(rows_, spec.gate_units()));
   }
 
   RnnChoice choice() const override {
@@ -165,7 +165,7 @@ class ResetBeforeGru final : public RnnPlan {
   }
 
   void set_weights(std::span<const RnnWeights> weights) override {
-    if (table_) table_->set(weights[0].weight_ih);
+    if (table_) transpose(context_, weights[0].weight_ih, *table_);
     for (std::size_t i = 0; i < layers_.size(); ++i) layers_[i].weights = weights[i];
   }
 
@@ -176,7 +176,7 @@ class ResetBeforeGru final : public RnnPlan {
       float* carried = at_step(state.h, i).data;
       context_.stream().copy(layer.states.data, carried, state_bytes);
       if (i == 0 && table_) {
-        table_->look_up(x, {layer.gates.data, layer.gates.stride});
+        look_up(context_, *table_, x, {layer.gates.data, layer.gates.stride});
       } else {
         context_.multiply(Transpose::second, input_of(i, x), layer.weights.weight_ih,
                           Write::overwrite, layer.gates);
@@ -292,7 +292,7 @@ class ResetBeforeGru final : public RnnPlan {
   std::int64_t rows_;
   std::vector<Memory> memory_;
   std::vector<Layer> layers_;
-  std::optional<InputTable> table_;
+  std::optional<Matrix> table_;  ///< for one-hot input, the lowest weight_ih transposed
   Matrix dh_;
   Matrix dreset_h_;
   Matrix dbetween_;  ///< the gradient that passes from a layer to the one below
@@ -302,12 +302,7 @@ class ResetBeforeGru final : public RnnPlan {
 
 std::unique_ptr<RnnPlan> make_reset_before_gru(Context& context, const RnnSpec& spec) {
   if (!spec.dropout.empty()) throw InputError("a gru_reset_before plan takes no dropout");
-  auto plan = std::make_unique<ResetBeforeGru>(context, spec);
-  // A plan's first pass may already be captured, and then cannot make the scratch space grow.
-  if (spec.training) {
-    context.scratch<float>(column_sums_scratch(spec.steps * spec.streams, 3 * spec.hidden_size));
-  }
-  return plan;
+  return std::make_unique<ResetBeforeGru>(context, spec);
 }
 
 }  // namespace cairnn::cuda

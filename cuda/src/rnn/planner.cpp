@@ -14,7 +14,6 @@
 
 #include "cairnn/core/error.h"
 #include "cairnn/core/precision.h"
-#include "rnn/cells.h"
 #include "rnn/trial.h"
 
 namespace cairnn::cuda {
@@ -68,11 +67,6 @@ std::optional<RnnAlgorithm> algorithm_from_environment() {
                    "'. Use auto or standard, or else persistent, persistent_small or wavefront");
 }
 
-struct Verdict {
-  RnnMethod method;
-  std::string fault;  ///< why it cannot be used, or nothing
-};
-
 // One layer that cannot be captured costs the whole training step its graph, so that outranks
 // speed.
 bool beats(const RnnTrial::Outcome& later, const RnnTrial::Outcome& best) {
@@ -83,32 +77,28 @@ bool beats(const RnnTrial::Outcome& later, const RnnTrial::Outcome& best) {
   return later.milliseconds < kShareToBeat * best.milliseconds;
 }
 
-Verdict find_fastest(RnnTrial& trial, const std::vector<RnnMethod>& methods) {
-  RnnMethod best = methods.front();
-  RnnTrial::Outcome to_beat = trial.examine(best);
-  for (const RnnMethod& method : std::span(methods).subspan(1)) {
-    if (RnnTrial::Outcome outcome = trial.examine(method); beats(outcome, to_beat)) {
-      best = method;
-      to_beat = std::move(outcome);
-    }
+RnnTrial::Outcome find_fastest(RnnTrial& trial, std::span<const RnnMethod> methods) {
+  RnnTrial::Outcome best = trial.examine(methods.front());
+  for (const RnnMethod& method : methods.subspan(1)) {
+    if (RnnTrial::Outcome later = trial.examine(method); beats(later, best)) best = later;
   }
-  return {best, to_beat.fault};
+  return best;
 }
 
-Verdict confirm(RnnTrial& trial, const RnnMethod& method, const RnnMethod& standard) {
-  const RnnTrial::Outcome outcome = trial.examine(method);
+RnnTrial::Outcome confirm(RnnTrial& trial, const RnnMethod& method, const RnnMethod& standard) {
+  RnnTrial::Outcome outcome = trial.examine(method);
   if (outcome.fault.empty() && !outcome.captured && trial.examine(standard).captured) {
-    return {method, "it cannot be captured in a CUDA graph"};
+    outcome.fault = "it cannot be captured in a CUDA graph";
   }
-  return {method, outcome.fault};
+  return outcome;
 }
 
 }  // namespace
 
-RnnPlanner::RnnPlanner(Context& context, std::vector<std::string>& warnings)
-    : context_(context), warnings_(warnings), asked_(algorithm_from_environment()) {}
+PlanningKernels::PlanningKernels(Context& context, std::vector<std::string>& warnings)
+    : BasicKernels(context), warnings_(warnings), asked_(algorithm_from_environment()) {}
 
-std::unique_ptr<RnnPlan> RnnPlanner::make(const RnnSpec& spec) {
+std::unique_ptr<RnnPlan> PlanningKernels::make_rnn(const RnnSpec& spec) {
   context_.gpu().refuse_in_capture("making a plan");
   if (const auto make_own = gpu_cell(spec.cell).make_own_plan) return make_own(context_, spec);
 
@@ -119,7 +109,7 @@ std::unique_ptr<RnnPlan> RnnPlanner::make(const RnnSpec& spec) {
   return plan;
 }
 
-RnnMethod RnnPlanner::choose(const RnnSpec& spec, const std::string& shape) {
+RnnMethod PlanningKernels::choose(const RnnSpec& spec, const std::string& shape) {
   const std::vector<RnnMethod> methods = candidate_methods(spec, context_.precision());
   const RnnMethod& standard = methods.front();
   const std::optional<RnnMethod> wanted =
@@ -129,7 +119,7 @@ RnnMethod RnnPlanner::choose(const RnnSpec& spec, const std::string& shape) {
     const auto known = usable_.find({shape, wanted->name(context_.precision())});
     if (known != usable_.end()) return known->second ? *wanted : standard;
   }
-  Verdict verdict{wanted.value_or(standard)};
+  RnnTrial::Outcome verdict{.method = wanted.value_or(standard)};
   try {
     RnnTrial trial(context_, spec);
     verdict = wanted ? confirm(trial, *wanted, standard) : find_fastest(trial, methods);
@@ -147,8 +137,8 @@ RnnMethod RnnPlanner::choose(const RnnSpec& spec, const std::string& shape) {
   return standard;
 }
 
-std::optional<RnnMethod> RnnPlanner::prescribed(const RnnSpec& spec, const std::string& shape,
-                                                std::vector<RnnMethod> methods) const {
+std::optional<RnnMethod> PlanningKernels::prescribed(const RnnSpec& spec, const std::string& shape,
+                                                     std::vector<RnnMethod> methods) const {
   const std::optional<RnnAlgorithm> asked =
       spec.algorithm.empty() ? asked_ : algorithm_named(spec.algorithm);
   const auto recorded = chosen_.find(shape);
@@ -165,7 +155,7 @@ std::optional<RnnMethod> RnnPlanner::prescribed(const RnnSpec& spec, const std::
   return methods.empty() ? standard : methods.front();
 }
 
-std::string RnnPlanner::tuning() const {
+std::string PlanningKernels::tuning() const {
   std::string text;
   for (const auto& [shape, method] : chosen_) {
     text.append(text.empty() ? "" : " ").append(shape).append("=").append(method);
@@ -173,7 +163,7 @@ std::string RnnPlanner::tuning() const {
   return text;
 }
 
-void RnnPlanner::adopt_tuning(const std::string& tuning) {
+void PlanningKernels::adopt_tuning(const std::string& tuning) {
   std::istringstream words(tuning);
   for (std::string word; words >> word;) {
     const std::size_t equals = word.find('=');

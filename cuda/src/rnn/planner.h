@@ -7,19 +7,21 @@
 #include <vector>
 
 #include "cairnn/core/rnn_plan.h"
+#include "kernels/kernels.h"
+#include "rnn/cells.h"
 #include "rnn/method.h"
-#include "runtime/context.h"
 
 namespace cairnn::cuda {
 
-/// Makes plans, each with the method that was right and fastest in a trial on this GPU. Methods
+/// Adds the plans, each with the method that was right and fastest in a trial on this GPU. Methods
 /// round differently, so a shape keeps the one that it first got, or that an earlier run recorded.
-class RnnPlanner {
+class PlanningKernels final : public BasicKernels {
  public:
   /// It adds to `warnings` when it falls back on the standard algorithm. Both must outlive it.
-  RnnPlanner(Context& context, std::vector<std::string>& warnings);
+  PlanningKernels(Context& context, std::vector<std::string>& warnings);
 
-  std::unique_ptr<RnnPlan> make(const RnnSpec& spec);
+  std::unique_ptr<RnnPlan> make_rnn(const RnnSpec& spec) override;
+  bool overlaps_layers(Cell cell) const override { return gpu_cell(cell).make_own_plan == nullptr; }
   /// Words of the form shape=method.
   std::string tuning() const;
   /// Words that it cannot read are ignored.
@@ -31,7 +33,6 @@ class RnnPlanner {
   std::optional<RnnMethod> prescribed(const RnnSpec& spec, const std::string& shape,
                                       std::vector<RnnMethod> methods) const;
 
-  Context& context_;
   std::vector<std::string>& warnings_;
   std::optional<RnnAlgorithm> asked_;
   std::map<std::string, std::string> chosen_;

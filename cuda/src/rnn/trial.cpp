@@ -66,10 +66,10 @@ RnnTrial::Outcome RnnTrial::examine(const RnnMethod& method) {
     } else if (summarise().hashes != first.hashes) {
       fault << "it did not repeat its bits";
     }
-    return {.fault = fault.str(), .captured = graph != nullptr, .milliseconds = milliseconds};
+    return {method, fault.str(), /*captured=*/graph != nullptr, milliseconds};
   } catch (const DeviceError& error) {
     cudaGetLastError();
-    return {.fault = error.what()};
+    return {method, error.what()};
   }
 }
 

@@ -19,6 +19,7 @@ namespace cairnn::cuda {
 class RnnTrial {
  public:
   struct Outcome {
+    RnnMethod method;
     /// Empty if it ran, repeated its bits, and gave the results of the standard algorithm in strict
     /// fp32.
     std::string fault;

@@ -90,7 +90,7 @@ bool Gpu::is_done(cudaError_t status, Seconds waited) {
   const std::lock_guard lock(monitor_mutex_);
   if (failure_) std::rethrow_exception(failure_);
   try {
-    if (monitor_ != nullptr) monitor_->check_wait(pending ? waited.count() : 0);
+    if (monitor_) monitor_(pending ? waited : Seconds::zero());
   } catch (const ReplicaError&) {
     failure_ = std::current_exception();
     throw;
@@ -99,9 +99,9 @@ bool Gpu::is_done(cudaError_t status, Seconds waited) {
   return !pending;
 }
 
-void Gpu::set_monitor(PeerMonitor* monitor) {
+void Gpu::set_monitor(PeerMonitor monitor) {
   const std::lock_guard lock(monitor_mutex_);
-  monitor_ = monitor;
+  monitor_ = std::move(monitor);
 }
 
 void Gpu::wait_for_streams() noexcept {

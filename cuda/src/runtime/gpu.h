@@ -3,7 +3,7 @@
 #include <cuda_runtime_api.h>
 
 #include <exception>
-#include <memory>
+#include <functional>
 #include <mutex>
 #include <vector>
 
@@ -12,13 +12,9 @@
 
 namespace cairnn::cuda {
 
-/// What can leave a GPU's work stuck for ever: other replicas.
-class PeerMonitor {
- public:
-  virtual ~PeerMonitor() = default;
-  /// Throws ReplicaError, having released the GPU's work, if a wait this long is hopeless.
-  virtual void check_wait(double seconds) = 0;
-};
+/// Watches what can leave a GPU's work stuck for ever: other replicas. It throws ReplicaError,
+/// having released that work, if a wait this long is hopeless.
+using PeerMonitor = std::function<void(Seconds waited)>;
 
 /// One GPU: its memory, and every way of waiting for it.
 class Gpu {
@@ -36,7 +32,7 @@ class Gpu {
   /// Any thread may wait. Once a monitor has thrown, all waits throw, since the results are void.
   void wait(cudaEvent_t event);
   void wait(cudaStream_t stream);
-  void set_monitor(PeerMonitor* monitor);
+  void set_monitor(PeerMonitor monitor);
 
   /// Freeing memory waits for the streams that are listed here.
   void add_stream(cudaStream_t stream) { streams_.push_back(stream); }
@@ -57,7 +53,7 @@ class Gpu {
   bool capturing_ = false;
 
   std::mutex monitor_mutex_;
-  PeerMonitor* monitor_ = nullptr;
+  PeerMonitor monitor_;
   std::exception_ptr failure_;
 };
 

@@ -20,10 +20,7 @@ std::string explain(cudaError_t status);
 
 template <auto kDestroy>
 struct Destroyer {
-  template <class Handle>
-  void operator()(Handle handle) const {
-    kDestroy(handle);
-  }
+  void operator()(auto handle) const { kDestroy(handle); }
 };
 
 /// Owns a handle of one of NVIDIA's libraries.
