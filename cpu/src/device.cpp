@@ -60,11 +60,7 @@ class ImmediateStream final : public Stream {
 class CpuDevice final : public Device {
  public:
   CpuDevice(const Simd& simd, int threads, Precision precision)
-      : precision_(precision),
-        simd_(simd),
-        team_(threads),
-        kernels_(make_kernels(simd_, team_, precision)),
-        stream_(team_) {}
+      : precision_(precision), simd_(simd), team_(threads) {}
 
   std::string name() const override { return "cpu"; }
   std::string description() const override {
@@ -98,8 +94,8 @@ class CpuDevice final : public Device {
   Precision precision_;
   Simd simd_;
   Team team_;
-  std::unique_ptr<Kernels> kernels_;
-  ImmediateStream stream_;
+  std::unique_ptr<Kernels> kernels_ = make_kernels(simd_, team_, precision_);
+  ImmediateStream stream_{team_};
 };
 
 }  // namespace

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <cstring>
 
 #include "device.h"
 #include "gemm/gemm.h"
@@ -8,23 +7,6 @@
 
 namespace cairnn::cpu {
 namespace {
-
-template <class Token>
-void gather_tokens(const Tensor& tokens, const Tensor& starts, const Tensor& inputs,
-                   const Tensor& targets) {
-  const Token* text = tokens.as<Token>();
-  const Index length = tokens.elements();
-  const Index batch = starts.elements();
-  const Index count = inputs.elements();
-  for (Index sequence = 0; sequence < batch; ++sequence) {
-    Index position = starts.as<std::int64_t>()[sequence] % length;
-    for (Index i = sequence; i < count; i += batch) {
-      inputs.as<std::int32_t>()[i] = text[position];
-      if (++position == length) position = 0;
-      targets.as<std::int32_t>()[i] = text[position];
-    }
-  }
-}
 
 /// The rows of `columns` elements that make up `elements`.
 Index rows_in(Index elements, Index columns) { return elements / std::max<Index>(columns, 1); }
@@ -41,13 +23,22 @@ class CpuKernels final : public Kernels {
 
   void gather_windows(const Tensor& tokens, const Tensor& starts, const Tensor& inputs,
                       const Tensor& targets) override {
-    if (tokens.dtype == DType::u8) {
-      gather_tokens<std::uint8_t>(tokens, starts, inputs, targets);
-    } else if (tokens.dtype == DType::u16) {
-      gather_tokens<std::uint16_t>(tokens, starts, inputs, targets);
-    } else {
-      gather_tokens<std::int32_t>(tokens, starts, inputs, targets);
-    }
+    const Index length = tokens.elements();
+    const Index batch = starts.elements();
+    const Index count = inputs.elements();
+    const auto gather = [&](const auto* text) {
+      for (Index sequence = 0; sequence < batch; ++sequence) {
+        Index position = starts.as<std::int64_t>()[sequence] % length;
+        for (Index i = sequence; i < count; i += batch) {
+          inputs.as<std::int32_t>()[i] = text[position];
+          if (++position == length) position = 0;
+          targets.as<std::int32_t>()[i] = text[position];
+        }
+      }
+    };
+    if (tokens.dtype == DType::u8) return gather(tokens.as<std::uint8_t>());
+    if (tokens.dtype == DType::u16) return gather(tokens.as<std::uint16_t>());
+    gather(tokens.as<std::int32_t>());
   }
 
   void embedding(const Tensor& table, const Tensor& ids, const Tensor& y) override {
@@ -126,12 +117,9 @@ class CpuKernels final : public Kernels {
 
   void copy_columns(const Tensor& from, std::int64_t from_column, const Tensor& to,
                     std::int64_t to_column, std::int64_t count) override {
-    const Matrix source = matrix_of(from).from(0, from_column);
-    const Matrix target = matrix_of(to).from(0, to_column);
     team_.for_shares(from.rows(), rows_in(kLeastElements, count), 1, [&](Range rows) {
-      for (Index row = rows.begin; row < rows.end; ++row) {
-        std::memmove(target.row(row), source.row(row), count * sizeof(float));
-      }
+      copy_rows(matrix_of(from).from(rows.begin, from_column), rows.size(), count,
+                matrix_of(to).from(rows.begin, to_column));
     });
   }
 

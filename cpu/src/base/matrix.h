@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <cstring>
 
 #include "cairnn/core/tensor.h"
 
@@ -34,6 +35,14 @@ inline Matrix matrix_of(const Tensor& tensor) {
   return tensor ? Matrix{tensor.as(), tensor.columns()} : Matrix{};
 }
 
+inline void copy_rows(Matrix from, Index rows, Index columns, Matrix to) {
+  for (Index i = 0; i < rows; ++i) std::memmove(to.row(i), from.row(i), columns * sizeof(float));
+}
+
+inline void zero_rows(Matrix matrix, Index rows, Index columns) {
+  for (Index i = 0; i < rows; ++i) std::fill_n(matrix.row(i), columns, 0.0F);
+}
+
 struct Range {
   Index begin = 0;
   Index end = 0;
@@ -47,6 +56,20 @@ constexpr Range share(Index count, Index parts, Index part, Index grain = 1) {
   return {std::min(count, grains * part / parts * grain),
           std::min(count, grains * (part + 1) / parts * grain)};
 }
+
+/// Tasks laid out over the rows and columns of a result.
+struct Grid {
+  int row_parts = 1;
+  int column_parts = 1;
+
+  int tasks() const { return row_parts * column_parts; }
+  Range rows(int task, Index count, Index grain = 1) const {
+    return share(count, row_parts, task / column_parts, grain);
+  }
+  Range columns(int task, Index count, Index grain = 1) const {
+    return share(count, column_parts, task % column_parts, grain);
+  }
+};
 
 /// Visits `range` in nearly equal blocks of at most `limit`, which is a multiple of `grain`.
 template <class Visit>

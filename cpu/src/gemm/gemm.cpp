@@ -24,14 +24,6 @@ constexpr Index kPanelFloats = std::max(kBlockRows, 2 * kGradientDepth) * kWides
 /// The multiply-adds that repay handing work to another thread.
 constexpr Index kLeastProductWork = 200'000;
 
-/// Tasks laid out over a result's rows and columns.
-struct Grid {
-  int row_parts = 1;
-  int column_parts = 1;
-
-  int tasks() const { return row_parts * column_parts; }
-};
-
 /// The grid, cut at the given grains, whose slowest task is fastest. It counts the arithmetic and
 /// the inputs that a task fetches.
 Grid choose_grid(int tasks, Index rows, Index row_grain, Index columns, Index column_grain) {
@@ -126,9 +118,9 @@ void Gemm::multiply_panel(PanelProduct product, const Packed& right, Index panel
   });
 }
 
-void Gemm::multiply(int task, const Linear& linear, Range panels) const {
+void Gemm::multiply(int task, const Linear& linear, Range all_rows, Range panels) const {
   const Packed& right = linear.right;
-  for_blocks({0, linear.rows}, kBlockRows, 6, [&](Range rows) {
+  for_blocks(all_rows, kBlockRows, 6, [&](Range rows) {
     for_blocks({0, right.depth}, kBlockDepth, 8, [&](Range depth) {
       PanelProduct product{
           .left =
@@ -162,12 +154,7 @@ void Gemm::multiply(const Linear& linear) const {
   const Grid grid = choose_grid(team_.tasks_for(work, kLeastProductWork), linear.rows, 1,
                                 panels.columns, panel_width());
   team_.run(grid.tasks(), [&](int task) {
-    const Range rows = share(linear.rows, grid.row_parts, task / grid.column_parts);
-    Linear part = linear;
-    part.x = linear.x.from(rows.begin);
-    part.y = linear.y.from(rows.begin);
-    part.rows = rows.size();
-    multiply(task, part, share(panels.count, grid.column_parts, task % grid.column_parts));
+    multiply(task, linear, grid.rows(task, linear.rows), grid.columns(task, panels.count));
   });
 }
 
@@ -228,10 +215,9 @@ void Gemm::add_gradients(std::span<const WeightGradient> gradients, Index rows) 
       const WeightGradient& each = gradients[i];
       const Grid grid = choose_grid(tasks, each.outputs, kLine, width_of(each), 2 * kLine);
       if (task >= grid.tasks()) continue;
-      mine[i] = {
-          .of = &each,
-          .outputs = share(each.outputs, grid.row_parts, task / grid.column_parts, kLine),
-          .inputs = share(width_of(each), grid.column_parts, task % grid.column_parts, 2 * kLine)};
+      mine[i] = {.of = &each,
+                 .outputs = grid.rows(task, each.outputs, kLine),
+                 .inputs = grid.columns(task, width_of(each), 2 * kLine)};
       slices = std::max(slices, divide_up(mine[i].outputs.size(), kGradientOutputs));
     }
     // The gradients are innermost, so that they share dy in the cache. A block runs once the one

@@ -99,7 +99,7 @@ class Gemm {
   void add_gradients(std::span<const WeightGradient> gradients, Index rows) const;
 
  private:
-  void multiply(int task, const Linear& linear, Range panels) const;
+  void multiply(int task, const Linear& linear, Range all_rows, Range panels) const;
   /// The part of a weight gradient that a task makes at once.
   struct GradientBlock {
     const WeightGradient* of = nullptr;

@@ -5,13 +5,6 @@
 #include "rnn/layer.h"
 
 namespace cairnn::cpu {
-namespace {
-
-void zero_rows(Matrix matrix, Index rows, Index columns) {
-  for (Index row = 0; row < rows; ++row) std::fill_n(matrix.row(row), columns, 0.0F);
-}
-
-}  // namespace
 
 void RnnLayer::backward_stage(int task, Index index, Index step, Matrix dy) const {
   const Index hidden = spec_.hidden_size;
@@ -38,7 +31,7 @@ void RnnLayer::backward_stage(int task, Index index, Index step, Matrix dy) cons
       block.product = gemm_.panel_result(task);
       block.y = dy.from(row_of(step, batch.begin), units.begin);
       block.carry = carry_.from(batch.begin, units.begin);
-      block.sums = slot_sums_.from(task / grid_.unit_parts, units.begin).data;
+      block.sums = slot_sums_.from(task / grid_.column_parts, units.begin).data;
       if (sources.empty()) {
         zero_rows(block.product, batch.size(), padded);
         zero_rows(block.carry, batch.size(), units.size());
@@ -105,11 +98,10 @@ void RnnLayer::add_weight_gradients(const Input& input, const RnnWeights& gradie
 void RnnLayer::add_bias_gradients(const RnnWeights& gradients) const {
   const Index hidden = spec_.hidden_size;
   team_.run(1, [&](int /*task*/) {
-    simd_.add_rows(slot_sums_.from(0), grid_.batch_parts, spec_.gate_units(),
-                   gradients.bias_ih.as());
+    simd_.add_rows(slot_sums_.from(0), grid_.row_parts, spec_.gate_units(), gradients.bias_ih.as());
     for (const Stage& stage : stages_) {
       for (const GateGroup& group : stage.groups) {
-        simd_.add_rows(slot_sums_.from(0, group.first_slot * hidden), grid_.batch_parts,
+        simd_.add_rows(slot_sums_.from(0, group.first_slot * hidden), grid_.row_parts,
                        group.gates * hidden, gradients.bias_hh.as() + group.first_gate * hidden);
       }
     }

@@ -8,18 +8,9 @@ namespace {
 /// The weights, in floats, that stay in a core's L2 cache beside a step's activations.
 constexpr Index kCachedWeights = 192 * 1024;
 
-void copy_rows(Matrix from, Index rows, Index columns, Matrix to) {
-  for (Index row = 0; row < rows; ++row) std::copy_n(from.row(row), columns, to.row(row));
-}
-
 }  // namespace
 
-RnnLayer::RnnLayer(const Gemm& gemm, const RnnSpec& spec)
-    : gemm_(gemm),
-      simd_(gemm.simd()),
-      team_(gemm.team()),
-      spec_(spec),
-      cell_(simd_.cell(spec.cell)) {
+RnnLayer::RnnLayer(const Gemm& gemm, const RnnSpec& spec) : gemm_(gemm), spec_(spec) {
   const Index hidden = spec.hidden_size;
   grid_ = choose_grid();
   lay_out_weights();
@@ -36,7 +27,7 @@ RnnLayer::RnnLayer(const Gemm& gemm, const RnnSpec& spec)
   if (spec.one_hot) table_ = Buffer(spec.input_size, padded_stride(spec_.gate_units()));
   if (!spec.training) return;
   carry_ = Buffer(spec.streams, padded_stride(hidden));
-  slot_sums_ = Buffer(grid_.batch_parts, padded_stride(slot_columns()));
+  slot_sums_ = Buffer(grid_.row_parts, padded_stride(slot_columns()));
   if (spec.one_hot) {
     table_gradient_ = Buffer(spec.input_size, padded_stride(spec_.gate_units()));
     std::fill_n(table_gradient_.data(), table_gradient_.size(), 0.0F);
@@ -48,11 +39,11 @@ void RnnLayer::lay_out_weights() {
   const Index first_split = describe(spec_.cell).gates - cell_.split_gates;
   std::vector<Packed*> all{&input_weights_, &input_weights_back_};
   for (const CellStage& each : cell_.stages) {
-    const Panels units = gemm_.cut(hidden, grid_.unit_parts, kPanelVectors / each.gates);
+    const Panels units = gemm_.cut(hidden, grid_.column_parts, kPanelVectors / each.gates);
     Stage& stage = stages_.emplace_back(Stage{each, gemm_.layout(hidden, units, each.gates)});
     const auto add_group = [&](Index first, Index end, Index first_slot) {
       if (!spec_.training || first == end) return;
-      const Panels panels = gemm_.cut(hidden, grid_.unit_parts);
+      const Panels panels = gemm_.cut(hidden, grid_.column_parts);
       stage.groups.push_back(
           {first, end - first, first_slot, gemm_.layout((end - first) * hidden, panels)});
     };
@@ -67,9 +58,8 @@ void RnnLayer::lay_out_weights() {
   }
   if (!spec_.one_hot) {
     input_weights_ = gemm_.layout(spec_.input_size, gemm_.cut(spec_.gate_units()));
-  }
-  if (!spec_.one_hot && spec_.training) {
-    input_weights_back_ = gemm_.layout(spec_.gate_units(), gemm_.cut(spec_.input_size));
+    if (spec_.training)
+      input_weights_back_ = gemm_.layout(spec_.gate_units(), gemm_.cut(spec_.input_size));
   }
   Index floats = 0;
   for (const Packed* packed : all) floats += packed->size();
@@ -81,14 +71,14 @@ void RnnLayer::lay_out_weights() {
   }
 }
 
-StepGrid RnnLayer::choose_grid() const {
+Grid RnnLayer::choose_grid() const {
   // Costs are in vector multiply-adds. A tile of few sequences waits for its weights, and far
   // longer if they come from beyond the L2 cache.
   constexpr Index kMeetingCost = 12'000;
   const Index meetings = std::ssize(cell_.stages);
   const Index vectors = divide_up(spec_.hidden_size, simd_.lanes);
   const Index most_unit_parts = std::clamp<Index>(vectors / 2, 1, team_.size());
-  StepGrid best;
+  Grid best;
   Index least = std::numeric_limits<Index>::max();
   for (int unit_parts = 1; unit_parts <= most_unit_parts; ++unit_parts) {
     const Index weights = spec_.gate_units() * divide_up(vectors, unit_parts);

@@ -8,16 +8,6 @@
 
 namespace cairnn::cpu {
 
-/// How one time step is divided among tasks. With a single part of the units, sequences never meet,
-/// and a task runs through all steps alone. Otherwise the team meets after each stage of each
-/// step, and each core keeps only its part of the recurrent weights in its cache.
-struct StepGrid {
-  int batch_parts = 1;
-  int unit_parts = 1;
-
-  int tasks() const { return batch_parts * unit_parts; }
-};
-
 /// One recurrent layer: its packed weights and its activations. Row t * batch + b of a matrix
 /// belongs to sequence b at time step t. Only the recurrent products are made step by step; those
 /// of the input and of the weights' gradients are made for many steps at once.
@@ -53,7 +43,7 @@ class RnnLayer {
     std::vector<GateGroup> groups;  ///< one or two, if training
   };
 
-  StepGrid choose_grid() const;
+  Grid choose_grid() const;
   void lay_out_weights();
   Index slot_columns() const { return cell_.slots * spec_.hidden_size; }
   Index row_of(Index step, Index sequence) const { return step * spec_.streams + sequence; }
@@ -67,13 +57,11 @@ class RnnLayer {
     return gates_at(step, sequence).from(0, stage.operand * spec_.hidden_size);
   }
   CellBlock block_at(Index step, Range batch, Range units) const;
-  Range batch_of(int task) const {
-    return share(spec_.streams, grid_.batch_parts, task / grid_.unit_parts);
-  }
+  Range batch_of(int task) const { return grid_.rows(task, spec_.streams); }
   /// Calls work(task, phase) for all tasks, in the order of the phases.
   template <class Work>
   void run_phases(Index phases, const Work& work) const {
-    const Index between_meetings = grid_.unit_parts == 1 ? phases : 1;
+    const Index between_meetings = grid_.column_parts == 1 ? phases : 1;
     for (Index first = 0; first < phases; first += between_meetings) {
       team_.run(grid_.tasks(), [&](int task) {
         for (Index phase = first; phase < first + between_meetings; ++phase) work(task, phase);
@@ -85,9 +73,9 @@ class RnnLayer {
   template <class Visit>
   void for_panels(int task, const Panels& panels, Index step, Index coming, Range batch,
                   const Visit& visit) const {
-    const Range mine = share(panels.count, grid_.unit_parts, task % grid_.unit_parts);
+    const Range mine = grid_.columns(task, panels.count);
     Prefetch gates;
-    if (grid_.unit_parts == 1 && weights_cached_ && coming >= 0 && coming < spec_.steps) {
+    if (grid_.column_parts == 1 && weights_cached_ && coming >= 0 && coming < spec_.steps) {
       const Matrix rows = gates_at(coming, batch.begin);
       gates = {{rows.data}, batch.size() * rows.stride};
     }
@@ -105,10 +93,10 @@ class RnnLayer {
   void add_bias_gradients(const RnnWeights& gradients) const;
 
   const Gemm& gemm_;
-  const Simd& simd_;
-  Team& team_;
+  const Simd& simd_ = gemm_.simd();
+  Team& team_ = gemm_.team();
   RnnSpec spec_;
-  CpuCell cell_;
+  CpuCell cell_ = simd_.cell(spec_.cell);
 
   std::vector<Stage> stages_;
   Packed input_weights_;
@@ -118,7 +106,10 @@ class RnnLayer {
   Buffer table_gradient_;  ///< and its gradient, which is zero between calls
   Buffer bias_;            ///< bias_ih + bias_hh, but apart for split gates
 
-  StepGrid grid_;
+  /// How one time step is divided: rows are sequences, and columns units. With a single part of
+  /// the units, sequences never meet, and a task runs through all steps alone. Otherwise the team
+  /// meets after each stage, and each core caches only its part of the recurrent weights.
+  Grid grid_;
   bool weights_cached_ = false;  ///< whether all the recurrent weights fit in one core's cache
   /// Input products are hoisted out of chunks of this many steps, whose gates stay in the cache.
   Index chunk_steps_ = 1;

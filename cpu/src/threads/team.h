@@ -21,8 +21,6 @@ class Team {
   /// `size` counts the driver. The other threads block all signals.
   explicit Team(int size);
   ~Team();
-  Team(const Team&) = delete;
-  Team& operator=(const Team&) = delete;
 
   int size() const { return size_; }
 
