@@ -26,8 +26,7 @@ inline int core_share(std::span<const Placement> replicas, int rank) {
     CPU_AND(&common, &mine.cores, &other.cores);
     return other.host == mine.host && (under_quota || CPU_COUNT(&common) > 0);
   };
-  const auto competitors =
-      static_cast<int>(std::count_if(replicas.begin(), replicas.end(), competes));
+  const auto competitors = static_cast<int>(std::ranges::count_if(replicas, competes));
   // Every step waits for the slowest replica, so a remainder would speed up none.
   return std::max(1, mine.allowed / std::max(1, competitors));
 }

@@ -206,8 +206,8 @@ std::optional<int> launch_replicas(int count, std::span<const char* const> argv)
 
   const BlockedSignals signals;
   mpi_plugin();  // What is missing is said once, not by every replica.
-  const Mpirun mpirun(count, argv, ignored_signals());
-  return supervise(mpirun.id(), count, signals);
+  const Mpirun mpirun = start_mpirun(count, argv, ignored_signals());
+  return supervise(mpirun.id, count, signals);
 }
 
 }  // namespace cairnn

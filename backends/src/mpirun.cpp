@@ -70,33 +70,24 @@ std::string find_mpirun() {
       phrase("`replicas` needs mpirun on the PATH. Install Open MPI (Debian: openmpi-bin)"));
 }
 
-/// mpirun takes a lone ":" as the start of another program, and some of its own options wherever
-/// they stand. Joining every value to its flag keeps users' text away from it.
-std::vector<std::string> join_values_to_flags(std::span<const char* const> arguments) {
-  std::vector<std::string> joined;
-  for (const std::string_view argument : arguments) {
+std::vector<std::string> mpirun_command(int count, std::span<const char* const> argv) {
+  std::vector<std::string> command = {
+      find_mpirun(), "--allow-run-as-root", "--oversubscribe", "-n", std::to_string(count),
+      "--host", fmt::format("localhost:{}", count),
+      // Unbound replicas share out all the cores; bound ones would get one core each.
+      "--bind-to", "none", std::filesystem::read_symlink("/proc/self/exe")};
+  // mpirun takes a lone ":" as the start of another program, and some of its own options wherever
+  // they stand. Joining every value to its flag keeps users' text away from it.
+  for (const std::string_view argument : argv.subspan(1)) {
     const bool special =
         argument == ":" || (argument.starts_with("-") && !argument.starts_with("--"));
-    if (special && !joined.empty() && joined.back().starts_with("--") &&
-        joined.back().find('=') == std::string::npos) {
-      joined.back() += fmt::format("={}", argument);
+    std::string& last = command.back();
+    if (special && last.starts_with("--") && last.find('=') == std::string::npos) {
+      last += fmt::format("={}", argument);
     } else {
-      joined.emplace_back(argument);
+      command.emplace_back(argument);
     }
   }
-  return joined;
-}
-
-std::vector<std::string> mpirun_command(int count, std::span<const char* const> argv) {
-  std::vector<std::string> command = {find_mpirun(), "--allow-run-as-root", "--oversubscribe"};
-  const auto add = [&](std::initializer_list<std::string> words) {
-    command.insert(command.end(), words);
-  };
-  add({"-n", std::to_string(count), "--host", fmt::format("localhost:{}", count)});
-  // Unbound replicas share out all the cores; bound ones would get one core each.
-  add({"--bind-to", "none", std::filesystem::read_symlink("/proc/self/exe")});
-  for (auto& argument : join_values_to_flags(argv.subspan(1)))
-    command.push_back(std::move(argument));
   return command;
 }
 
@@ -126,7 +117,7 @@ void relay_messages(int pipe) {
 
 }  // namespace
 
-Mpirun::Mpirun(int count, std::span<const char* const> argv, const std::string& self_launched) {
+Mpirun start_mpirun(int count, std::span<const char* const> argv, const std::string& ignored) {
   std::vector<std::string> command = mpirun_command(count, argv);
   std::vector<char*> words;
   words.reserve(command.size() + 1);
@@ -136,17 +127,16 @@ Mpirun::Mpirun(int count, std::span<const char* const> argv, const std::string& 
   std::signal(SIGCHLD, SIG_DFL);  // If it is ignored, no exit code is kept.
   const pid_t self = getpid();
   int messages[2] = {};
-  id_ = pipe2(messages, O_CLOEXEC) == 0 ? fork() : -1;
-  if (id_ < 0) throw Error(fmt::format("cannot start mpirun: {}", std::strerror(errno)));
-  if (id_ > 0) {
+  const pid_t id = pipe2(messages, O_CLOEXEC) == 0 ? fork() : -1;
+  if (id < 0) throw Error(fmt::format("cannot start mpirun: {}", std::strerror(errno)));
+  if (id > 0) {
     close(messages[1]);
-    relay_ = std::jthread(relay_messages, messages[0]);
-    return;
+    return {id, std::jthread(relay_messages, messages[0])};
   }
 
   dup2(messages[1], STDERR_FILENO);
   for (const auto& [name, value] : kMpirunSettings) setenv(name, value, 1);
-  setenv(kSelfLaunched, self_launched.c_str(), 1);
+  setenv(kSelfLaunched, ignored.c_str(), 1);
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (getppid() == self) execv(words[0], words.data());
   std::perror("cannot start mpirun");

@@ -13,16 +13,12 @@ inline constexpr const char* kSelfLaunched = "CAIRNN_SELF_LAUNCHED";
 
 /// Open MPI's mpirun, of version 4 or 5, running this program on this host. It inherits the
 /// caller's signal mask, and dies with the calling thread. The caller must wait for it.
-class Mpirun {
- public:
-  /// The MPI plug-in must be loaded. The replicas get `self_launched` as kSelfLaunched's value.
-  Mpirun(int count, std::span<const char* const> argv, const std::string& self_launched);
-
-  pid_t id() const { return id_; }
-
- private:
-  pid_t id_ = 0;
-  std::jthread relay_;
+struct Mpirun {
+  pid_t id;
+  std::jthread relay;  ///< of its messages
 };
+
+/// The MPI plug-in must be loaded. The replicas get `ignored` as kSelfLaunched's value.
+Mpirun start_mpirun(int count, std::span<const char* const> argv, const std::string& ignored);
 
 }  // namespace cairnn

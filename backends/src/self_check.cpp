@@ -162,9 +162,7 @@ Diagnosis diagnose(Precision precision) {
   found.devices.push_back(check_device("cpu", on_cpu, make_cpu_device));
   for (int index = 0; index < gpus; ++index) {
     // open_device would stop at the first check that fails.
-    const auto open = [&](const DeviceOptions& options) {
-      return cuda_plugin().open(index, options);
-    };
+    const auto open = std::bind_front(cuda_plugin().open, index);
     found.devices.push_back(check_device(fmt::format("cuda:{}", index), precision, open));
   }
   try {

@@ -33,16 +33,11 @@ void add_to(float* __restrict sum, const float* __restrict share, std::size_t co
 
 class HostCollective final : public Collective {
  public:
-  explicit HostCollective(World& world) : world_(world), helper_([this] { help(); }) {}
+  explicit HostCollective(World& world) : world_(world) {}
 
   ~HostCollective() override {
-    {
-      const auto lock = world_.lock();
-      if (started_ > 0) world_.abandon("an all-reduce between replicas was left unfinished");
-      closing_ = true;
-    }
-    wake_.notify_one();
-    helper_.join();
+    const auto lock = world_.lock();
+    if (started_ > 0) world_.abandon("an all-reduce between replicas was left unfinished");
   }
 
   void start_all_reduce(const Tensor& values) override {
@@ -133,13 +128,9 @@ class HostCollective final : public Collective {
   }
 
   /// MPI moves data only while it is being called, so this calls it during the backward pass.
-  void help() {
+  void help(const std::stop_token& stop) {
     auto lock = world_.lock();
-    while (!closing_) {
-      if (!helping_) {
-        wake_.wait(lock);
-        continue;
-      }
+    while (wake_.wait(lock, stop, [this] { return helping_; })) {
       try {
         helping_ = !advance();
       } catch (const std::exception& error) {
@@ -158,9 +149,8 @@ class HostCollective final : public Collective {
   std::size_t finished_ = 0;
   Transfers gathering_;
   bool helping_ = false;
-  bool closing_ = false;
-  std::condition_variable wake_;
-  std::thread helper_;
+  std::condition_variable_any wake_;
+  std::jthread helper_{[this](const std::stop_token& stop) { help(stop); }};
 };
 
 }  // namespace

@@ -64,25 +64,20 @@ class Backoff {
   double waited_ = 0;
 };
 
-/// Ends the process with a message if it is not destroyed in time. It is for MPI's start and end,
-/// which wait for every rank and have no form that can be polled or given up.
-class Watchdog {
- public:
-  Watchdog(double seconds, std::string message)
-      : thread_([seconds, message = std::move(message)](const std::stop_token& stop) {
-          constexpr double kLongest = 1e8;  // keeps an infinite deadline within the clock's range
-          std::mutex mutex;
-          std::unique_lock lock(mutex);
-          const std::chrono::duration<double> limit(std::min(seconds, kLongest));
-          std::condition_variable_any().wait_for(lock, stop, limit, [] { return false; });
-          if (stop.stop_requested()) return;
-          std::fprintf(stderr, "error: %s\n", message.c_str());
-          std::_Exit(1);
-        }) {}
-
- private:
-  std::jthread thread_;
-};
+/// Ends the process with a message unless the result is destroyed in time. It is for MPI's start
+/// and end, which wait for every rank and have no form that can be polled or given up.
+std::jthread start_watchdog(double seconds, const std::string& message) {
+  return std::jthread([=](const std::stop_token& stop) {
+    constexpr double kLongest = 1e8;  // keeps an infinite deadline within the clock's range
+    std::mutex mutex;
+    std::unique_lock lock(mutex);
+    const std::chrono::duration<double> limit(std::min(seconds, kLongest));
+    std::condition_variable_any().wait_for(lock, stop, limit, [] { return false; });
+    if (stop.stop_requested()) return;
+    std::fprintf(stderr, "error: %s\n", message.c_str());
+    std::_Exit(1);
+  });
+}
 
 std::unique_ptr<Control> join(double deadline_seconds) {
   return std::make_unique<World>(deadline_seconds);
@@ -96,7 +91,8 @@ World::World(double deadline_seconds) : deadline_seconds_(deadline_seconds) {
   if (started != 0) throw ReplicaError("MPI has been started before: call join_replicas only once");
 
   const double limit = std::max(deadline_seconds, kLeastStartSeconds);
-  const Watchdog watchdog(limit, fmt::format("not all replicas joined within {} s", limit));
+  const auto watchdog =
+      start_watchdog(limit, fmt::format("not all replicas joined within {} s", limit));
   int provided = 0;
   check(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided), "MPI_Init_thread");
   if (provided < MPI_THREAD_SERIALIZED) {
@@ -123,8 +119,9 @@ World::~World() {
     say_farewell(kFailed);
     return;
   }
-  const Watchdog watchdog(std::max(deadline_seconds_, kLeastStartSeconds),
-                          "the run has ended, but a replica fell silent while MPI shut down");
+  const auto watchdog =
+      start_watchdog(std::max(deadline_seconds_, kLeastStartSeconds),
+                     "the run has ended, but a replica fell silent while MPI shut down");
   MPI_Finalize();
 }
 

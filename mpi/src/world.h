@@ -32,8 +32,6 @@ class World final : public Control {
   /// Tells the others, and ends MPI if all arrive having done the same operations. Rank 0 is
   /// waited for without a deadline, so that it may finish the run alone.
   ~World() override;
-  World(const World&) = delete;
-  World& operator=(const World&) = delete;
 
   int rank() const override { return rank_; }
   int size() const override { return size_; }
