@@ -5,7 +5,6 @@ cairnn_module(nn
   src/data/text_data.cpp
   src/graph/layout.cpp
   src/graph/module.cpp
-  src/graph/program.cpp
   src/graph/recorder.cpp
   src/layers/layers.cpp
   src/ops/tape.cpp
@@ -22,9 +21,7 @@ cairnn_module(nn
   src/train/state/run_store.cpp
   src/train/state/saver.cpp
   src/train/state/state_graph.cpp
-  src/train/step/adam.cpp
   src/train/step/execution.cpp
-  src/train/step/late_reader.cpp
   src/train/step/learner.cpp
   src/train/step/replica_group.cpp
   src/train/trainer.cpp

@@ -4,7 +4,6 @@
 
 #include "cairnn/backends/launch.h"
 
-#include <fmt/core.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -22,7 +21,6 @@
 #include <vector>
 
 #include "cairnn/backends/probes.h"
-#include "cairnn/core/error.h"
 #include "cairnn/core/phrase.h"
 #include "mpirun.h"
 #include "plugin_loader.h"

@@ -5,7 +5,6 @@
 
 #include <dlfcn.h>
 #include <fcntl.h>
-#include <fmt/core.h>
 #include <sys/prctl.h>
 #include <unistd.h>
 
@@ -21,7 +20,6 @@
 #include <utility>
 #include <vector>
 
-#include "cairnn/core/error.h"
 #include "cairnn/core/phrase.h"
 
 namespace cairnn {

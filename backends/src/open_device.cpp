@@ -1,4 +1,3 @@
-#include <fmt/core.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -10,7 +9,6 @@
 
 #include "cairnn/backends/backends.h"
 #include "cairnn/backends/probes.h"
-#include "cairnn/core/error.h"
 #include "cairnn/core/phrase.h"
 #include "cairnn/cpu/device.h"
 #include "core_share.h"

@@ -1,8 +1,6 @@
 // Small cases that a device must compute as one CPU thread does. They run whenever a GPU is opened,
 // so that a faulty driver or library stops a run at its start instead of spoiling it.
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <cstdint>
 #include <exception>
@@ -13,7 +11,6 @@
 #include "cairnn/core/adam_update.h"
 #include "cairnn/core/cell.h"
 #include "cairnn/core/dropout_mask.h"
-#include "cairnn/core/error.h"
 #include "cairnn/core/phrase.h"
 #include "cairnn/core/precision.h"
 #include "cairnn/core/rnn_plan.h"

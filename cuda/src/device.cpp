@@ -1,10 +1,7 @@
-#include <fmt/core.h>
-
 #include <cstdlib>
 #include <utility>
 
 #include "cairnn/core/collective.h"
-#include "cairnn/core/error.h"
 #include "cairnn/core/phrase.h"
 #include "plugin.h"
 #include "replicas/nccl_collective.h"

@@ -1,7 +1,5 @@
 #include "cairnn/text/corpus.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <stdexcept>
 
@@ -9,7 +7,6 @@
 #define XXH_NO_INLINE_HINTS 1  // forced inlining does not compile at -Og
 #include <xxhash.h>
 
-#include "cairnn/core/error.h"
 #include "cairnn/core/phrase.h"
 
 namespace cairnn::text {

@@ -1,7 +1,5 @@
 #include "cairnn/text/encoding.h"
 
-#include <fmt/core.h>
-
 #include <cctype>
 #include <string>
 

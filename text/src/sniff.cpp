@@ -1,7 +1,5 @@
 #include "sniff.h"
 
-#include <fmt/core.h>
-
 #include <array>
 
 #include "cairnn/ckpt/file_signatures.h"

@@ -1,11 +1,8 @@
 #include "cairnn/text/text_reader.h"
 
-#include <fmt/core.h>
-
 #include <cerrno>
 #include <system_error>
 
-#include "cairnn/core/error.h"
 #include "cairnn/core/phrase.h"
 #include "cairnn/text/unicode.h"
 #include "sniff.h"

@@ -1,11 +1,8 @@
 #include "cairnn/text/vocabulary.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "cairnn/core/error.h"
 #include "cairnn/core/phrase.h"
 #include "cairnn/text/decoder.h"
 #include "cairnn/text/encoding.h"

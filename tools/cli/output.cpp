@@ -3,7 +3,6 @@
 #include <cerrno>
 #include <cstdio>
 #include <nlohmann/json.hpp>
-#include <sstream>
 #include <string>
 #include <system_error>
 
@@ -33,22 +32,9 @@ nlohmann::ordered_json score_json(const lm::Score& score, const lm::TrainedModel
           {"model", model.checkpoint().string()}};
 }
 
-void JsonList::add(const nlohmann::ordered_json& element) {
-  print(open_ ? "," : "[");
-  open_ = true;
-  print_json(element, true);
-}
-
-void JsonList::close() const { print_line(open_ ? "]" : "[]"); }
-
 void note(std::string_view text) {
   const std::string line = text::printable(text) + '\n';
   std::fwrite(line.data(), 1, line.size(), stderr);
-}
-
-void note_lines(std::string_view text) {
-  std::istringstream lines{std::string(text)};
-  for (std::string line; std::getline(lines, line);) note(line);
 }
 
 void warn(std::string_view text) { note("warning: " + std::string(text)); }

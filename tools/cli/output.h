@@ -18,20 +18,8 @@ void print_json(const nlohmann::ordered_json& value, bool one_line = false);
 /// The keys loss, ppl, bpc, predictions and model.
 nlohmann::ordered_json score_json(const lm::Score& score, const lm::TrainedModel& model);
 
-/// A JSON list that appears on stdout as it grows, one element a line.
-class JsonList {
- public:
-  void add(const nlohmann::ordered_json& element);
-  void close() const;
-
- private:
-  bool open_ = false;
-};
-
 /// Write one line to stderr, as text::printable makes it. A failure to write is ignored.
 void note(std::string_view text);
 void warn(std::string_view text);
-/// A note for each line, for text whose line breaks are the program's own.
-void note_lines(std::string_view text);
 
 }  // namespace cairnn::cli

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <csignal>
+#include <cstdio>
 #include <filesystem>
 #include <new>
 #include <system_error>
@@ -12,7 +13,6 @@
 #include "cairnn/core/error.h"
 #include "cairnn/text/values.h"
 #include "cli/command.h"
-#include "cli/flags/help.h"
 #include "cli/output.h"
 
 namespace cairnn::cli {
@@ -98,7 +98,7 @@ int dispatch(std::vector<std::string> words) {
     }
     if (!is_family) refuse_command(name, commands);
   }
-  note_lines(overview_help(commands, name));
+  std::fputs(overview_help(commands, name).c_str(), stderr);
   return kExitBadInput;
 }
 

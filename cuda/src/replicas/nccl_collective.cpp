@@ -6,7 +6,6 @@
 
 #include "replicas/nccl_collective.h"
 
-#include <fmt/core.h>
 #include <nccl.h>
 
 #include <algorithm>
@@ -18,7 +17,6 @@
 #include <mutex>
 #include <thread>
 
-#include "cairnn/core/error.h"
 #include "cairnn/core/phrase.h"
 
 namespace cairnn::cuda {

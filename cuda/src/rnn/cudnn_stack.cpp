@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 
-#include "cairnn/core/error.h"
 #include "cairnn/core/phrase.h"
 #include "rnn/cells.h"
 

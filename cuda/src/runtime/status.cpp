@@ -2,7 +2,6 @@
 
 #include <array>
 
-#include "cairnn/core/error.h"
 #include "cairnn/core/phrase.h"
 
 namespace cairnn::cuda {

@@ -2,8 +2,6 @@
 
 #include "import/open_model.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 
 #include "cairnn/core/cell.h"

@@ -1,8 +1,6 @@
 // Finds a PyTorch model in a checkpoint, and which of Adam's numbered states belongs to each
 // tensor.
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <cmath>
 #include <set>

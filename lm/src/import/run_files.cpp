@@ -1,7 +1,5 @@
 // The vocabulary and settings that lie beside a foreign checkpoint.
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <cmath>
 #include <fstream>

@@ -1,7 +1,5 @@
 // Brings the variables of tensorflow-char-rnn and of char-rnn-tensorflow into PyTorch's layout.
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <array>
 #include <cmath>

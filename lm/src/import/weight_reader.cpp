@@ -1,7 +1,5 @@
 #include "import/weight_reader.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <cmath>
 #include <limits>

@@ -112,8 +112,4 @@ nlohmann::ordered_json RunOrigin::to_json() const {
   return json;
 }
 
-std::string RunOrigin::as_recorded(const std::string& path) {
-  return nlohmann::json::parse(file_text(path)).get<std::string>();
-}
-
 }  // namespace cairnn::lm

@@ -36,8 +36,6 @@ struct RunOrigin {
 
   static RunOrigin of(const ckpt::Reader& checkpoint);
   nlohmann::ordered_json to_json() const;
-  /// A path as it comes back from a record, which holds only UTF-8.
-  static std::string as_recorded(const std::string& path);
 };
 
 }  // namespace cairnn::lm

@@ -1,7 +1,5 @@
 #include "run/run_keeper.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <utility>
 

@@ -1,10 +1,9 @@
 #include "run/start.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <cerrno>
 #include <cstdlib>
+#include <nlohmann/json.hpp>
 
 #include "cairnn/ckpt/run_files.h"
 #include "cairnn/core/cell.h"
@@ -35,7 +34,8 @@ bool same_place(const fs::path& a, const fs::path& b) {
 }
 
 bool is_recorded_as(const std::string& typed, const std::string& recorded) {
-  return same_place(typed, recorded) || same_place(RunOrigin::as_recorded(typed), recorded);
+  const std::string as_utf8 = nlohmann::json::parse(file_text(typed));  // a record holds no other
+  return same_place(typed, recorded) || same_place(as_utf8, recorded);
 }
 
 /// A run inside a checkpoint would damage it, and go when it is pruned.

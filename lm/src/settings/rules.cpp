@@ -1,6 +1,5 @@
 #include "settings/rules.h"
 
-#include <fmt/core.h>
 #include <sys/sysinfo.h>
 
 #include <algorithm>

@@ -1,8 +1,6 @@
 // One table gives each setting its name, its scope and its range. Parsing, checking, JSON and
 // comparison know nothing else about it.
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <cmath>
 #include <limits>

@@ -2,7 +2,6 @@
 
 #include <cstdint>
 #include <span>
-#include <vector>
 
 #include "cairnn/lm/sample.h"
 
@@ -10,15 +9,7 @@ namespace cairnn::lm {
 
 /// Draws an id from the softmax of `logits`, given `uniform` in [0, 1). Throws Error if they are
 /// not finite.
-class Chooser {
- public:
-  explicit Chooser(const SamplingOptions& options) : options_(options) {}
-  std::int32_t choose(std::span<const float> logits, double uniform);
-
- private:
-  SamplingOptions options_;
-  std::vector<std::int32_t> candidates_;
-  std::vector<double> cumulative_;
-};
+std::int32_t choose_id(std::span<const float> logits, const SamplingOptions& options,
+                       double uniform);
 
 }  // namespace cairnn::lm

@@ -15,39 +15,40 @@ std::vector<std::int32_t> default_start(const text::Vocabulary& vocabulary) {
   return vocabulary.encode("\n", "", text::Unknown::skip);
 }
 
-std::int32_t Chooser::choose(std::span<const float> logits, double uniform) {
+std::int32_t choose_id(std::span<const float> logits, const SamplingOptions& options,
+                       double uniform) {
   if (!std::ranges::all_of(logits, [](float logit) { return std::isfinite(logit); })) {
     throw Error("the model's output is not finite; use an earlier checkpoint");
   }
   const auto likeliest = std::ranges::max_element(logits);
-  if (options_.temperature == 0) return static_cast<std::int32_t>(likeliest - logits.begin());
+  if (options.temperature == 0) return static_cast<std::int32_t>(likeliest - logits.begin());
 
-  candidates_.resize(logits.size());
-  std::iota(candidates_.begin(), candidates_.end(), 0);
-  if (options_.top_k > 0 || options_.top_p < 1) {
+  std::vector<std::int32_t> candidates(logits.size());
+  std::iota(candidates.begin(), candidates.end(), 0);
+  if (options.top_k > 0 || options.top_p < 1) {
     const auto kept =
-        options_.top_k > 0 ? std::min(options_.top_k, std::ssize(logits)) : std::ssize(logits);
-    std::partial_sort(candidates_.begin(), candidates_.begin() + kept, candidates_.end(),
+        options.top_k > 0 ? std::min(options.top_k, std::ssize(logits)) : std::ssize(logits);
+    std::partial_sort(candidates.begin(), candidates.begin() + kept, candidates.end(),
                       [&](std::int32_t a, std::int32_t b) {
                         return logits[a] != logits[b] ? logits[a] > logits[b] : a < b;
                       });
-    candidates_.resize(kept);
+    candidates.resize(kept);
   }
-  cumulative_.clear();
+  std::vector<double> cumulative;
   double total = 0;
-  for (const std::int32_t id : candidates_) {
-    total += std::exp((static_cast<double>(logits[id]) - *likeliest) / options_.temperature);
-    cumulative_.push_back(total);
+  for (const std::int32_t id : candidates) {
+    total += std::exp((static_cast<double>(logits[id]) - *likeliest) / options.temperature);
+    cumulative.push_back(total);
   }
-  const auto last = std::ranges::lower_bound(cumulative_, options_.top_p * total);
-  return candidates_[std::upper_bound(cumulative_.begin(), last, uniform * *last) -
-                     cumulative_.begin()];
+  const auto last = std::ranges::lower_bound(cumulative, options.top_p * total);
+  return candidates[std::upper_bound(cumulative.begin(), last, uniform * *last) -
+                    cumulative.begin()];
 }
 
 struct Sampler::State {
   Predictor predictor;
   std::vector<float> logits;
-  Chooser chooser;
+  SamplingOptions options;
   std::uint64_t key;
   std::uint64_t drawn = 0;
 };
@@ -60,7 +61,7 @@ Sampler::Sampler(const Session& session, const SamplingOptions& options) {
   const CharModel& model = CharModel::of(session);
   state_ = std::make_unique<State>(
       State{Predictor(session, std::bind_front(&CharModel::logits, &model)),
-            std::vector<float>(model.shape().vocab_size), Chooser(options), mix(options.seed, 0)});
+            std::vector<float>(model.shape().vocab_size), options, mix(options.seed, 0)});
 }
 
 Sampler::~Sampler() = default;
@@ -73,7 +74,7 @@ void Sampler::feed(std::span<const std::int32_t> ids) {
 
 std::int32_t Sampler::next() {
   const std::int32_t id =
-      state_->chooser.choose(state_->logits, unit_interval(mix(state_->key, state_->drawn++)));
+      choose_id(state_->logits, state_->options, unit_interval(mix(state_->key, state_->drawn++)));
   feed({&id, 1});
   return id;
 }

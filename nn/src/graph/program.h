@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <utility>
 #include <vector>
 
 #include "cairnn/core/device.h"
@@ -14,8 +15,25 @@ class Program {
  public:
   explicit Program(Device& device) : device_(device) {}
 
-  void append(std::function<void()> work, bool capturable = true);
-  void run();
+  void append(std::function<void()> work, bool capturable = true) {
+    if (stretches_.empty() || stretches_.back().capturable != capturable) {
+      stretches_.push_back({.capturable = capturable});
+    }
+    stretches_.back().work.push_back(std::move(work));
+  }
+  void run() {
+    for (const Stretch& stretch : stretches_) {
+      if (stretch.graph) {
+        stretch.graph->launch();
+      } else {
+        stretch.run_directly();
+      }
+    }
+    if (std::exchange(has_run_, true) || !device_.can_capture()) return;
+    for (Stretch& stretch : stretches_) {
+      if (stretch.capturable) stretch.graph = device_.capture([&] { stretch.run_directly(); });
+    }
+  }
 
  private:
   struct Stretch {
@@ -23,7 +41,9 @@ class Program {
     bool capturable;
     std::unique_ptr<Graph> graph;
 
-    void run_directly() const;
+    void run_directly() const {
+      for (const auto& each : work) each();
+    }
   };
 
   Device& device_;

@@ -1,7 +1,5 @@
 #include "train/training_loop.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <cmath>
 #include <utility>

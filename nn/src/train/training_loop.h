@@ -81,7 +81,7 @@ class TrainingLoop {
   Scorekeeper scores_;
   LateReader reports_;
   Progress progress_;
-  std::vector<float> restored_carried_;
+  std::string restored_carried_;
   Extras extras_;
   RunStore* store_ = nullptr;  // rank 0 alone has one, though all have a saver
   std::optional<Saver> saver_;

@@ -15,9 +15,8 @@ using ::testing::ElementsAre;
 /// 0.1, 0.4, 0.2 and 0.3.
 std::vector<int> draw_counts(const SamplingOptions& options) {
   const std::vector<float> logits = {std::log(1.F), std::log(4.F), std::log(2.F), std::log(3.F)};
-  Chooser chooser(options);
   std::vector<int> counts(logits.size());
-  for (int i = 0; i < 1000; ++i) ++counts[chooser.choose(logits, (i + 0.5) / 1000)];
+  for (int i = 0; i < 1000; ++i) ++counts[choose_id(logits, options, (i + 0.5) / 1000)];
   return counts;
 }
 
@@ -46,7 +45,7 @@ TEST(Chooser, TopPKeepsTheFewestThatReachIt) {
 
 TEST(Chooser, RefusesLogitsThatAreNotFinite) {
   const std::vector<float> logits = {0, NAN};
-  EXPECT_THROW(Chooser({}).choose(logits, 0.5), Error);
+  EXPECT_THROW(choose_id(logits, {}, 0.5), Error);
 }
 
 }  // namespace

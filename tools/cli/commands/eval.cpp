@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
+#include <utility>
 
 #include "cairnn/lm/score.h"
 #include "cairnn/nn/signals.h"
@@ -29,11 +30,12 @@ int watch_run(const Arguments& arguments, lm::FileScorer& scorer) {
       arguments.given("timeout") ? arguments.number("timeout") : Arguments::kInfinity);
   const bool json = arguments.on("json");
   const SignalScope signals;
-  JsonList scores;
+  bool has_scored = false;  // the JSON list appears as it grows
   const bool all_finite = scorer.watch(source, timeout, [&](const auto& model, const auto& score) {
-    json ? scores.add(score_json(score, model)) : print_score(model, score);
+    if (json) print(std::exchange(has_scored, true) ? "," : "[");
+    json ? print_json(score_json(score, model), /*one_line=*/true) : print_score(model, score);
   });
-  if (json) scores.close();
+  if (json) print_line(has_scored ? "]" : "[]");
   if (const int signal = SignalScope::stop_signal()) return kExitSignalBase + signal;
   return all_finite ? kExitDone : kExitFailed;
 }

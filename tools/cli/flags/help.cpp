@@ -1,9 +1,9 @@
-#include "cli/flags/help.h"
-
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <cctype>
+
+#include "cli/command.h"
 
 namespace cairnn::cli {
 namespace {

@@ -1,5 +1,7 @@
 #pragma once
 
+// For writing messages: it brings fmt and the errors along.
+
 #include <fmt/format.h>
 
 #include <string>

@@ -1,9 +1,6 @@
 #include "train/state/replica_state.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
-#include <cstring>
 #include <set>
 
 #include "cairnn/core/adam_update.h"
@@ -74,8 +71,8 @@ void take_own_streams(Learner& learner, std::string& all) {
 
 }  // namespace
 
-std::vector<float> restore_on_root(const ckpt::Reader& checkpoint, ckpt::RestoreMode mode,
-                                   Learner& learner, Progress& progress, const ckpt::Warn& warn) {
+std::string restore_on_root(const ckpt::Reader& checkpoint, ckpt::RestoreMode mode,
+                            Learner& learner, Progress& progress, const ckpt::Warn& warn) {
   const std::int64_t streams = learner.source().streams();
   const std::int64_t saved = saved_streams(checkpoint, streams);
   if (mode == ckpt::RestoreMode::strict && saved < streams) {
@@ -84,8 +81,9 @@ std::vector<float> restore_on_root(const ckpt::Reader& checkpoint, ckpt::Restore
                "stream from zero state; keep the batch size, or use `restore` backup",
                checkpoint.path().string(), saved, streams));
   }
-  std::vector<float> carried(streams * learner.layout().carried_per_stream());
-  StateGraph graph(learner, progress, {carried.data(), DType::f32, {std::ssize(carried)}}, false,
+  const std::int64_t elements = streams * learner.layout().carried_per_stream();
+  std::string carried(elements * sizeof(float), '\0');
+  StateGraph graph(learner, progress, {carried.data(), DType::f32, {elements}}, false,
                    {{0, streams}});
   const ckpt::RestoreReport report = ckpt::restore(
       checkpoint, graph.view(), {.mode = mode, .upload = uploader(learner.device()), .warn = warn});
@@ -98,7 +96,7 @@ std::vector<float> restore_on_root(const ckpt::Reader& checkpoint, ckpt::Restore
   return carried;
 }
 
-void share_from_root(Learner& learner, Progress& progress, const std::vector<float>& carried) {
+void share_from_root(Learner& learner, Progress& progress, std::string carried) {
   const ReplicaGroup& replicas = learner.replicas();
   Adam& adam = learner.adam();
   if (Collective* collective = learner.collective()) {
@@ -119,10 +117,8 @@ void share_from_root(Learner& learner, Progress& progress, const std::vector<flo
   ++learner.weights().version;
   ++SessionState::of(learner.scored())->weights.version;
 
-  std::string all(carried.size() * sizeof(float), '\0');
-  if (!carried.empty()) std::memcpy(all.data(), carried.data(), all.size());
-  replicas.broadcast(all);
-  if (!all.empty()) take_own_streams(learner, all);
+  replicas.broadcast(carried);
+  if (!carried.empty()) take_own_streams(learner, carried);
 }
 
 void require_equal_weights(Learner& learner, std::int64_t step) {

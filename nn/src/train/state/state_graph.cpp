@@ -1,7 +1,5 @@
 #include "train/state/state_graph.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 
 #include "cairnn/core/adam_update.h"

@@ -10,15 +10,41 @@ namespace cairnn::train {
 class Adam {
  public:
   /// The weights must outlive it. `average` is null unless the options ask for one.
-  Adam(Device& device, Weights& weights, Weights* average, const OptimizerOptions& options);
+  Adam(Device& device, Weights& weights, Weights* average, const OptimizerOptions& options)
+      : device_(device),
+        weights_(weights),
+        average_(average),
+        options_(options),
+        gradients_(device, {weights.values.tensor().elements() +
+                            static_cast<std::int64_t>(sizeof(StepTally) / sizeof(float))}),
+        first_moment_(device, weights.values.tensor().shape),
+        second_moment_(device, weights.values.tensor().shape),
+        state_(device, {sizeof(StepState)}, DType::u8),
+        update_(device) {
+    const Tensor& values = weights.values.tensor();
+    reset_average();
+    const AdamUpdate update{.values = values,
+                            .gradients = gradients_.tensor().view(0, values.shape),
+                            .first_moment = first_moment(),
+                            .second_moment = second_moment(),
+                            .average = average != nullptr ? average->values.tensor() : Tensor{},
+                            .tally = tally(),
+                            .state = state(),
+                            .weight_decay = static_cast<float>(options.weight_decay),
+                            .max_norm = static_cast<float>(options.max_grad_norm),
+                            .average_decay = static_cast<float>(options.ema_decay)};
+    update_.append([&device, update] { device.kernels().adam_update(update); });
+  }
   Adam(const Adam&) = delete;
   Adam& operator=(const Adam&) = delete;
 
   /// The weights' gradients, followed by the step's tally, so that one all-reduce covers both.
   const Tensor& gradients_and_tally() const { return gradients_.tensor(); }
-  StepTally* tally() const;
+  StepTally* tally() const { return loss_totals().as<StepTally>(); }
   /// The tally's loss sum and count.
-  Tensor loss_totals() const;
+  Tensor loss_totals() const {
+    return gradients_.tensor().view(weights_.values.tensor().elements(), {2});
+  }
   StepState* state() const { return state_.tensor().as<StepState>(); }
   const Tensor& first_moment() const { return first_moment_.tensor(); }
   const Tensor& second_moment() const { return second_moment_.tensor(); }
@@ -29,9 +55,20 @@ class Adam {
   double& rate_scale() { return rate_scale_; }
 
   /// Starts the average from the current weights.
-  void reset_average();
+  void reset_average() {
+    if (average_ == nullptr) return;
+    const Tensor& values = weights_.values.tensor();
+    device_.compute_stream().copy(average_->values.tensor().data, values.data, values.bytes());
+    ++average_->version;
+  }
   /// Queues an update at rate() times `schedule_factor`, which also clears the gradients.
-  void update(double schedule_factor);
+  void update(double schedule_factor) {
+    const auto learning_rate = static_cast<float>(rate() * schedule_factor);
+    device_.compute_stream().upload(&state()->learning_rate, &learning_rate, sizeof learning_rate);
+    update_.run();
+    ++weights_.version;
+    if (average_ != nullptr) ++average_->version;
+  }
 
  private:
   Device& device_;

@@ -1,7 +1,5 @@
 #include "train/step/execution.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <set>
 #include <sstream>
