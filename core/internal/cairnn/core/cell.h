@@ -25,11 +25,11 @@ struct CellDescription {
 constexpr CellDescription row_of_cell(Cell cell) {
   switch (cell) {
     case Cell::rnn:
-      return {cell, "rnn", "rnn", "RNN", 1, false};
+      return {cell, "rnn", "rnn", "RNN", 1, false, ""};
     case Cell::lstm:
-      return {cell, "lstm", "lstm", "LSTM", 4, true};
+      return {cell, "lstm", "lstm", "LSTM", 4, true, ""};
     case Cell::gru:
-      return {cell, "gru", "gru", "GRU", 3, false};
+      return {cell, "gru", "gru", "GRU", 3, false, ""};
     case Cell::gru_reset_before:
       return {cell,
               "gru_reset_before",

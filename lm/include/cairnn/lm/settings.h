@@ -16,7 +16,7 @@ namespace cairnn::lm {
 /// As convertible_to, except that "false" is no switch, and 8.9 is no count.
 template <class U, class T>
 concept SettingValue = std::convertible_to<U, T> &&
-    (std::same_as<T, bool> == std::same_as<U, bool>)&&!(std::integral<T> && std::floating_point<U>);
+    !(std::integral<T> && std::floating_point<U>)&&(std::same_as<T, bool> == std::same_as<U, bool>);
 
 /// A value that knows whether it was given. One that was not yields to the value of the run that is
 /// being continued or scored.
