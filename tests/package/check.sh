@@ -40,6 +40,8 @@ use() {
   mpirun -n 2 --allow-run-as-root --oversubscribe --mca oob_tcp_if_include lo --mca btl self,vader \
     "$name/residual" corpus.txt "$name/run" 1 cpu
   tgz/bin/cairnn ckpt verify "$name/run"
+  "$name/character_model" corpus.txt "$name/characters"
+  tgz/bin/cairnn ckpt verify "$name/characters"
 }
 
 use found -DCMAKE_PREFIX_PATH="$work/tgz"
