@@ -53,7 +53,7 @@ TEST_F(LmLibrary, ARunHasTheCommandsRecordsAndEitherResumesTheOthers) {
     for (const std::string& file : {std::string("result.json"), std::string("vocab.json"),
                                     (result.latest_model / "param.json").string(),
                                     (result.latest_model / "record.json").string()}) {
-      EXPECT_EQ(read(run + "/" + file), read("by_command/" + file)) << run;
+      EXPECT_EQ(read(std::filesystem::path(run) / file), read("by_command/" + file)) << run;
     }
   }
 }

@@ -22,7 +22,6 @@ from pathlib import Path
 import interface
 from interface import RELEASE, keys_of_file, keys_of_metrics, read_lines, run
 
-
 HERE = Path(__file__).resolve().parent
 TOOLS = HERE.parent.parent / "tools"
 RELEASED = json.loads((RELEASE / "interface.json").read_text())

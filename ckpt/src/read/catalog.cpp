@@ -77,6 +77,7 @@ std::vector<Stored> scan_folder(FileSystem& files, const Path& folder, Names nam
     return complete;
   });
   std::vector<Stored> found;
+  found.reserve(by_name.size());
   for (auto& [name, stored] : by_name) found.push_back(std::move(stored));
   std::ranges::stable_sort(found, {}, &Stored::step);
   return found;

@@ -18,7 +18,7 @@ namespace {
 
 class NativeSource final : public Source {
  public:
-  NativeSource(FileSystem& files, const Path& folder, Manifest manifest) {
+  NativeSource(FileSystem& files, const Path& folder, Manifest&& manifest) {
     auto& [inventory, record, seal, bytes] = manifest;
     contents_ = {.path = folder,
                  .format = "cairnn",

@@ -20,7 +20,7 @@
 namespace cairnn::train {
 
 /// What the library's own clients add to the public options.
-struct Extras {
+struct Extras {  // NOLINT(bugprone-exception-escape): as Annotations
   Annotations annotations;
   std::optional<double> score_to_beat;
   /// Waits for each save, to show what background saves gain.

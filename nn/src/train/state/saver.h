@@ -16,7 +16,7 @@
 namespace cairnn::train {
 
 /// What a client adds to each checkpoint.
-struct Annotations {
+struct Annotations {  // NOLINT(bugprone-exception-escape): JSON moves without throwing
   std::map<std::string, std::string> side_files;
   nlohmann::ordered_json record;  ///< keys for record.json
 };
