@@ -72,4 +72,5 @@ target_link_libraries(cairnn_ckpt
     ${CAIRNN_ISAL_LIBRARY} ${CAIRNN_SNAPPY_LIBRARY} ${CAIRNN_ZIP_LIBRARY})
 target_include_directories(cairnn_ckpt SYSTEM PRIVATE ${CAIRNN_PROTOZERO_DIR})
 # For the base of all errors, which needs no library.
-target_include_directories(cairnn_ckpt PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/core/include>)
+cmake_path(SET core_include NORMALIZE ${CMAKE_CURRENT_SOURCE_DIR}/../core/include)
+target_include_directories(cairnn_ckpt PUBLIC $<BUILD_INTERFACE:${core_include}>)
