@@ -164,15 +164,18 @@ void step(benchmark::State& state, Cell cell, Precision precision) {
   const Tensor logits = bench.zeros({steps, streams, kSymbols});
   const Tensor dlogits = bench.zeros(logits.shape);
   const Shape carried{layers, streams, hidden};
-  const RnnState memory{bench.zeros(carried), bench.zeros(carried)};
+  const RnnState memory{bench.zeros(carried),
+                        describe(cell).has_cell_state ? bench.zeros(carried) : Tensor{}};
   const std::unique_ptr<RnnPlan> plan = kernels.make_rnn(spec);
+  const std::unique_ptr<RnnPass> pass = plan->make_pass();
+  const RnnCall call{ids, y, memory, memory};
   const auto take_step = [&] {
     plan->set_weights(values.layers);
-    plan->forward(ids, memory, y);
+    pass->forward(call);
     kernels.linear(y, values.weight, values.bias, logits);
     kernels.softmax_loss(logits, targets, {&tally, DType::f32, {2}}, dlogits);
     kernels.linear_backward(y, values.weight, dlogits, dy, gradients.weight, gradients.bias);
-    plan->backward(ids, y, dy, {}, gradients.layers);
+    pass->backward(call, {.y = dy, .weights = gradients.layers});
     kernels.adam_update(update);
   };
   take_step();  // maps the work space

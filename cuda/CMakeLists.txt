@@ -12,9 +12,12 @@ target_link_libraries(cairnn_cuda_launch INTERFACE cairnn::core)
 set(sources
   src/device.cpp
   src/kernels/copies.cu src/kernels/lookup.cu src/kernels/pointwise.cu src/kernels/reductions.cu
+  src/kernels/rows.cu src/kernels/sequences.cu src/kernels/strided.cu
   src/replicas/nccl_collective.cpp
-  src/rnn/cudnn_rnn.cpp src/rnn/cudnn_stack.cpp src/rnn/gru_reset_before.cu src/rnn/planner.cpp
-  src/rnn/trial.cpp
+  src/rnn/cells/gru.cu src/rnn/cells/gru_reset_before.cu src/rnn/cells/layer_norm_lstm.cu
+  src/rnn/cells/lstm.cu src/rnn/cells/rnn.cu
+  src/rnn/cudnn_rnn.cpp src/rnn/cudnn_stack.cpp src/rnn/layer_by_layer.cpp src/rnn/planner.cpp
+  src/rnn/stepwise.cpp src/rnn/trial.cpp
   src/runtime/context.cpp src/runtime/gpu.cpp src/runtime/status.cpp src/runtime/stream.cpp)
 # The tests compile the same files for their simulator.
 list(TRANSFORM sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/ OUTPUT_VARIABLE CAIRNN_CUDA_SOURCES)

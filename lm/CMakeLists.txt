@@ -1,5 +1,3 @@
-find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_reader.hpp REQUIRED)
-
 cairnn_module(lm
   src/import/assembly.cpp
   src/import/meta_graph.cpp

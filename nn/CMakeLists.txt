@@ -1,15 +1,31 @@
+find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_writer.hpp REQUIRED)
+
 add_subdirectory(src/logs)
 
 cairnn_module(nn
+  src/data/dataset.cpp
+  src/data/example_source.cpp
   src/data/text_batches.cpp
   src/data/text_data.cpp
+  src/graph/backward.cpp
+  src/graph/id_checks.cpp
   src/graph/layout.cpp
   src/graph/module.cpp
   src/graph/recorder.cpp
   src/layers/layers.cpp
-  src/ops/tape.cpp
-  src/ops/tape_rnn.cpp
+  src/layers/recurrent.cpp
+  src/ops/layers.cpp
+  src/ops/losses.cpp
+  src/ops/matmul.cpp
+  src/ops/padding.cpp
+  src/ops/pointwise.cpp
+  src/ops/reductions.cpp
+  src/ops/rnn.cpp
+  src/ops/scan.cpp
+  src/ops/shapes.cpp
+  src/session/batch_inputs.cpp
   src/session/batch_runner.cpp
+  src/session/predict.cpp
   src/session/predictor.cpp
   src/session/session.cpp
   src/train/reporters.cpp
@@ -27,6 +43,7 @@ cairnn_module(nn
   src/train/trainer.cpp
   src/train/training_loop.cpp
   src/train/validator.cpp)
+target_include_directories(cairnn_nn SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})
 target_link_libraries(cairnn_nn
   PUBLIC cairnn::core cairnn::ckpt cairnn::text
   PRIVATE cairnn_logs fmt::fmt nlohmann_json::nlohmann_json)

@@ -2,6 +2,7 @@
 // so that a faulty driver or library stops a run at its start instead of spoiling it.
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <exception>
 #include <functional>
@@ -45,29 +46,41 @@ struct CheckRun : TrialData {
   std::vector<std::pair<std::string, std::vector<float>>> results;
 };
 
-void check_cell(CheckRun& run, const CellDescription& cell) {
-  const std::int64_t rows = cell.gates * kUnits;
-  const RnnWeights weights{run.noise({rows, kSymbols}), run.noise({rows, kUnits}),
-                           run.noise({rows}), run.noise({rows})};
-  const RnnWeights gradients{run.tensor({rows, kSymbols}), run.tensor({rows, kUnits}),
-                             run.tensor({rows}), run.tensor({rows})};
+void check_cell(CheckRun& run, const CellDescription& cell, bool with_lengths = false) {
+  // Any other algorithm is checked against this one before it is used.
+  const RnnSpec spec{.cell = cell.cell,
+                     .input_size = kSymbols,
+                     .hidden_size = kUnits,
+                     .steps = kSteps,
+                     .streams = kStreams,
+                     .one_hot = true,
+                     .training = true,
+                     .algorithm = "standard",
+                     .ragged = with_lengths};
+  // Rounding could carry a unit over relu's kink, so there the biases decide which units are on.
+  const bool has_kink = cell.cell == Cell::rnn_relu;
+  RnnWeights weights, gradients;
+  for (std::size_t which = 0; which < kRnnWeightCount; ++which) {
+    if (spec.weight_shape(which).rank() == 0) continue;
+    weights[which] = run.noise(spec.weight_shape(which), has_kink ? 0.1F : 1);
+    gradients[which] = run.tensor(spec.weight_shape(which));
+  }
+  if (has_kink) weights[kBiasIh] = run.signs(spec.gate_units());
   RnnState state{run.noise({1, kStreams, kUnits})};
   if (cell.has_cell_state) state.c = run.noise(state.h.shape);
-  const Tensor x = run.ids({kSteps, kStreams}, kSymbols);
-  const Tensor y = run.tensor({kSteps, kStreams, kUnits});
-  // Any other algorithm is checked against this one before it is used.
-  const auto plan = run.kernels.make_rnn({.cell = cell.cell,
-                                          .input_size = kSymbols,
-                                          .hidden_size = kUnits,
-                                          .steps = kSteps,
-                                          .streams = kStreams,
-                                          .one_hot = true,
-                                          .training = true,
-                                          .algorithm = "standard"});
+  constexpr std::array<std::int32_t, kStreams> kLengths{kSteps, 1, 0};
+  const RnnCall call{run.ids({kSteps, kStreams}, kSymbols), run.tensor({kSteps, kStreams, kUnits}),
+                     state, state,
+                     with_lengths ? run.tensor({kStreams}, DType::i32, kLengths.data()) : Tensor{}};
+  const auto plan = run.kernels.make_rnn(spec);
+  const auto pass = plan->make_pass();
   plan->set_weights({&weights, 1});
-  plan->forward(x, state, y);
-  plan->backward(x, y, run.noise(y.shape), {}, {&gradients, 1});
-  run.report(cell.name, {y, state.h, gradients.weight_ih, gradients.weight_hh, gradients.bias_hh});
+  pass->forward(call);
+  pass->backward(call, {.y = run.noise(call.y.shape), .weights = {&gradients, 1}});
+  const std::string_view name = with_lengths ? "lengths" : cell.name;
+  run.report(name,
+             {call.y, state.h, gradients[kWeightIh], gradients[kWeightHh], gradients[kBiasHh]});
+  if (state.c) run.report(name, {state.c});
 }
 
 void check_input(CheckRun& run) {
@@ -118,6 +131,7 @@ auto run_checks(Device& device) {
   CheckRun run(device);
   check_input(run);
   for (const CellDescription& cell : kCells) check_cell(run, cell);
+  check_cell(run, describe(Cell::lstm), /*with_lengths=*/true);
   check_output(run);
   check_update(run);
   return std::move(run.results);

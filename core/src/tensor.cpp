@@ -36,9 +36,26 @@ std::int64_t Shape::elements() const {
   return product;
 }
 
-Shape Shape::with_back(std::int64_t size) const {
+Shape Shape::with_back(std::int64_t size) const { return with_size(rank_ - 1, size); }
+
+Shape Shape::with_size(int axis, std::int64_t size) const {
   Shape changed = *this;
-  changed.sizes_[rank_ - 1] = size;
+  changed.sizes_.at(axis) = size;
+  return changed;
+}
+
+Shape Shape::with_axis(int axis, std::int64_t size) const {
+  if (rank_ == kMaxRank) throw InputError("a tensor has at most four axes");
+  Shape changed = with_size(axis, size);
+  for (int i = axis; i < rank_; ++i) changed.sizes_[i + 1] = sizes_[i];
+  ++changed.rank_;
+  return changed;
+}
+
+Shape Shape::without_axis(int axis) const {
+  Shape changed = *this;
+  for (int i = axis; i + 1 < rank_; ++i) changed.sizes_.at(i) = sizes_[i + 1];
+  changed.sizes_.at(--changed.rank_) = 0;
   return changed;
 }
 

@@ -14,9 +14,12 @@
 
 #include "gemm/multiply-inl.h"
 #include "gemm/pack-inl.h"
+#include "pointwise/map-inl.h"
+#include "pointwise/normalize-inl.h"
 #include "pointwise/pointwise-inl.h"
 #include "rnn/cells/gru-inl.h"
 #include "rnn/cells/gru_reset_before-inl.h"
+#include "rnn/cells/layer_norm_lstm-inl.h"
 #include "rnn/cells/lstm-inl.h"
 #include "rnn/cells/rnn-inl.h"
 
@@ -32,6 +35,10 @@ CpuCell cpu_cell(Cell cell) {
       return kGru;
     case Cell::gru_reset_before:
       return kGruResetBefore;
+    case Cell::rnn_relu:
+      return kRnnRelu;
+    case Cell::layer_norm_lstm:
+      return kLayerNormLstm;
   }
   return {};
 }
@@ -49,10 +56,16 @@ Simd routines() {
       .add_rows = add_rows,
       .scatter_rows = scatter_rows,
       .cell = cpu_cell,
+      .projection = stage_of<ProjectionMath>(0, 1),
       .unary = unary,
       .unary_backward = unary_backward,
       .binary = binary,
       .scale = scale,
+      .map = map,
+      .reduce_into = reduce_into,
+      .reduce_run = reduce_run,
+      .normalize = normalize,
+      .normalize_backward = normalize_backward,
       .dropout = dropout,
       .cross_entropy = cross_entropy,
       .sum_squares = sum_squares,

@@ -4,6 +4,7 @@
 #include "gemm/gemm.h"
 #include "pointwise/adam.h"
 #include "rnn/layer.h"
+#include "strided/strided.h"
 
 namespace cairnn::cpu {
 namespace {
@@ -20,6 +21,8 @@ class CpuKernels final : public Kernels {
   std::unique_ptr<RnnPlan> make_rnn(const RnnSpec& spec) override {
     return make_rnn_plan(gemm_, spec);
   }
+
+  StridedKernels& strided() override { return *strided_; }
 
   void gather_windows(const Tensor& tokens, const Tensor& starts, const Tensor& inputs,
                       const Tensor& targets) override {
@@ -123,28 +126,34 @@ class CpuKernels final : public Kernels {
     });
   }
 
-  void softmax_loss(const Tensor& logits, const Tensor& targets, const Tensor& totals,
-                    const Tensor& dlogits) override {
+  void weighted_softmax_loss(const Tensor& logits, const Tensor& targets, const Tensor& weights,
+                             const Tensor& totals, const Tensor& dlogits) override {
     const Index classes = logits.columns();
     const Index count = logits.rows();
     const std::int32_t* wanted = targets.as<std::int32_t>();
+    const auto weight_of = [&](Index row) {
+      return wanted[row] < 0 ? 0 : (weights ? weights.as()[row] : 1);
+    };
     const double loss =
         team_.sum_shares(count, rows_in(kLeastElements / 4, classes), 1, [&](Range rows) {
           double sum = 0;
           for (Index row = rows.begin; row < rows.end; ++row) {
             float* gradient = dlogits ? dlogits.as() + row * classes : nullptr;
-            if (wanted[row] >= 0) {
-              sum +=
-                  simd_.cross_entropy(logits.as() + row * classes, classes, wanted[row], gradient);
+            if (const float weight = weight_of(row); weight != 0) {
+              sum += weight * simd_.cross_entropy(logits.as() + row * classes, classes, wanted[row],
+                                                  gradient);
+              if (gradient != nullptr && weight != 1)
+                simd_.scale(weight, gradient, classes, gradient);
             } else if (gradient != nullptr) {
               std::fill_n(gradient, classes, 0.0F);
             }
           }
           return sum;
         });
+    double counted = 0;
+    for (Index row = 0; row < count; ++row) counted += std::abs(weight_of(row));
     totals.as()[0] = static_cast<float>(loss);
-    totals.as()[1] = static_cast<float>(
-        std::count_if(wanted, wanted + count, [](std::int32_t target) { return target >= 0; }));
+    totals.as()[1] = static_cast<float>(counted);
   }
 
   void adam_update(const AdamUpdate& update) override { update_by_adam(simd_, team_, update); }
@@ -170,6 +179,7 @@ class CpuKernels final : public Kernels {
   const Simd& simd_;
   Team& team_;
   Gemm gemm_;
+  std::unique_ptr<StridedKernels> strided_ = make_strided_kernels(gemm_);
   Buffer packed_;  ///< grows to the largest linear layer
 };
 

@@ -58,7 +58,7 @@ TEST_P(DeviceTest, LinearLayersOfSeveralBlocksMatchTheReference) {
 
 TEST_P(DeviceTest, CellsDividedByUnitsMatchTheReference) {
   for (const Cell cell : kAllCells) {
-    const std::int64_t hidden = cell == Cell::rnn ? 531 : 277;
+    const std::int64_t hidden = describe(cell).gates == 1 ? 531 : 277;
     expect_rnn_matches_reference({cell, 9, hidden, 1, 2, 2, cell == Cell::gru, true});
   }
 }
@@ -72,6 +72,44 @@ TEST_P(DeviceTest, CellsDividedByStreamsMatchTheReference) {
 TEST_P(DeviceTest, LongSequencesMatchTheReferenceAcrossChunks) {
   expect_rnn_matches_reference({Cell::lstm, 3, 5, 2, 1601, 1, false, false});
   expect_rnn_matches_reference({Cell::gru, 3, 5, 2, 401, 4, true, true});
+}
+
+RnnSpec with_every_option(RnnSpec spec, std::int64_t projection_size) {
+  spec.bidirectional = spec.ragged = spec.resets = true;
+  if (describe(spec.cell).has_cell_state) spec.projection_size = projection_size;
+  return spec;
+}
+
+TEST_P(DeviceTest, LayerOptionsHoldForCellsDividedByUnits) {
+  for (const Cell cell : kAllCells) {
+    const std::int64_t hidden = describe(cell).gates == 1 ? 531 : 277;
+    const RnnSpec spec = with_every_option({cell, 9, hidden, 1, 3, 3, false, true}, 213);
+    expect_plans_solve(spec, {random_problem(spec)});
+  }
+}
+
+TEST_P(DeviceTest, LayerOptionsHoldForCellsDividedByStreams) {
+  for (const Cell cell : kAllCells) {
+    RnnSpec spec = with_every_option({cell, 3, 9, 2, 3, 203, cell == Cell::gru, true}, 5);
+    RnnSpec few = spec;
+    few.streams = 3;  // fewer than the threads
+    expect_plans_solve(spec, {random_problem(spec), random_problem(few)});
+  }
+}
+
+TEST_P(DeviceTest, LayerOptionsHoldAcrossChunks) {
+  for (const Cell cell : kAllCells) {
+    for (const bool training : {false, true}) {
+      const RnnSpec spec = with_every_option({cell, 3, 7, 1, 401, 3, false, training}, 5);
+      expect_plans_solve(spec, {random_problem(spec)});
+    }
+  }
+  for (const bool bidirectional : {false, true}) {
+    RnnSpec spec{Cell::lstm, 3, 5, 2, 801, 4, true, false};
+    spec.bidirectional = bidirectional;
+    spec.ragged = true;
+    expect_rnn_matches_reference(spec);
+  }
 }
 
 TEST_P(DeviceTest, WideCellsInBf16StayNearTheReference) {
@@ -129,8 +167,9 @@ TEST_P(DeviceTest, KernelsFlushDenormalsButTheCallerKeepsThem) {
 TEST_P(DeviceTest, ImpossiblePlansAreRefused) {
   EXPECT_THROW(kernels().make_rnn({Cell::lstm, 3, 0, 1, 1, 1}), InputError);
   EXPECT_THROW(kernels().make_rnn({Cell::lstm, 3, 1'000'000, 1, 1, 1}), InputError);
-  EXPECT_THROW(kernels().make_rnn({Cell::lstm, 3, 8, 1, 1 << 30, 1 << 30, false, true}),
-               DeviceError);
+  EXPECT_THROW(
+      kernels().make_rnn({Cell::lstm, 3, 8, 1, 1 << 30, 1 << 30, false, true})->make_pass(),
+      DeviceError);
 }
 
 }  // namespace

@@ -29,7 +29,7 @@ unit() {
 }
 unit simd -O2 "$root/cpu/src/dispatch.cpp" &
 simd_job=$!
-unit tests -O0 "$root"/tests/device/{device_suite,{adam,kernels,pytorch,rnn,stream}_test}.cpp \
+unit tests -O0 "$root"/tests/device/{device_suite,{adam,kernels,pytorch,rnn,rnn_options,stream}_test}.cpp \
   "$root"/tests/cpu/{cpu_devices,cpu_shapes_test,threads/team_test}.cpp "$root/tests/support/files.cpp"
 wait "$simd_job"
 unit cpu -O2 "$root"/cpu/src/{device,kernels,*/*}.cpp "$root/core/src/tensor.cpp" \

@@ -125,7 +125,7 @@ TEST_P(DeviceTest, ATallBiasGradientIsSummedInTwoPasses) {
 }
 
 TEST_P(DeviceTest, AVocabularyWiderThanTheGatesIsLookedUp) {
-  for (const Cell cell : {Cell::rnn, Cell::lstm, Cell::gru, Cell::gru_reset_before}) {
+  for (const Cell cell : kAllCells) {
     expect_rnn_matches_reference({cell, 301, 5, 2, 4, 3, true, true});
   }
 }
@@ -148,6 +148,19 @@ TEST_P(DeviceTest, UnderBf16APersistentKernelIsAsExactAsTf32) {
   if (!reopen(Precision::bf16)) GTEST_SKIP() << "this GPU has no bf16";
   expect_rnn_matches_reference({Cell::lstm, 8, 16, 2, 3, 8, false, true}, kBf16RnnBound);
   expect_rnn_matches_reference({Cell::lstm, 8, 256, 1, 2, 8, false, true}, kBf16RnnBound);
+  // In so few steps, bf16 can stay within tf32's bound by chance.
+  for (const auto& plan : all_plans({Cell::lstm, 8, 16, 2, 3, 8, false, true})) {
+    const RnnChoice choice = plan->choice();
+    EXPECT_EQ(choice.precision, choice.algorithm == "standard" ? Precision::bf16 : Precision::tf32);
+  }
+}
+
+// Among so many units, rounding would carry some over relu's kink, and change their gradients.
+TEST_P(DeviceTest, ATrialDoesNotMistakeRelusKinkForWrongResults) {
+  if (!reopen(Precision::bf16)) GTEST_SKIP() << "this GPU has no bf16";
+  kernels().make_rnn({Cell::rnn_relu, 8, 64, 2, 8, 16, false, true});
+  EXPECT_EQ(device().warnings(), std::vector<std::string>());
+  all_plans({Cell::rnn_relu, 8, 64, 2, 8, 16, false, true});
 }
 
 // Neither the steps nor the rows' widths divide evenly.
@@ -167,36 +180,70 @@ TEST_P(DeviceTest, AWavefrontPassesItsTrialAndReplaysFromAGraph) {
       random_problem({Cell::gru, 4, 8, 3, 6, 2, false, true, {{0.3F, 1}, {0.3F, 2}}, "wavefront"});
   const auto plan = kernels().make_rnn(problem.spec);
   ASSERT_EQ(plan->choice().algorithm, "wavefront") << ::testing::PrintToString(device().warnings());
-  const Tensor x = upload(problem.x, {6, 2, 4}), dx = blank(x.shape);
-  const Tensor dy = upload(problem.dy, {6, 2, 8}), y = blank(dy.shape);
-  const Tensor h = upload(problem.h, {3, 2, 8});
-  const std::vector<RnnWeights> gradients = upload(problem.spec, problem.weights);
+  const auto pass = plan->make_pass();
+  const UploadedCall uploaded = upload_call(problem);
   plan->set_weights(upload(problem.spec, problem.weights));
   const auto graph = device().capture([&] {
-    plan->forward(x, {h}, y);
-    plan->backward(x, y, dy, dx, gradients);
+    pass->forward(uploaded.call);
+    uploaded.backward(*pass);
   });
   ASSERT_NE(graph, nullptr) << ::testing::PrintToString(device().warnings());
   graph->launch();
-  const RnnSolution expected = solve(problem);
-  EXPECT_TRUE(all_close(download(y), expected.y, kStrictRnnBound));
-  EXPECT_TRUE(all_close(download(dx), expected.dx, kStrictRnnBound));
+  expect_results(uploaded, problem, solve(problem), kStrictRnnBound);
+}
+
+TEST_P(DeviceTest, AGraphFollowsTheLengthsAndResetsOfEachBatch) {
+  for (const bool resets : {false, true}) {
+    const RnnSpec spec{Cell::lstm,
+                       3,
+                       6,
+                       1,
+                       5,
+                       4,
+                       false,
+                       true,
+                       {},
+                       "standard",
+                       /*bidirectional=*/true,
+                       0,
+                       /*ragged=*/true,
+                       resets};
+    const RnnProblem problem = random_problem(spec);
+    const auto plan = kernels().make_rnn(spec);
+    const auto pass = plan->make_pass();
+    const UploadedCall uploaded = upload_call(problem);
+    const RnnCall& call = uploaded.call;
+    device().compute_stream().zero(call.lengths.data, call.lengths.bytes());
+    if (resets) device().compute_stream().zero(call.resets.data, call.resets.bytes());
+    plan->set_weights(upload(spec, problem.weights));
+    const auto graph = device().capture([&] {
+      pass->forward(call);
+      uploaded.backward(*pass);
+    });
+    ASSERT_NE(graph, nullptr) << ::testing::PrintToString(device().warnings());
+    write(call.lengths, problem.lengths.data(), call.lengths.bytes());
+    if (resets) write(call.resets, problem.resets.data(), call.resets.bytes());
+    graph->launch();
+    expect_results(uploaded, problem, solve(problem), kStrictRnnBound);
+  }
 }
 
 TEST_P(DeviceTest, APlansFirstPassCanBeCaptured) {
   for (const Cell cell : {Cell::gru, Cell::gru_reset_before}) {
     const RnnSpec spec{cell, 3, 4, 1, 20, 14, false, true};
     const auto plan = kernels().make_rnn(spec);
+    const auto pass = plan->make_pass();
     const auto zeros = [&](const Shape& shape) { return upload(Doubles(shape.elements()), shape); };
     const RnnWeights weights{zeros({12, 3}), zeros({12, 4}), zeros({12}), zeros({12})};
     const RnnWeights gradients{zeros({12, 3}), zeros({12, 4}), zeros({12}), zeros({12})};
     const Tensor x = zeros({20, 14, 3});
     const Tensor y = blank({20, 14, 4});
     const Tensor h = upload(Doubles(56, 1), {1, 14, 4});
+    const RnnCall call{x, y, {h}, {h}};
     const auto graph = device().capture([&] {
       plan->set_weights({&weights, 1});
-      plan->forward(x, {h}, y);
-      plan->backward(x, y, y, {}, {&gradients, 1});
+      pass->forward(call);
+      pass->backward(call, {.y = y, .weights = {&gradients, 1}});
     });
     ASSERT_NE(graph, nullptr);
     graph->launch();

@@ -50,7 +50,7 @@ plant_fault(swapped_gates rnn/cudnn_stack.cpp
   "library_size(id)" "library_size(spec_.cell == Cell::lstm ? id ^ 1 : id)"
   CellsOnDenseInputMatchTheReference ${wrong_result})
 plant_fault(gradients_not_zeroed rnn/cudnn_stack.cpp
-  "stream().zero(gradients_.data, gradients_.bytes);" ""
+  "stream().zero(gradients.data, gradients.bytes);" ""
   APlanRepeatsItsBitsWithOrWithoutTheInputsGradient ${wrong_result})
 plant_fault(host_read runtime/stream.cpp
   "cudaMemcpyAsync(host, device, bytes, cudaMemcpyDeviceToHost, handle())"
@@ -65,6 +65,9 @@ plant_fault(input_changed_before_backward rnn/cudnn_stack.cpp
 plant_fault(persistent_in_bf16 rnn/planner.cpp
   "run_precision == Precision::bf16 ? Precision::tf32 : run_precision" "run_precision"
   UnderBf16APersistentKernelIsAsExactAsTf32 ${wrong_result})
+plant_fault(open_gates_in_padding rnn/cudnn_rnn.cpp
+  "kSaturating = 1e4F" "kSaturating = 4"
+  OnePassFollowsOtherLengthsAndSmallerCalls ${wrong_result})
 plant_fault(layer_ahead_of_its_gradient rnn/cudnn_rnn.cpp
   "stack.stream().follow(above.stream());" "stack.stream().follow(context_.stream());"
   AWavefrontPassesItsTrialAndReplaysFromAGraph "${wrong_result}|simulator: ")

@@ -351,7 +351,7 @@ TEST(Doctor, ChecksEveryDevice) {
   const auto devices = nlohmann::json::parse(outcome.out).at("devices");
   ASSERT_EQ(devices.size(), 3U);
   EXPECT_EQ(devices[2]["name"], "cuda:1");
-  EXPECT_EQ(devices[2]["checks"].size(), 10U);
+  EXPECT_EQ(devices[2]["checks"].size(), 13U);
   for (const auto& check : devices[2]["checks"]) EXPECT_LT(check.at("error"), 1e-5) << check;
 }
 

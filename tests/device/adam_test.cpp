@@ -61,6 +61,61 @@ TEST_P(DeviceTest, AdamClipsDecaysAndAveragesAsItsContractSays) {
   }
 }
 
+TEST_P(DeviceTest, SgdAndAdamWithOtherConstantsLeaveFrozenWeightsAsTheyAre) {
+  // Enough for several threads or blocks, and the last grain is not whole.
+  constexpr std::int64_t kGrain = AdamUpdate::kFrozenGrain, kGrains = 2101;
+  constexpr std::int64_t kCount = kGrains * kGrain - 5;
+  constexpr double kRate = 0.125, kBeta1 = 0.75, kBeta2 = 0.875, kEpsilon = 0.0625;
+  for (const bool sgd : {false, true}) {
+    SCOPED_TRACE(sgd ? "sgd" : "adam");
+    if (sgd) align_tensors();
+    std::vector<std::uint8_t> frozen;
+    for (const std::int32_t draw : random_ids(kGrains, 3)) frozen.push_back(draw == 0 ? 2 : 0);
+    frozen.front() = frozen.back() = sgd ? 0 : 1;
+    Doubles values = random(kCount), first = random(kCount), average = random(kCount);
+    Doubles second(kCount, 0.5);
+    const AdamUpdate update{.values = upload(values, {kCount}),
+                            .gradients = blank({kCount}),
+                            .first_moment = upload(first, {kCount}),
+                            .second_moment = sgd ? Tensor{} : upload(second, {kCount}),
+                            .average = upload(average, {kCount}),
+                            .tally = upload_struct(StepTally{}),
+                            .state = upload_struct(StepState{.learning_rate = kRate}),
+                            .beta1 = kBeta1,
+                            .beta2 = kBeta2,
+                            .epsilon = kEpsilon,
+                            .weight_decay = 0.25F,
+                            .average_decay = 0.125F,
+                            .sgd = sgd,
+                            .frozen = upload(frozen, {kGrains}, DType::u8)};
+    for (int step = 1; step <= 2; ++step) {
+      Doubles gradients = random(kCount, 2);
+      for (std::int64_t i = 0; i < kCount; ++i) {
+        if (frozen[i / kGrain] != 0) {
+          gradients[i] = 0;
+          continue;
+        }
+        const double g = gradients[i] / 2;
+        first[i] = kBeta1 * first[i] + (sgd ? 1 : 1 - kBeta1) * g;
+        second[i] = kBeta2 * second[i] + (1 - kBeta2) * g * g;
+        const double adam = first[i] / (1 - std::pow(kBeta1, step)) /
+                            (std::sqrt(second[i] / (1 - std::pow(kBeta2, step))) + kEpsilon);
+        values[i] = values[i] * (1 - kRate * 0.25) - kRate * (sgd ? first[i] : adam);
+        average[i] += 0.875 * (values[i] - average[i]);
+      }
+      const StepTally tally{.loss_sum = 1, .loss_count = 2};
+      write(update.gradients, gradients);
+      device().compute_stream().upload(update.tally, &tally, sizeof(tally));
+      kernels().adam_update(update);
+    }
+    EXPECT_TRUE(all_close(download(update.values), values, 1e-6));
+    EXPECT_TRUE(all_close(download(update.first_moment), first, 1e-6));
+    EXPECT_TRUE(sgd || all_close(download(update.second_moment), second, 1e-6));
+    EXPECT_TRUE(all_close(download(update.average), average, 1e-6));
+    EXPECT_TRUE(all_close(download(update.gradients), Doubles(kCount), 0));
+  }
+}
+
 TEST_P(DeviceTest, AdamSkipsAStepWhoseGradientOrLossIsNotFinite) {
   const Doubles values = random(37), zeros(37);
   const AdamUpdate update{.values = upload(values, {37}),

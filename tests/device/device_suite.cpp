@@ -1,5 +1,6 @@
 #include "device/device_suite.h"
 
+#include <algorithm>
 #include <cmath>
 #include <cstdlib>
 
@@ -17,6 +18,37 @@ double largest_share_of_bound = 0;
 Doubles plus(Doubles a, const Doubles& b) {
   for (std::size_t i = 0; i < a.size(); ++i) a[i] += b[i];
   return a;
+}
+
+void spoil_padding(RnnProblem& problem) {
+  const RnnSpec& spec = problem.spec;
+  for (std::int64_t row = 0; row < spec.steps * spec.streams; ++row) {
+    if (row / spec.streams < problem.lengths[row % spec.streams]) continue;
+    if (spec.one_hot) problem.ids[row] = 1 << 30;
+    for (Doubles* values : {&problem.x, &problem.dy}) {
+      const std::int64_t width = std::ssize(*values) / (spec.steps * spec.streams);
+      std::fill_n(values->begin() + row * width, width, std::nan(""));
+    }
+  }
+}
+
+bool padding_is_zero(const std::vector<float>& values, const RnnProblem& problem) {
+  const std::int64_t streams = problem.spec.streams;
+  const std::int64_t width = std::ssize(values) / (problem.spec.steps * streams);
+  for (std::int64_t i = 0; !problem.lengths.empty() && i < std::ssize(values); ++i) {
+    if (i / width / streams >= problem.lengths[i / width % streams] && values[i] != 0) return false;
+  }
+  return true;
+}
+
+std::string in_words(const RnnSpec& spec) {
+  return (::testing::Message() << describe(spec.cell).name << ", " << spec.input_size << " inputs"
+                               << (spec.one_hot ? " (one-hot), " : ", ") << spec.layers << " x "
+                               << spec.directions() << " x " << spec.hidden_size << " to "
+                               << spec.width() << ", " << spec.steps << " steps of " << spec.streams
+                               << " streams" << (spec.ragged ? ", ragged" : "")
+                               << (spec.resets ? ", resets" : ""))
+      .GetString();
 }
 
 }  // namespace
@@ -56,9 +88,14 @@ void DeviceTest::TearDown() {
   RecordProperty("share_of_bound", std::to_string(largest_share_of_bound));
   RecordProperty("plans", plans_given_);
   RecordProperty("refusal", refusal_);
+  release_tensors();
+}
+
+void DeviceTest::release_tensors(std::size_t kept) {
   const std::vector<std::uint8_t> intact(kGuardBytes, kGuardFill);
   std::vector<std::uint8_t> guard(kGuardBytes);
-  for (const Guarded& each : tensors_) {
+  for (; tensors_.size() > kept; tensors_.pop_back()) {
+    const Guarded& each = tensors_.back();
     const std::byte* begin = each.tensor.as<std::byte>();
     for (const std::byte* at : {begin - kGuardBytes, begin + each.tensor.bytes()}) {
       read(guard.data(), at, kGuardBytes);
@@ -72,6 +109,7 @@ bool DeviceTest::reopen(Precision precision, const std::string& algorithm) {
   device_.reset();
   const ScopedVariables scope(algorithm == "auto" ? Variables{}
                                                   : Variables{{kAlgorithmVariable, algorithm}});
+  precision_ = precision;
   device_ = GetParam().open(precision);
   return device_ != nullptr;
 }
@@ -124,41 +162,99 @@ std::vector<std::int32_t> DeviceTest::random_ids(std::int64_t count, std::int64_
 
 std::vector<RnnWeights> DeviceTest::upload(const RnnSpec& spec,
                                            const std::vector<LayerValues>& layers) {
-  const std::int64_t gates = describe(spec.cell).gates * spec.hidden_size;
-  std::vector<RnnWeights> tensors;
-  for (const LayerValues& layer : layers) {
-    const std::int64_t inputs = tensors.empty() ? spec.input_size : spec.hidden_size;
-    tensors.push_back({upload(layer.weight_ih, {gates, inputs}),
-                       upload(layer.weight_hh, {gates, spec.hidden_size}),
-                       upload(layer.bias_ih, {gates}), upload(layer.bias_hh, {gates})});
+  std::vector<RnnWeights> tensors(layers.size());
+  for (std::int64_t i = 0; i < std::ssize(layers); ++i) {
+    for (std::size_t which = 0; which < kRnnWeightCount; ++which) {
+      if (layers[i][which].empty()) continue;
+      tensors[i][which] =
+          upload(layers[i][which], spec.layer(i / spec.directions()).weight_shape(which));
+    }
   }
   return tensors;
 }
 
+LayerValues DeviceTest::random_layer(const RnnSpec& layer) {
+  // A coarse rounding can carry a unit over relu's kink, and then no bound holds for a gradient.
+  // So the biases decide which units are on.
+  const bool avoids_kink = layer.cell == Cell::rnn_relu && precision_ != Precision::fp32;
+  LayerValues values;
+  for (std::size_t which = 0; which < kRnnWeightCount; ++which) {
+    const Shape shape = layer.weight_shape(which);
+    if (shape.rank() == 1) values[which] = random(shape.elements(), 0.5);
+    if (shape.rank() == 2) {
+      const double scale = which == kWeightIh && layer.one_hot ? 1 : 1.5 / std::sqrt(shape[1]);
+      values[which] = random(shape.elements(), avoids_kink ? scale / 8 : scale);
+    }
+  }
+  for (std::int64_t j = 0; avoids_kink && j < layer.hidden_size; ++j) {
+    values[kBiasIh][j] = j % 3 == 1 ? -1.5 : 1.5;
+  }
+  return values;
+}
+
 RnnProblem DeviceTest::random_problem(const RnnSpec& spec) {
-  const std::int64_t hidden = spec.hidden_size;
-  const std::int64_t gates = describe(spec.cell).gates * hidden;
   const std::int64_t rows = spec.steps * spec.streams;
+  const std::int64_t states = spec.layers * spec.directions() * spec.streams;
   RnnProblem problem{spec};
   problem.batch_count = 77;
   for (DropoutMask& mask : problem.spec.dropout)
     mask.batch_count = upload_struct(problem.batch_count);
-  for (std::int64_t layer = 0; layer < spec.layers; ++layer) {
-    const std::int64_t inputs = layer == 0 ? spec.input_size : hidden;
-    const double scale = layer == 0 && spec.one_hot ? 1 : 1.5 / std::sqrt(inputs);
-    problem.weights.push_back({random(gates * inputs, scale),
-                               random(gates * hidden, 1.5 / std::sqrt(hidden)), random(gates, 0.5),
-                               random(gates, 0.5)});
+  for (std::int64_t i = 0; i < spec.layers * spec.directions(); ++i) {
+    problem.weights.push_back(random_layer(spec.layer(i / spec.directions())));
   }
   if (spec.one_hot) {
     problem.ids = random_ids(rows, spec.input_size);
   } else {
     problem.x = random(rows * spec.input_size);
   }
-  problem.h = random(spec.layers * spec.streams * hidden);
-  problem.c = random(spec.layers * spec.streams * hidden);
-  problem.dy = random(rows * hidden);
+  problem.h = random(states * spec.width());
+  problem.dh = random(states * spec.width());
+  if (describe(spec.cell).has_cell_state) {
+    problem.c = random(states * spec.hidden_size);
+    problem.dc = random(states * spec.hidden_size);
+  }
+  problem.dy = random(rows * spec.directions() * spec.width());
+  if (spec.resets) {
+    problem.resets = random_ids(rows, 4);
+    for (std::int32_t& flag : problem.resets) flag = flag == 0 ? -2 : 0;
+  }
+  if (spec.ragged) {
+    problem.lengths = random_ids(spec.streams, spec.steps);
+    for (std::int32_t& length : problem.lengths) ++length;
+    if (spec.streams >= 3) {
+      problem.lengths[1] = 0;
+      problem.lengths[2] = static_cast<std::int32_t>(spec.steps);
+    }
+    spoil_padding(problem);
+  }
   return problem;
+}
+
+UploadedCall DeviceTest::upload_call(const RnnProblem& problem) {
+  const RnnSpec& spec = problem.spec;
+  const Shape rows{spec.steps, spec.streams}, x{spec.steps, spec.streams, spec.input_size};
+  const Shape y = x.with_back(spec.directions() * spec.width());
+  const Shape h{spec.layers * spec.directions(), spec.streams, spec.width()};
+  const Shape c = h.with_back(spec.hidden_size);
+  const auto given = [&](const auto& values, const Shape& shape) {
+    return values.empty() ? Tensor{} : upload(values, shape);
+  };
+  const auto blank_state = [&] {
+    return RnnState{blank(h), describe(spec.cell).has_cell_state ? blank(c) : Tensor{}};
+  };
+  UploadedCall uploaded{{.x = spec.one_hot ? upload(problem.ids, rows) : upload(problem.x, x),
+                         .y = blank(y),
+                         .initial = {given(problem.h, h), given(problem.c, c)},
+                         .last = blank_state(),
+                         .lengths = given(problem.lengths, {spec.streams}),
+                         .resets = given(problem.resets, rows)}};
+  if (!spec.training) return uploaded;
+  uploaded.gradients = {.y = given(problem.dy, y),
+                        .x = spec.one_hot ? Tensor{} : blank(x),
+                        .initial = blank_state(),
+                        .last = {given(problem.dh, h), given(problem.dc, c)}};
+  uploaded.weight_gradients = upload(spec, problem.weights);
+  return uploaded;
 }
 
 std::vector<std::unique_ptr<RnnPlan>> DeviceTest::all_plans(RnnSpec spec) {
@@ -184,54 +280,56 @@ std::vector<std::unique_ptr<RnnPlan>> DeviceTest::all_plans(RnnSpec spec) {
 }
 
 void DeviceTest::expect_rnn_matches_reference(const RnnSpec& spec, double standard_bound) {
-  SCOPED_TRACE(::testing::Message()
-               << "cell " << static_cast<int>(spec.cell) << ", " << spec.input_size << " inputs"
-               << (spec.one_hot ? " (one-hot), " : ", ") << spec.layers << " x " << spec.hidden_size
-               << ", " << spec.steps << " steps of " << spec.streams << " streams");
-  const RnnProblem problem = random_problem(spec);
-  const RnnSolution expected = solve(problem);
-  for (const std::unique_ptr<RnnPlan>& plan : all_plans(problem.spec)) {
-    SCOPED_TRACE(plan->choice().algorithm);
-    expect_plan_solves(*plan, problem, expected, bound_for(plan->choice(), standard_bound));
+  RnnProblem problem = random_problem(spec);
+  problem.dh = problem.dc = {};
+  expect_plans_solve(problem.spec, {problem}, standard_bound, [](UploadedCall& each, std::size_t) {
+    each.call.last = each.call.initial;
+    each.gradients.initial = {};
+  });
+}
+
+void DeviceTest::expect_plans_solve(const RnnSpec& spec, const std::vector<RnnProblem>& problems,
+                                    double standard_bound,
+                                    const std::function<void(UploadedCall&, std::size_t)>& adjust) {
+  SCOPED_TRACE(in_words(spec));
+  const std::size_t kept = tensors_.size();
+  std::vector<RnnSolution> expected(problems.size());
+  std::transform(problems.begin(), problems.end(), expected.begin(), solve);
+  for (const std::unique_ptr<RnnPlan>& plan : all_plans(spec)) {
+    const std::unique_ptr<RnnPass> pass = plan->make_pass();
+    for (std::size_t i = 0; i < problems.size(); ++i) {
+      SCOPED_TRACE(plan->choice().algorithm + ", call " + std::to_string(i));
+      UploadedCall uploaded = upload_call(problems[i]);
+      if (adjust) adjust(uploaded, i);
+      plan->set_weights(upload(spec, problems[i].weights));
+      pass->forward(uploaded.call);
+      if (spec.training) uploaded.backward(*pass);
+      expect_results(uploaded, problems[i], expected[i], bound_for(plan->choice(), standard_bound));
+      release_tensors(kept);
+    }
   }
 }
 
-void DeviceTest::expect_plan_solves(RnnPlan& plan, const RnnProblem& problem,
-                                    const RnnSolution& expected, double tolerance) {
-  const RnnSpec& spec = problem.spec;
-  const Shape x_shape{spec.steps, spec.streams, spec.input_size};
-  const Shape y_shape = x_shape.with_back(spec.hidden_size);
-  const Shape state_shape{spec.layers, spec.streams, spec.hidden_size};
-  const Tensor x =
-      spec.one_hot ? upload(problem.ids, {spec.steps, spec.streams}) : upload(problem.x, x_shape);
-  const RnnState state{upload(problem.h, state_shape), describe(spec.cell).has_cell_state
-                                                           ? upload(problem.c, state_shape)
-                                                           : Tensor{}};
-  const Tensor y = blank(y_shape);
-
-  plan.set_weights(upload(spec, problem.weights));
-  plan.forward(x, state, y);
-  EXPECT_TRUE(all_close(download(y), expected.y, tolerance));
-  EXPECT_TRUE(all_close(download(state.h), expected.h, tolerance));
-  if (state.c) {
-    EXPECT_TRUE(all_close(download(state.c), expected.c, tolerance));
+void DeviceTest::expect_results(const UploadedCall& uploaded, const RnnProblem& problem,
+                                const RnnSolution& expected, double tolerance) {
+  const auto expect = [&](const std::string& name, const Tensor& tensor, const Doubles& values) {
+    if (!tensor) return;
+    EXPECT_TRUE(all_close(download(tensor), values, tolerance)) << name;
+  };
+  expect("y", uploaded.call.y, expected.y);
+  expect("the last h", uploaded.call.last.h, expected.h);
+  expect("the last c", uploaded.call.last.c, expected.c);
+  expect("dx", uploaded.gradients.x, expected.dx);
+  expect("the initial dh", uploaded.gradients.initial.h, expected.dh);
+  expect("the initial dc", uploaded.gradients.initial.c, expected.dc);
+  for (const Tensor& sequences : {uploaded.call.y, uploaded.gradients.x}) {
+    EXPECT_TRUE(!sequences || padding_is_zero(download(sequences), problem));
   }
-  if (!spec.training) return;
-
-  // Gradients are added to what is there, for which the weights' values serve.
-  const std::vector<RnnWeights> gradients = upload(spec, problem.weights);
-  const Tensor dx = spec.one_hot ? Tensor{} : blank(x_shape);
-  plan.backward(x, y, upload(problem.dy, y_shape), dx, gradients);
-  if (dx) {
-    EXPECT_TRUE(all_close(download(dx), expected.dx, tolerance));
-  }
-  for (std::size_t layer = 0; layer < gradients.size(); ++layer) {
-    for (const WeightField& field : kWeightFields) {
-      EXPECT_TRUE(all_close(
-          download(gradients[layer].*field.tensor),
-          plus(problem.weights[layer].*field.values, expected.gradients[layer].*field.values),
-          tolerance))
-          << field.name << " of layer " << layer;
+  for (std::size_t i = 0; i < uploaded.weight_gradients.size(); ++i) {
+    for (std::size_t which = 0; which < kRnnWeightCount; ++which) {
+      expect("the gradient of weight " + std::to_string(which) + " in " + std::to_string(i),
+             uploaded.weight_gradients[i][which],
+             plus(problem.weights[i][which], expected.gradients[i][which]));
     }
   }
 }

@@ -36,6 +36,20 @@ double bound_for(const RnnChoice& plan, double standard_bound);
 /// Whether the environment bars the other algorithms, as on a GPU where one of them hangs.
 bool only_standard_is_allowed();
 
+/// A problem's tensors on a device.
+struct UploadedCall {
+  RnnCall call;
+  RnnGradients gradients;  ///< but for its weights
+  /// They start as the weights' values, to show that they are added to.
+  std::vector<RnnWeights> weight_gradients;
+
+  void backward(RnnPass& pass) const {
+    RnnGradients all = gradients;
+    all.weights = weight_gradients;
+    pass.backward(call, all);
+  }
+};
+
 /// Write a test for all devices as TEST_P(DeviceTest, ...), in any file of the executable. It must
 /// reach the device's memory only through these functions or a stream.
 class DeviceTest : public ::testing::TestWithParam<DeviceCase> {
@@ -56,6 +70,9 @@ class DeviceTest : public ::testing::TestWithParam<DeviceCase> {
   /// A tensor that lasts for the test. It is aligned only to its element, and lies between guards.
   /// Until it is written, its floats are NaN.
   Tensor blank(const Shape& shape, DType dtype = DType::f32);
+  /// Checks the guards of all but the oldest few, and frees them. The simulator slows down with
+  /// each one that lives.
+  void release_tensors(std::size_t kept = 0);
   /// From now on they are aligned for vector loads instead.
   void align_tensors() { aligned_ = true; }
 
@@ -99,19 +116,30 @@ class DeviceTest : public ::testing::TestWithParam<DeviceCase> {
   std::vector<std::int32_t> random_ids(std::int64_t count, std::int64_t limit);
 
   std::vector<RnnWeights> upload(const RnnSpec& spec, const std::vector<LayerValues>& layers);
+  /// It has every input that the spec allows. Its lengths are unsorted, and from three streams on
+  /// include the most and 0. Its padding holds NaNs, and ids far outside any table.
   RnnProblem random_problem(const RnnSpec& spec);
+  /// It has every output that the spec allows.
+  UploadedCall upload_call(const RnnProblem& problem);
+  /// Checks the outputs that are present.
+  void expect_results(const UploadedCall& uploaded, const RnnProblem& problem,
+                      const RnnSolution& expected, double tolerance);
   /// A plan with each algorithm that the device can use for the shape, whichever is fastest. It
   /// fails the test if the device refuses one for its wrong results.
   std::vector<std::unique_ptr<RnnPlan>> all_plans(RnnSpec spec);
-  /// Checks the outputs, final state and gradients of all_plans against the reference's.
+  /// Takes one pass of each of all_plans through the problems, and checks it against the reference.
+  /// `adjust` may change the tensors of each call, which it is given with the problem's index.
+  void expect_plans_solve(const RnnSpec& spec, const std::vector<RnnProblem>& problems,
+                          double standard_bound = kStrictRnnBound,
+                          const std::function<void(UploadedCall&, std::size_t)>& adjust = {});
+  /// The same for a random problem whose state is carried in place, and has no gradients.
   void expect_rnn_matches_reference(const RnnSpec& spec, double standard_bound = kStrictRnnBound);
   /// The same for a linear layer.
   void expect_linear_matches_reference(std::int64_t rows, std::int64_t inputs, std::int64_t outputs,
                                        double tolerance = kSumBound);
 
  private:
-  void expect_plan_solves(RnnPlan& plan, const RnnProblem& problem, const RnnSolution& expected,
-                          double tolerance);
+  LayerValues random_layer(const RnnSpec& layer);
   void read(void* host, const void* on_device, std::size_t bytes);
   std::uint32_t next_random();
 
@@ -121,6 +149,7 @@ class DeviceTest : public ::testing::TestWithParam<DeviceCase> {
   };
 
   std::unique_ptr<Device> device_;
+  Precision precision_ = Precision::fp32;
   std::vector<Guarded> tensors_;
   std::string plans_given_, refusal_;
   std::uint64_t random_state_ = 1;

@@ -180,6 +180,33 @@ TEST_P(DeviceTest, SoftmaxLossSumsTheRowsThatHaveATarget) {
   }
 }
 
+TEST_P(DeviceTest, AWeightedRowCountsAsOftenAsItsWeightSaysAndOneOfWeightZeroIsNotRead) {
+  constexpr std::int64_t kRows = 6, kClasses = 37;
+  const Doubles weights{0.5, 0, 3, 2, 1, 0.25};
+  const Ids targets{36, 1, 0, -1, 17, 5};
+  Doubles logits = random(kRows * kClasses, 4), gradient(logits.size());
+  logits[kClasses] = std::nan("");
+  double loss = 0;
+  for (const std::int64_t row : {0, 2, 4, 5}) {
+    const std::int64_t first = row * kClasses;
+    double sum = 0;
+    for (std::int64_t i = first; i < first + kClasses; ++i) sum += std::exp(logits[i]);
+    for (std::int64_t i = first; i < first + kClasses; ++i) {
+      gradient[i] = weights[row] * std::exp(logits[i]) / sum;
+    }
+    gradient[first + targets[row]] -= weights[row];
+    loss += weights[row] * (std::log(sum) - logits[first + targets[row]]);
+  }
+  const Tensor dlogits = blank({kRows, kClasses});
+  for (const Tensor& wanted : {dlogits, Tensor{}}) {
+    const Tensor totals = blank({2});
+    kernels().weighted_softmax_loss(upload(logits, dlogits.shape), upload(targets, {kRows}),
+                                    upload(weights, {kRows}), totals, wanted);
+    EXPECT_TRUE(all_close(download(totals), {loss, 4.75}, kPointwiseBound));
+  }
+  EXPECT_TRUE(all_close(download(dlogits), gradient, kPointwiseBound));
+}
+
 TEST_P(DeviceTest, ALogitThatIsNotFiniteReachesTheLoss) {
   for (const double bad : {std::nan(""), std::numeric_limits<double>::infinity()}) {
     for (const int position : {0, 20, 34}) {

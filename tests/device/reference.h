@@ -29,38 +29,28 @@ Doubles affine(const Doubles& x, const Doubles& weight, const Doubles& bias);
 Doubles affine_backward(const Doubles& x, const Doubles& weight, const Doubles& dy,
                         Doubles& dweight, Doubles& dbias);
 
-struct LayerValues {
-  Doubles weight_ih, weight_hh, bias_ih, bias_hh;
-};
-
-struct WeightField {
-  const char* name;
-  Tensor RnnWeights::*tensor;
-  Doubles LayerValues::*values;
-};
-constexpr std::array<WeightField, 4> kWeightFields{{
-    {"weight_ih", &RnnWeights::weight_ih, &LayerValues::weight_ih},
-    {"weight_hh", &RnnWeights::weight_hh, &LayerValues::weight_hh},
-    {"bias_ih", &RnnWeights::bias_ih, &LayerValues::bias_ih},
-    {"bias_hh", &RnnWeights::bias_hh, &LayerValues::bias_hh},
-}};
+/// As RnnWeights. One that is empty is absent.
+using LayerValues = std::array<Doubles, kRnnWeightCount>;
 
 /// From the table, so that a new cell is in every test.
 constexpr auto kAllCells =
     std::apply([](auto... rows) { return std::array{rows.cell...}; }, kCells);
 
+/// A call with the spec's steps and streams. Whatever is empty is absent.
 struct RnnProblem {
   RnnSpec spec;
   std::vector<LayerValues> weights;
   std::vector<std::int32_t> ids;  ///< one-hot input
   Doubles x;                      ///< dense input
-  Doubles h, c, dy;
+  std::vector<std::int32_t> lengths, resets;
+  Doubles h, c;                   ///< the initial state
+  Doubles dy, dh, dc;             ///< the gradients of y and of the last state
   std::uint32_t batch_count = 0;  ///< for the spec's masks
 };
 
 struct RnnSolution {
   Doubles y, h, c;
-  Doubles dx;                          ///< only if spec.training
+  Doubles dx, dh, dc;                  ///< of x and the initial state; only if spec.training
   std::vector<LayerValues> gradients;  ///< likewise
 };
 

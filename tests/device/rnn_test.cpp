@@ -42,18 +42,18 @@ TEST_P(DeviceTest, CellGradientsMatchFiniteDifferences) {
   for (const Cell cell : kAllCells) {
     const RnnSpec spec{cell, 3, 5, 2, 3, 2, false, true, {}, "standard"};
     RnnProblem problem = random_problem(spec);
-    const Tensor x = upload(problem.x, {3, 2, 3}), y = blank({3, 2, 5}), dx = blank(x.shape);
-    const Tensor c = describe(cell).has_cell_state ? upload(problem.c, {2, 2, 5}) : Tensor{};
-    const std::vector<RnnWeights> gradients = upload(spec, problem.weights);
-    for (const RnnWeights& layer : gradients) {
-      for (const WeightField& field : kWeightFields) {
-        kernels().scale(0, layer.*field.tensor, layer.*field.tensor);
+    problem.dh = problem.dc = {};
+    const UploadedCall uploaded = upload_call(problem);
+    for (const RnnWeights& layer : uploaded.weight_gradients) {
+      for (const Tensor& gradient : layer) {
+        if (gradient) kernels().scale(0, gradient, gradient);
       }
     }
     const std::unique_ptr<RnnPlan> plan = kernels().make_rnn(spec);
+    const std::unique_ptr<RnnPass> pass = plan->make_pass();
     plan->set_weights(upload(spec, problem.weights));
-    plan->forward(x, {upload(problem.h, {2, 2, 5}), c}, y);
-    plan->backward(x, y, upload(problem.dy, y.shape), dx, gradients);
+    pass->forward(uploaded.call);
+    uploaded.backward(*pass);
 
     // The differences are of the reference's forward pass, as fp32 is too coarse for them.
     problem.spec.training = false;
@@ -72,12 +72,13 @@ TEST_P(DeviceTest, CellGradientsMatchFiniteDifferences) {
       }
       return slopes;
     };
-    EXPECT_TRUE(all_close(download(dx), differences(problem.x)));
+    EXPECT_TRUE(all_close(download(uploaded.gradients.x), differences(problem.x)));
     for (std::size_t layer = 0; layer < 2; ++layer) {
-      for (const WeightField& field : kWeightFields) {
-        EXPECT_TRUE(all_close(download(gradients[layer].*field.tensor),
-                              differences(problem.weights[layer].*field.values)))
-            << "cell " << static_cast<int>(cell) << ", " << field.name << " of layer " << layer;
+      for (std::size_t which = 0; which < kRnnWeightCount; ++which) {
+        const Tensor& gradient = uploaded.weight_gradients[layer][which];
+        if (!gradient) continue;
+        EXPECT_TRUE(all_close(download(gradient), differences(problem.weights[layer][which])))
+            << describe(cell).name << ", weight " << which << " of layer " << layer;
       }
     }
   }
@@ -87,18 +88,18 @@ TEST_P(DeviceTest, APlanRepeatsItsBitsWithOrWithoutTheInputsGradient) {
   for (const Cell cell : kAllCells) {
     const RnnSpec spec{cell, 6, 20, 2, 3, 4, false, true};
     const RnnProblem problem = random_problem(spec);
-    const Tensor x = upload(problem.x, {3, 4, 6}), y = blank({3, 4, 20});
     for (const std::unique_ptr<RnnPlan>& plan : all_plans(spec)) {
+      const std::unique_ptr<RnnPass> pass = plan->make_pass();
       plan->set_weights(upload(spec, problem.weights));
-      const auto first_gradient = [&](const Tensor& dx) {
-        const Tensor c = describe(cell).has_cell_state ? upload(problem.c, {2, 4, 20}) : Tensor{};
-        const std::vector<RnnWeights> gradients = upload(spec, problem.weights);
-        plan->forward(x, {upload(problem.h, {2, 4, 20}), c}, y);
-        plan->backward(x, y, upload(problem.dy, y.shape), dx, gradients);
-        return download(gradients[0].weight_hh);
+      const auto first_gradient = [&](bool wants_dx) {
+        UploadedCall uploaded = upload_call(problem);
+        if (!wants_dx) uploaded.gradients.x = {};
+        pass->forward(uploaded.call);
+        uploaded.backward(*pass);
+        return download(uploaded.weight_gradients[0][kWeightHh]);
       };
-      const std::vector<float> expected = first_gradient(blank(x.shape));
-      EXPECT_EQ(first_gradient({}), expected) << plan->choice().algorithm;
+      const std::vector<float> expected = first_gradient(true);
+      EXPECT_EQ(first_gradient(false), expected) << plan->choice().algorithm;
     }
   }
 }
@@ -107,13 +108,14 @@ TEST_P(DeviceTest, ANaNWeightReachesTheCellsOutput) {
   for (const Cell cell : kAllCells) {
     const RnnSpec spec{cell, 2, 3, 1, 2, 1, false, false};
     RnnProblem problem = random_problem(spec);
-    problem.weights[0].weight_hh[0] = std::nan("");
-    const Tensor y = upload(Doubles(6), {2, 1, 3});
-    const Tensor c = describe(cell).has_cell_state ? upload(problem.c, {1, 1, 3}) : Tensor{};
+    problem.weights[0][kWeightHh][0] = std::nan("");
+    const RnnCall call = upload_call(problem).call;
+    write(call.y, Doubles(6));
     const std::unique_ptr<RnnPlan> plan = kernels().make_rnn(spec);
+    const std::unique_ptr<RnnPass> pass = plan->make_pass();
     plan->set_weights(upload(spec, problem.weights));
-    plan->forward(upload(problem.x, {2, 1, 2}), {upload(problem.h, {1, 1, 3}), c}, y);
-    EXPECT_TRUE(std::isnan(download(y).back())) << static_cast<int>(cell);
+    pass->forward(call);
+    EXPECT_TRUE(std::isnan(download(call.y).back())) << describe(cell).name;
   }
 }
 

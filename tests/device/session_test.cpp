@@ -83,7 +83,7 @@ TEST_P(DeviceTest, APredictorTakesFeaturesAndOutlivesItsSession) {
   });
   const std::vector<float> x = {1, 3};
   EXPECT_THAT(predictor.run({{2, 1, 1}, x}).values, ::testing::ElementsAre(2, 1, 6, 9));
-  EXPECT_THROW(Predictor(Session(device(), nothing), {}), InputError);
+  EXPECT_THROW(Predictor(Session(device(), nothing), Predictor::Function()), InputError);
 }
 
 TEST_P(DeviceTest, APredictorRefusesBadInputAndKeepsItsState) {

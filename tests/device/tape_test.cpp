@@ -67,13 +67,14 @@ struct RecordedPass {
                  {.streams = kTapeStreams,
                   .gradients = gradients.tensor(),
                   .on_gradients = std::move(on_gradients)}) {
-    const auto ids = [&](const std::vector<std::int32_t>& values) {
-      const Var var = recorder.input({kTapeSteps, kTapeStreams}, DType::i32);
+    const auto ids = [&](const char* name, const std::vector<std::int32_t>& values) {
+      const Var var = recorder.input(name, {kTapeSteps, kTapeStreams}, DType::i32, {1});
       device.compute_stream().upload(recorder.value(var).data, values.data(), values.size() * 4);
       return var;
     };
     Tape tape = recorder.tape();
-    recorder.finish(module.forward(tape, ids({1, 6, 0, 1, 3, 4}), ids({0, 1, 3, -1, 5, 2})),
+    recorder.finish(module.forward(tape, ids("inputs", {1, 6, 0, 1, 3, 4}),
+                                   ids("targets", {0, 1, 3, -1, 5, 2})),
                     totals.tensor());
   }
 
@@ -100,7 +101,9 @@ TEST_P(DeviceTest, TapeGradientsAgreeWithFiniteDifferences) {
   // A difference magnifies the loss's error fiftyfold, which an approximate tanh cannot bear.
   ASSERT_TRUE(reopen(Precision::fp32, "standard"));
   for (const Cell cell : kAllCells) {
-    RecordedPass pass(device(), cell, 3, cell == Cell::gru ? 0.0 : 0.25);
+    // A norm over three values bends too sharply for the step below.
+    const std::int64_t hidden = describe(cell).vectors.empty() ? 3 : 9;
+    RecordedPass pass(device(), cell, hidden, cell == Cell::gru ? 0.0 : 0.25);
     const std::vector<float> values = to_floats(random(pass.layout.elements(), 0.7));
     pass.run(values);
     const std::vector<float> gradients = download(pass.gradients.tensor());
@@ -158,7 +161,7 @@ TEST_P(DeviceTest, TapeAnnouncesEachGradientOnceAndOnlyWhenItIsFinal) {
 
 TEST_P(DeviceTest, AStackIsCutUpOnlyWhereThatLosesNoOverlap) {
   for (const Cell cell : kAllCells) {
-    const std::size_t plans = device().is_host() || cell == Cell::gru_reset_before ? 2 : 1;
+    const std::size_t plans = device().is_host() || describe(cell).torch_module.empty() ? 2 : 1;
     EXPECT_EQ(RecordedPass(device(), cell, 3, 0).recorder.rnn_plans().size(), 1U);
     EXPECT_EQ(RecordedPass(device(), cell, 3, 0.5).recorder.rnn_plans().size(), plans);
     EXPECT_EQ(RecordedPass(device(), cell, 3, 0, [](const Tensor&) {}).recorder.rnn_plans().size(),
@@ -174,8 +177,8 @@ TEST_P(DeviceTest, TapeErrorsNameTheOperationAndTheShapes) {
   const Weights weights{.values = Array(device(), {layout.elements()})};
   Recorder recorder(device(), layout, weights, {.streams = 2});
   Tape tape = recorder.tape();
-  const Var x = recorder.input({5, 2, 4}, DType::f32);
-  const Var wide = recorder.input({5, 2, 6}, DType::f32);
+  const Var x = recorder.input("x", {5, 2, 4}, DType::f32, {1});
+  const Var wide = recorder.input("wide", {5, 2, 6}, DType::f32, {1});
 
   EXPECT_THAT([&] { tape.add(x, wide); },
               ThrowsMessage<InputError>(HasSubstr("got f32 [5, 2, 4], f32 [5, 2, 6]")));

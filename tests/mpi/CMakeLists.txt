@@ -5,7 +5,7 @@ if(NOT TARGET cairnn_mpi)
 endif()
 
 add_executable(replica_worker worker.cpp worker_collectives.cpp worker_drift.cpp
-  worker_metrics.cpp)
+  worker_metrics.cpp worker_sequences.cpp)
 target_include_directories(replica_worker PRIVATE ..)
 target_link_libraries(replica_worker
   PRIVATE cairnn::nn cairnn::backends cairnn::cpu GTest::gmock GTest::gtest)

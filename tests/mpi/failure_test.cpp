@@ -325,6 +325,11 @@ TEST_F(ReplicaTraining, UnevenSharesGiveAllTheSameMetricsAndOneObserverStopsAll)
       << outcome;
 }
 
+TEST_F(ReplicaTraining, ASumOfLossesOverShortRaggedBatchesTrainsAsOnOneReplica) {
+  const Outcome outcome = run(mpirun({"-n", "2", CAIRNN_REPLICA_WORKER, "sequences"}));
+  EXPECT_EQ(count_of(outcome.out, "alike\n"), 2) << outcome;
+}
+
 TEST_F(ReplicaTraining, BenchTrainReportsOnceForAllReplicas) {
   const Outcome outcome =
       run(program_argv({"bench", "train", "--replicas", "2", "--device", "cpu", "--hidden_size",

@@ -74,6 +74,7 @@ int run_worker(int argc, char** argv) {
   if (scenario == "lose") return lose_rank_1(argv[2]);
   if (scenario == "drift") return train_with_drift(argv[2], argv[3]);
   if (scenario == "metrics") return train_with_metrics(argv[2]);
+  if (scenario == "sequences") return compare_sequences_with_one_replica();
   if (scenario == "finish_late") return finish_late();
   if (scenario == "stop_slowly") return stop_slowly({argv, argv + argc});
   ::testing::InitGoogleTest(&argc, argv);

@@ -2,6 +2,7 @@ add_subdirectory(logs)
 
 cairnn_test(nn_test
   SOURCES
+    data/dataset_test.cpp
     data/text_batches_test.cpp
     train/allocation_test.cpp
     train/host_test.cpp

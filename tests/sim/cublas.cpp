@@ -118,3 +118,22 @@ cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t transa,
   });
   return status == cudaSuccess ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_EXECUTION_FAILED;
 }
+
+cublasStatus_t cublasGemmStridedBatchedEx(cublasHandle_t handle, cublasOperation_t transa,
+                                          cublasOperation_t transb, int m, int n, int k,
+                                          const void* alpha, const void* A, cudaDataType Atype,
+                                          int lda, long long strideA, const void* B,
+                                          cudaDataType Btype, int ldb, long long strideB,
+                                          const void* beta, void* C, cudaDataType Ctype, int ldc,
+                                          long long strideC, int batchCount,
+                                          cublasComputeType_t computeType, cublasGemmAlgo_t algo) {
+  require(batchCount <= 1 || strideC >= 1LL * ldc * n, "a batch's results overlap");
+  cublasStatus_t status = CUBLAS_STATUS_SUCCESS;
+  for (int i = 0; i < batchCount && status == CUBLAS_STATUS_SUCCESS; ++i) {
+    status = cublasGemmEx(handle, transa, transb, m, n, k, alpha,
+                          static_cast<const float*>(A) + i * strideA, Atype, lda,
+                          static_cast<const float*>(B) + i * strideB, Btype, ldb, beta,
+                          static_cast<float*>(C) + i * strideC, Ctype, ldc, computeType, algo);
+  }
+  return status;
+}

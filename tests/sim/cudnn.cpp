@@ -122,7 +122,7 @@ void run_forward(const RnnCall& call, const PassTensors& tensors, const void* we
   Dense all_c = tensors.cx.read();
   for (int layer = 0; layer < rnn.layers; ++layer) {
     layers.emplace_back(rnn.cell, rnn.arithmetic(), rnn.read(weights, layer, 0),
-                        rnn.read(weights, layer, rnn.gates()));
+                        rnn.read(weights, layer, rnn.gates()), rnn.read_projection(weights, layer));
     Dense h = all_h.slice(layer * call.streams, call.streams);
     Dense c = all_c.slice(layer * call.streams, call.streams);
     sequence = layers.back().forward(sequence, h, c);
@@ -225,13 +225,15 @@ cudnnStatus_t cudnnGetRNNWeightParams(cudnnHandle_t /*handle*/, cudnnRNNDescript
                                       cudnnTensorDescriptor_t mDesc, void** mAddr,
                                       cudnnTensorDescriptor_t bDesc, void** bAddr) {
   const RnnLayout rnn(rnnDesc);
-  if (pseudoLayer < 0 || pseudoLayer >= rnn.layers || linLayerID < 0 ||
-      linLayerID >= 2 * rnn.gates() || weightSpaceSize < rnn.weight_bytes()) {
+  if (pseudoLayer < 0 || pseudoLayer >= rnn.layers || linLayerID < 0 || linLayerID >= rnn.ids() ||
+      weightSpaceSize < rnn.weight_bytes()) {
     return CUDNN_STATUS_BAD_PARAM;
   }
   const auto matrix = rnn.matrix(weightSpace, pseudoLayer, linLayerID);
   *mAddr = const_cast<void*>(matrix.data);
-  *bAddr = const_cast<void*>(rnn.bias(weightSpace, pseudoLayer, linLayerID).data);
+  *bAddr = linLayerID < 2 * rnn.gates()
+               ? const_cast<void*>(rnn.bias(weightSpace, pseudoLayer, linLayerID).data)
+               : nullptr;
   const cudnnStatus_t status =
       cairnn::sim::describe_gate(mDesc, rnn.type, matrix.rows, matrix.columns);
   return status != CUDNN_STATUS_SUCCESS
@@ -255,10 +257,12 @@ cudnnStatus_t cudnnRNNForward(cudnnHandle_t handle, cudnnRNNDescriptor_t rnnDesc
   require((hx == nullptr || hx != hy) && (cx == nullptr || cx != cy),
           "cuDNN's initial and final states are one buffer");
   const RnnLayout& rnn = call.rnn;
-  const cairnn::sim::PassTensors tensors{
-      rnn.sequence(xDesc, rnn.input, x),  rnn.sequence(yDesc, rnn.hidden, y),
-      rnn.state(hDesc, call.streams, hx), rnn.state(hDesc, call.streams, hy),
-      rnn.state(cDesc, call.streams, cx), rnn.state(cDesc, call.streams, cy)};
+  const cairnn::sim::PassTensors tensors{rnn.sequence(xDesc, rnn.input, x),
+                                         rnn.sequence(yDesc, rnn.output, y),
+                                         rnn.state(hDesc, call.streams, rnn.output, hx),
+                                         rnn.state(hDesc, call.streams, rnn.output, hy),
+                                         rnn.state(cDesc, call.streams, rnn.hidden, cx),
+                                         rnn.state(cDesc, call.streams, rnn.hidden, cy)};
   return call.submit("rnn_forward", rnn.duration(call.steps),
                      [=] { run_forward(call, tensors, weightSpace); });
 }
@@ -278,12 +282,15 @@ cudnnStatus_t cudnnRNNBackwardData_v8(cudnnHandle_t handle, cudnnRNNDescriptor_t
   require((dhx == nullptr || dhx != dhy) && (dcx == nullptr || dcx != dcy),
           "the gradients of cuDNN's initial and final states are one buffer");
   if (call.has_fault(cairnn::sim::Fault::no_persistent)) return CUDNN_STATUS_NOT_SUPPORTED;
-  call.rnn.state(hDesc, call.streams, hx);
-  call.rnn.state(cDesc, call.streams, cx);
+  call.rnn.state(hDesc, call.streams, call.rnn.output, hx);
+  call.rnn.state(cDesc, call.streams, call.rnn.hidden, cx);
   const cairnn::sim::PassTensors gradients{
-      call.rnn.sequence(xDesc, call.rnn.input, dx), call.rnn.sequence(yDesc, call.rnn.hidden, dy),
-      call.rnn.state(hDesc, call.streams, dhx),     call.rnn.state(hDesc, call.streams, dhy),
-      call.rnn.state(cDesc, call.streams, dcx),     call.rnn.state(cDesc, call.streams, dcy)};
+      call.rnn.sequence(xDesc, call.rnn.input, dx),
+      call.rnn.sequence(yDesc, call.rnn.output, dy),
+      call.rnn.state(hDesc, call.streams, call.rnn.output, dhx),
+      call.rnn.state(hDesc, call.streams, call.rnn.output, dhy),
+      call.rnn.state(cDesc, call.streams, call.rnn.hidden, dcx),
+      call.rnn.state(cDesc, call.streams, call.rnn.hidden, dcy)};
   return call.submit("rnn_backward_data", call.rnn.duration(call.steps), [=] {
     auto& pass = call.pass();
     require(!std::exchange(pass.has_data_gradients, true),
@@ -309,8 +316,8 @@ cudnnStatus_t cudnnRNNBackwardWeights_v8(cudnnHandle_t handle, cudnnRNNDescripto
   call.set_spaces(CUDNN_FWD_MODE_TRAINING, devSeqLengths, weightSpaceSize, dweightSpace,
                   workSpaceSize, workSpace, reserveSpaceSize, reserveSpace);
   call.rnn.sequence(xDesc, call.rnn.input, x);
-  call.rnn.sequence(yDesc, call.rnn.hidden, y);
-  call.rnn.state(hDesc, call.streams, hx);
+  call.rnn.sequence(yDesc, call.rnn.output, y);
+  call.rnn.state(hDesc, call.streams, call.rnn.output, hx);
   return call.submit("rnn_backward_weights", 2.0 * call.rnn.layers, [=] {
     const auto& pass = call.pass();
     require(pass.has_data_gradients, "cudnnRNNBackwardWeights_v8 ran before the data's pass");
@@ -320,6 +327,9 @@ cudnnStatus_t cudnnRNNBackwardWeights_v8(cudnnHandle_t handle, cudnnRNNDescripto
     for (int layer = 0; layer < call.rnn.layers; ++layer) {
       call.rnn.add(dweightSpace, layer, 0, pass.layers[layer].input_gradient());
       call.rnn.add(dweightSpace, layer, call.rnn.gates(), pass.layers[layer].recurrent_gradient());
+      if (!call.rnn.projects()) continue;
+      call.rnn.matrix(dweightSpace, layer, call.rnn.ids() - 1)
+          .add(pass.layers[layer].projection_gradient());
     }
     call.passes->erase(call.reserve);
   });

@@ -1,5 +1,6 @@
 #include "sim/rnn_layer.h"
 
+#include <algorithm>
 #include <cmath>
 #include <utility>
 
@@ -17,12 +18,14 @@ Dense with_bias(Dense products, const Dense& bias) {
 
 }  // namespace
 
-RnnLayer::RnnLayer(cudnnRNNMode_t cell, Arithmetic arithmetic, Affine input, Affine recurrent)
+RnnLayer::RnnLayer(cudnnRNNMode_t cell, Arithmetic arithmetic, Affine input, Affine recurrent,
+                   Dense projection)
     : cell_(cell),
       arithmetic_(arithmetic),
       input_(std::move(input)),
       recurrent_(std::move(recurrent)),
-      hidden_(recurrent_.matrix.columns) {}
+      projection_(std::move(projection)),
+      hidden_((projection_.rows > 0 ? projection_ : recurrent_.matrix).columns) {}
 
 float RnnLayer::tanh(float x) const {
   return arithmetic_.approximate_tanh ? approximate_tanh(x) : off_by_ulps(std::tanh(x), 2);
@@ -42,19 +45,22 @@ Dense RnnLayer::forward(const Dense& x, Dense& h, Dense& c) {
   streams_ = h.rows;
   from_input_ = with_bias(multiply(x, input_.matrix.transposed()), input_.bias);
   from_state_ = Dense(x.rows, from_input_.columns);
-  h_before_ = c_before_ = Dense(x.rows, hidden_);
-  Dense y(x.rows, hidden_);
+  c_before_ = unprojected_ = Dense(x.rows, hidden_);
+  Dense y = h_before_ = Dense(x.rows, h.columns);
   const Dense recurrent = recurrent_.matrix.transposed();
   for (int first = 0; first < x.rows; first += streams_) {
     h_before_.set_rows(first, h);
     c_before_.set_rows(first, c);
     from_state_.set_rows(first, with_bias(multiply(h, recurrent), recurrent_.bias));
+    if (projection_.rows > 0) h = Dense(streams_, hidden_);
     for (int stream = 0; stream < streams_; ++stream) {
       for (int unit = 0; unit < hidden_; ++unit) {
         step_forward(first + stream, unit, h(stream, unit), c(stream, unit));
       }
     }
     h = stored(h);
+    unprojected_.set_rows(first, h);
+    if (projection_.rows > 0) h = multiply(h, projection_.transposed());
     c = stored(c);
     y.set_rows(first, h);
   }
@@ -70,6 +76,8 @@ void RnnLayer::step_forward(int row, int unit, float& h, float& c) const {
   } else if (cell_ == CUDNN_GRU) {
     const float update = logistic(a(1) + b(1));
     h = (1 - update) * tanh(a(2) + logistic(a(0) + b(0)) * b(2)) + update * h;
+  } else if (cell_ == CUDNN_RNN_RELU) {
+    h = std::max(a(0) + b(0), 0.0F);
   } else {
     h = tanh(a(0) + b(0));
   }
@@ -77,13 +85,18 @@ void RnnLayer::step_forward(int row, int unit, float& h, float& c) const {
 
 Dense RnnLayer::backward(const Dense& dy, Dense& dh, Dense& dc) {
   dfrom_input_ = dfrom_state_ = Dense(dy.rows, from_input_.columns);
+  dprojected_ = dy;
   for (int first = dy.rows - streams_; first >= 0; first -= streams_) {
+    const Dense doutput = dy.slice(first, streams_);
+    for (std::size_t i = 0; i < dh.values.size(); ++i) dh.values[i] += doutput.values[i];
+    dprojected_.set_rows(first, dh);
+    if (projection_.rows > 0) dh = multiply(dh, projection_);
     for (int stream = 0; stream < streams_; ++stream) {
       for (int unit = 0; unit < hidden_; ++unit) {
-        dh(stream, unit) += dy(first + stream, unit);
         step_backward(first + stream, unit, dh(stream, unit), dc(stream, unit));
       }
     }
+    if (projection_.rows > 0) dh = Dense(streams_, projection_.rows);
     const Dense indirect = multiply(dfrom_state_.slice(first, streams_), recurrent_.matrix);
     for (std::size_t i = 0; i < dh.values.size(); ++i) dh.values[i] += indirect.values[i];
     dh = stored(dh);
@@ -121,6 +134,8 @@ void RnnLayer::step_backward(int row, int unit, float& dh, float& dc) {
     set(1, dafter * (h_before_(row, unit) - candidate) * update * (1 - update));
     set(2, dcandidate, reset);
     dh = dafter * update;
+  } else if (cell_ == CUDNN_RNN_RELU) {
+    set(0, a(0) + b(0) > 0 ? dafter : 0);
   } else {
     const float after = tanh(a(0) + b(0));
     set(0, dafter * (1 - after * after));

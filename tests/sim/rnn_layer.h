@@ -23,7 +23,9 @@ struct Arithmetic {
 /// row for each stream at each step.
 class RnnLayer {
  public:
-  RnnLayer(cudnnRNNMode_t cell, Arithmetic arithmetic, Affine input, Affine recurrent);
+  /// `projection` has no rows if there is none.
+  RnnLayer(cudnnRNNMode_t cell, Arithmetic arithmetic, Affine input, Affine recurrent,
+           Dense projection);
 
   /// Returns the output. `h` and `c` go from the initial state to the final one.
   Dense forward(const Dense& x, Dense& h, Dense& c);
@@ -31,6 +33,7 @@ class RnnLayer {
   Dense backward(const Dense& dy, Dense& dh, Dense& dc);
   Affine input_gradient() const;
   Affine recurrent_gradient() const;
+  Dense projection_gradient() const { return multiply(dprojected_.transposed(), unprojected_); }
 
  private:
   float tanh(float x) const;
@@ -45,9 +48,10 @@ class RnnLayer {
   cudnnRNNMode_t cell_;
   Arithmetic arithmetic_;
   Affine input_, recurrent_;
+  Dense projection_;
   int hidden_;
   int streams_ = 0;
-  Dense x_, h_before_, c_before_;
+  Dense x_, h_before_, c_before_, unprojected_, dprojected_;
   Dense from_input_, from_state_, dfrom_input_, dfrom_state_;
 };
 

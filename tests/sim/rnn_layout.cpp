@@ -77,6 +77,12 @@ void Stored::write(const Dense& values) const {
   }
 }
 
+void Stored::add(const Dense& part) const {
+  Dense sum = read();
+  for (std::size_t i = 0; i < sum.values.size(); ++i) sum.values[i] += part.values[i];
+  write(sum);
+}
+
 std::pair<int, int> sequence_shape(cudnnRNNDataDescriptor_t descriptor) {
   const SequenceDescription found = read_description(descriptor);
   return {found.steps, found.streams};
@@ -87,21 +93,20 @@ RnnLayout::RnnLayout(cudnnRNNDescriptor_t descriptor) {
   cudnnDirectionMode_t direction{};
   cudnnRNNInputMode_t input_mode{};
   cudnnDataType_t sums{};
-  int projection = 0;
   cudnnDropoutDescriptor_t dropout = nullptr;
   std::uint32_t flags = 0;
   require(cudnnGetRNNDescriptor_v8(descriptor, &algorithm, &cell, &biases, &direction, &input_mode,
-                                   &type, &sums, &math, &input, &hidden, &projection, &layers,
-                                   &dropout, &flags) == CUDNN_STATUS_SUCCESS,
+                                   &type, &sums, &math, &input, &hidden, &output, &layers, &dropout,
+                                   &flags) == CUDNN_STATUS_SUCCESS,
           "cuDNN cannot read an RNN descriptor back");
-  require(cell != CUDNN_RNN_RELU && biases == CUDNN_RNN_DOUBLE_BIAS &&
-              direction == CUDNN_UNIDIRECTIONAL && input_mode == CUDNN_LINEAR_INPUT &&
-              (type == CUDNN_DATA_FLOAT || type == CUDNN_DATA_BFLOAT16) &&
-              sums == CUDNN_DATA_FLOAT && projection == hidden,
+  require(biases == CUDNN_RNN_DOUBLE_BIAS && direction == CUDNN_UNIDIRECTIONAL &&
+              input_mode == CUDNN_LINEAR_INPUT &&
+              (type == CUDNN_DATA_FLOAT || type == CUDNN_DATA_BFLOAT16) && sums == CUDNN_DATA_FLOAT,
           "this kind of RNN descriptor is not simulated");
   require(dropout != nullptr, "cuDNN documents no null dropout descriptor");
   require(flags == CUDNN_RNN_PADDED_IO_ENABLED, "unpacked sequences need padded I/O");
   require(input % 8 == 0, "an input size that is no multiple of 8 keeps cuDNN off tensor cores");
+  require(!projects() || !is_persistent(), "a persistent algorithm has no projection");
   // The real library has no persistent kernel in bf16, and does not say so.
   if (type == CUDNN_DATA_BFLOAT16) algorithm = CUDNN_RNN_ALGO_STANDARD;
 }
@@ -114,16 +119,17 @@ Stored RnnLayout::sequence(cudnnRNNDataDescriptor_t descriptor, int columns,
   return checked({data, type, found.steps * found.streams, columns});
 }
 
-Stored RnnLayout::state(cudnnTensorDescriptor_t descriptor, int streams, const void* data) const {
+Stored RnnLayout::state(cudnnTensorDescriptor_t descriptor, int streams, int columns,
+                        const void* data) const {
   cudnnDataType_t found{};
   int rank = 0;
   std::array<int, 3> sizes{};
   std::array<int, 3> strides{};
   cudnnGetTensorNdDescriptor(descriptor, 3, &found, &rank, sizes.data(), strides.data());
-  require(found == type && rank == 3 && sizes == std::array{layers, streams, hidden} &&
-              strides == std::array{streams * hidden, hidden, 1},
-          "a state is not a contiguous [layers, streams, hidden] of the RNN's type");
-  return checked({data, type, layers * streams, hidden});
+  require(found == type && rank == 3 && sizes == std::array{layers, streams, columns} &&
+              strides == std::array{streams * columns, columns, 1},
+          "a state is not a contiguous [layers, streams, width] of the RNN's type");
+  return checked({data, type, layers * streams, columns});
 }
 
 int RnnLayout::gates() const { return cell == CUDNN_LSTM ? 4 : (cell == CUDNN_GRU ? 3 : 1); }
@@ -154,9 +160,9 @@ double RnnLayout::duration(int steps) const {
 
 std::size_t RnnLayout::gate_start(int layer, int id) const {
   std::size_t elements = 0;
-  for (int later = layer * 2 * gates() + id + 1; later < layers * 2 * gates(); ++later) {
-    const std::size_t columns = width(later / (2 * gates()), later % (2 * gates()));
-    elements += kGap + hidden + hidden * columns;
+  for (int later = layer * ids() + id + 1; later < layers * ids(); ++later) {
+    const std::size_t columns = width(later / ids(), later % ids());
+    elements += kGap + hidden + height(later % ids()) * columns;
   }
   return elements * element_bytes(type);
 }
@@ -170,7 +176,7 @@ Stored RnnLayout::bias(const void* space, int layer, int id) const {
 
 Stored RnnLayout::matrix(const void* space, int layer, int id) const {
   const Stored before = bias(space, layer, id);
-  return {static_cast<const std::byte*>(before.data) + before.bytes(), type, hidden,
+  return {static_cast<const std::byte*>(before.data) + before.bytes(), type, height(id),
           width(layer, id)};
 }
 
@@ -185,21 +191,20 @@ Affine RnnLayout::read(const void* space, int layer, int first_id) const {
 }
 
 void RnnLayout::add(void* space, int layer, int first_id, const Affine& values) const {
-  const auto add_to = [](const Stored& target, const Dense& part) {
-    Dense sum = target.read();
-    for (std::size_t i = 0; i < sum.values.size(); ++i) sum.values[i] += part.values[i];
-    target.write(sum);
-  };
   const Dense biases = values.bias.transposed();
   for (int gate = 0; gate < gates(); ++gate) {
-    add_to(matrix(space, layer, first_id + gate), values.matrix.slice(gate * hidden, hidden));
-    add_to(bias(space, layer, first_id + gate), biases.slice(gate * hidden, hidden));
+    matrix(space, layer, first_id + gate).add(values.matrix.slice(gate * hidden, hidden));
+    bias(space, layer, first_id + gate).add(biases.slice(gate * hidden, hidden));
   }
+}
+
+Dense RnnLayout::read_projection(const void* space, int layer) const {
+  return projects() ? matrix(space, layer, ids() - 1).read() : Dense();
 }
 
 void RnnLayout::require_zero_gaps(const void* space) const {
   for (int layer = 0; layer < layers; ++layer) {
-    for (int id = 0; id < 2 * gates(); ++id) {
+    for (int id = 0; id < ids(); ++id) {
       const Stored gap{static_cast<const std::byte*>(space) + gate_start(layer, id), type, 1, kGap};
       require(gap.read().values == std::vector<float>(kGap), "a weight space was not zeroed");
     }

@@ -21,6 +21,7 @@ struct Stored {
   std::size_t bytes() const;
   Dense read() const;
   void write(const Dense& values) const;
+  void add(const Dense& part) const;
 };
 
 /// What the real cuDNN holds in an RNN descriptor, and a weight space for it that defeats every
@@ -30,9 +31,13 @@ struct RnnLayout {
 
   /// Each checks a descriptor against this one, and the memory against the descriptor.
   Stored sequence(cudnnRNNDataDescriptor_t descriptor, int columns, const void* data) const;
-  Stored state(cudnnTensorDescriptor_t descriptor, int streams, const void* data) const;
+  Stored state(cudnnTensorDescriptor_t descriptor, int streams, int columns,
+               const void* data) const;
 
   int gates() const;
+  bool projects() const { return output < hidden; }
+  /// The number of linLayerIDs. A projection has the last.
+  int ids() const { return 2 * gates() + (projects() ? 1 : 0); }
   bool is_persistent() const { return algorithm != CUDNN_RNN_ALGO_STANDARD; }
   Arithmetic arithmetic() const;
   /// For the trace.
@@ -46,6 +51,8 @@ struct RnnLayout {
   /// The gates from linLayerID `first_id` on.
   Affine read(const void* space, int layer, int first_id) const;
   void add(void* space, int layer, int first_id, const Affine& values) const;
+  /// It has no rows if there is none.
+  Dense read_projection(const void* space, int layer) const;
   void require_zero_gaps(const void* space) const;
 
   /// They rise and fall with the shape, so a size that was asked for another one does not do.
@@ -58,10 +65,14 @@ struct RnnLayout {
   cudnnMathType_t math{};
   int input = 0;
   int hidden = 0;
+  int output = 0;  ///< the width of h
   int layers = 0;
 
  private:
-  int width(int layer, int id) const { return layer == 0 && id < gates() ? input : hidden; }
+  int height(int id) const { return id < 2 * gates() ? hidden : output; }
+  int width(int layer, int id) const {
+    return layer == 0 && id < gates() ? input : (id < 2 * gates() ? output : hidden);
+  }
   /// In bytes; a gap comes first.
   std::size_t gate_start(int layer, int id) const;
 };

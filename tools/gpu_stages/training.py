@@ -85,7 +85,7 @@ def resume(host: Host) -> Result:
 def turns(host: Host) -> Result:
     """The sizes are odd, so that nothing is aligned."""
     apart = {}
-    for cell in ("rnn", "lstm", "gru", "gru_reset_before"):
+    for cell in ("rnn", "lstm", "gru", "gru_reset_before", "rnn_relu", "layer_norm_lstm"):
         model = [f"--model={cell}", *host.model(["--hidden_size=139", "--batch_size=11"])]
         checked(host.train(f"{cell}-cpu", *model, device="cpu", steps=30))
         checked(host.train(cell, *model, device="cpu", steps=5))

@@ -8,6 +8,7 @@
 #include "cairnn/core/adam_update.h"
 #include "cairnn/core/dropout_mask.h"
 #include "cairnn/core/kernels.h"
+#include "cairnn/core/strided_kernels.h"
 
 namespace cairnn::cpu {
 
@@ -75,10 +76,13 @@ struct CellBlock {
   Matrix h_before, h, c_before, c;
   Matrix y;  ///< forward: a copy of h to write, if given; backward: its gradient
 
+  const float* bias = nullptr;
+  const float* vectors = nullptr;  ///< the cell's, end to end, from unit 0 on
+
   Matrix input;                       ///< forward: the input product, which may be `gates`
   const std::int32_t* ids = nullptr;  ///< forward: if given, each sequence's row of `input`
-  const float* bias = nullptr;        ///< forward
-  float* sums = nullptr;  ///< backward: each slot's gradient is added here, over the batch
+  float* sums = nullptr;         ///< backward: each slot's gradient is added here, over the batch
+  float* vector_sums = nullptr;  ///< backward: likewise for `vectors`
   Matrix carry;  ///< backward: what reaches the step before, other than through the product
 };
 
@@ -93,6 +97,9 @@ struct CellStage {
   Index gates;  ///< at most kPanelVectors
   /// What the weights multiply: h in the first stage, and else a slot that the one before wrote.
   Index operand = kState;
+  /// If given, these follow the two above, on blocks that have all units of their sequences.
+  void (*forward_rows)(const CellBlock& block) = nullptr;
+  void (*backward_rows)(const CellBlock& block) = nullptr;
 };
 
 /// How the CPU computes a cell. A step keeps `slots` values for each unit: the gates, and then
@@ -138,11 +145,20 @@ struct Simd {
   void (*scatter_rows)(Matrix from, Index rows, Index columns, const std::int32_t* ids, Matrix to);
 
   CpuCell (*cell)(Cell cell);
+  /// Its product is the output, and its one slot takes that output's gradient.
+  CellStage projection;
 
   void (*unary)(Unary op, const float* x, Index count, float* y);
   void (*unary_backward)(Unary op, const float* y, const float* dy, Index count, float* dx);
   void (*binary)(Binary op, const float* a, const float* b, Index count, float* y);
   void (*scale)(float factor, const float* x, Index count, float* y);
+  void (*map)(Map op, float k, const float* a, const float* b, Index count, float* y);
+  /// y = op(y, x), element by element; and op over `start` and all of x.
+  void (*reduce_into)(Reduction op, const float* x, Index count, float* y);
+  float (*reduce_run)(Reduction op, const float* x, Index count, float start);
+  /// StridedKernels' calls, for one row. The first returns the scale.
+  float (*normalize)(const float* x, Index count, float epsilon, float* y);
+  void (*normalize_backward)(const float* y, float scale, Index count, float* dy);
   /// One row of features.
   void (*dropout)(const DropoutMask& mask, std::uint32_t step, std::uint32_t sequence,
                   const float* x, Index count, float* y);

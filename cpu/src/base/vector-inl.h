@@ -137,10 +137,14 @@ HWY_INLINE Vec scaled_tanh(Vec x) {
 
 HWY_INLINE Vec tanh(Vec x) { return scaled_tanh<1>(x); }
 HWY_INLINE Vec sigmoid(Vec x) { return scaled_tanh<2>(x) + splat(0.5F); }
+HWY_INLINE Vec relu(Vec x) { return hn::IfThenZeroElse(x < hn::Zero(kFloats), x); }
 
 /// The derivatives, from the functions' values.
 HWY_INLINE Vec sigmoid_slope(Vec y) { return hn::NegMulAdd(y, y, y); }
 HWY_INLINE Vec tanh_slope(Vec y) { return hn::NegMulAdd(y, y, splat(1)); }
+HWY_INLINE Vec through_relu(Vec y, Vec dy) {
+  return hn::IfThenZeroElse(y <= hn::Zero(kFloats), dy);
+}
 
 }  // namespace cairnn::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

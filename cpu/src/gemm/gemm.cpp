@@ -158,6 +158,30 @@ void Gemm::multiply(const Linear& linear) const {
   });
 }
 
+void Gemm::multiply_unpacked(int task, const Unpacked& problem) const {
+  if (problem.depth == 0) return zero_rows(problem.y, problem.rows, problem.columns);
+  for_blocks({0, problem.depth}, kPanelFloats / kWidestPanel, 4, [&](Range depth) {
+    for_blocks({0, problem.columns}, panel_width(), simd_.lanes, [&](Range columns) {
+      const Matrix panel{panel_result(task).data, round_up(columns.size(), simd_.lanes)};
+      if (problem.right_is_transposed) {
+        simd_.pack_transposed(Format::fp32, problem.right.from(columns.begin, depth.begin),
+                              columns.size(), depth.size(), panel);
+      } else {
+        simd_.pack_rows(Format::fp32, problem.right.from(depth.begin, columns.begin), depth.size(),
+                        columns.size(), panel);
+      }
+      const Matrix result = problem.y.from(0, columns.begin);
+      simd_.multiply({.left = problem.left.from(0, depth.begin),
+                      .panel = panel.data,
+                      .start = depth.begin > 0 ? result : Matrix{},
+                      .result = result,
+                      .rows = problem.rows,
+                      .depth = depth.size(),
+                      .columns = columns.size()});
+    });
+  });
+}
+
 void Gemm::add_gradient(int task, const GradientBlock& block, const GradientBlock& next) const {
   const WeightGradient& gradient = *block.of;
   const Index rows = block.rows.size();
@@ -227,10 +251,10 @@ void Gemm::add_gradients(std::span<const WeightGradient> gradients, Index rows) 
       for (Index slice = 0; slice < slices; ++slice) {
         for (const GradientBlock& all : mine) {
           const Range outputs = share(all.outputs.size(), slices, slice, kLine);
-          if (outputs.size() == 0) continue;
+          if (outputs.size() == 0 || some_rows.end <= all.of->first_row) continue;
           const GradientBlock next{
               all.of,
-              some_rows,
+              {std::max(some_rows.begin, all.of->first_row), some_rows.end},
               {all.outputs.begin + outputs.begin, all.outputs.begin + outputs.end},
               all.inputs};
           if (waiting.of != nullptr) add_gradient(task, waiting, next);

@@ -50,6 +50,7 @@ struct WeightGradient {
   Index outputs = 0;
   Index inputs = 0;
   const std::int32_t* ids = nullptr;
+  Index first_row = 0;  ///< x is zero above it
 };
 
 /// Matrix products in one precision. Functions that take a `task` run on the calling thread,
@@ -94,6 +95,16 @@ class Gemm {
     Index rows = 0;
   };
   void multiply(const Linear& linear) const;
+
+  /// y [rows, columns] = left right, always in fp32, for a right side that is used only once.
+  struct Unpacked {
+    Left left;
+    Matrix right;
+    bool right_is_transposed = false;
+    Matrix y;
+    Index rows = 0, depth = 0, columns = 0;
+  };
+  void multiply_unpacked(int task, const Unpacked& problem) const;
 
   /// It takes at most kMostGradients, which are best given together if they share dy.
   void add_gradients(std::span<const WeightGradient> gradients, Index rows) const;

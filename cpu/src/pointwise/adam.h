@@ -24,37 +24,36 @@ inline AdamFactors factors_of(const AdamUpdate& update, const StepState& state) 
       .beta2 = update.beta2,
       .epsilon = update.epsilon,
       .decay = static_cast<float>(1 - rate * update.weight_decay),
-      .step_size = static_cast<float>(rate / (1 - std::pow(update.beta1, updates))),
+      .step_size =
+          static_cast<float>(update.sgd ? rate : rate / (1 - std::pow(update.beta1, updates))),
       .root_scale = static_cast<float>(1 / std::sqrt(1 - std::pow(update.beta2, updates))),
       .average_weight = static_cast<float>(1 - average_decay),
   };
 }
 
 inline void update_by_adam(const Simd& simd, Team& team, const AdamUpdate& update) {
-  StepState& state = *update.state;
-  const StepTally tally = *update.tally;
+  const float loss_count = update.tally->loss_count;
   const Index count = update.values.elements();
   float* gradients = update.gradients.as();
   const double squares = team.sum_shares(count, kLeastElements, kLine, [&](Range part) {
-    return simd.sum_squares(1 / tally.loss_count, gradients + part.begin, part.size());
+    return simd.sum_squares(1 / loss_count, gradients + part.begin, part.size());
   });
-  state.gradient_norm = static_cast<float>(std::sqrt(squares));
-  state.last = tally;
-  *update.tally = {};
-
-  if (!std::isfinite(state.gradient_norm) || !std::isfinite(tally.loss_sum)) {
-    ++state.skipped;
-    ++state.skipped_in_a_row;
+  if (!count_step(update, static_cast<float>(std::sqrt(squares)))) {
     std::fill_n(gradients, count, 0.0F);
     return;
   }
-  ++state.updates;
-  state.skipped_in_a_row = 0;
-  state.loss_sum += tally.loss_sum;
-  state.loss_count += tally.loss_count;
-  const AdamFactors factors = factors_of(update, state);
-  team.for_shares(count, kLeastElements, kLine,
-                  [&](Range part) { simd.adam(update, factors, part); });
+  const AdamFactors factors = factors_of(update, *update.state);
+  constexpr Index kGrain = AdamUpdate::kFrozenGrain;
+  const std::uint8_t* frozen = update.frozen.as<std::uint8_t>();
+  team.for_shares(count, kLeastElements, kGrain, [&](Range part) {
+    Index begin = part.begin;
+    for (Index i = part.begin; frozen != nullptr && i < part.end; i += kGrain) {
+      if (frozen[i / kGrain] == 0) continue;
+      if (begin < i) simd.adam(update, factors, {begin, i});
+      begin = i + kGrain;
+    }
+    if (begin < part.end) simd.adam(update, factors, {begin, part.end});
+  });
 }
 
 }  // namespace cairnn::cpu

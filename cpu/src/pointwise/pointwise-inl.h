@@ -12,7 +12,7 @@ inline void unary(Unary op, const float* x, Index count, float* y) {
   for_vectors(count, [&](auto at) HWY_ATTR {
     const Vec v = at.load(x);
     if (op == Unary::relu) {
-      at.store(hn::IfThenZeroElse(v < hn::Zero(kFloats), v), y);
+      at.store(relu(v), y);
     } else {
       at.store(op == Unary::tanh ? tanh(v) : sigmoid(v), y);
     }
@@ -23,7 +23,7 @@ inline void unary_backward(Unary op, const float* y, const float* dy, Index coun
   for_vectors(count, [&](auto at) HWY_ATTR {
     const Vec v = at.load(y);
     if (op == Unary::relu) {
-      at.store(hn::IfThenZeroElse(v <= hn::Zero(kFloats), at.load(dy)), dx);
+      at.store(through_relu(v, at.load(dy)), dx);
     } else {
       at.store(at.load(dy) * (op == Unary::tanh ? tanh_slope(v) : sigmoid_slope(v)), dx);
     }
@@ -131,18 +131,21 @@ inline void adam(const AdamUpdate& update, const AdamFactors& factors, Range ran
   float* values = update.values.as() + range.begin;
   float* gradients = update.gradients.as() + range.begin;
   float* first = update.first_moment.as() + range.begin;
-  float* second = update.second_moment.as() + range.begin;
+  float* second = update.sgd ? nullptr : update.second_moment.as() + range.begin;
   float* average = update.average ? update.average.as() + range.begin : nullptr;
   for_vectors(range.size(), [&](auto at) HWY_ATTR {
     const Vec g = at.load(gradients) * splat(k.gradient_scale);
-    const Vec m = hn::MulAdd(splat(k.beta1), at.load(first), splat(1 - k.beta1) * g);
-    const Vec v = hn::MulAdd(splat(k.beta2), at.load(second), splat(1 - k.beta2) * g * g);
-    const Vec spread = hn::MulAdd(hn::Sqrt(v), splat(k.root_scale), splat(k.epsilon));
+    const Vec fresh = second == nullptr ? g : splat(1 - k.beta1) * g;
+    Vec direction = hn::MulAdd(splat(k.beta1), at.load(first), fresh);
+    at.store(direction, first);
+    if (second != nullptr) {
+      const Vec v = hn::MulAdd(splat(k.beta2), at.load(second), splat(1 - k.beta2) * g * g);
+      at.store(v, second);
+      direction = direction / hn::MulAdd(hn::Sqrt(v), splat(k.root_scale), splat(k.epsilon));
+    }
     const Vec value =
-        hn::NegMulAdd(splat(k.step_size), m / spread, at.load(values) * splat(k.decay));
+        hn::NegMulAdd(splat(k.step_size), direction, at.load(values) * splat(k.decay));
     at.store(hn::Zero(kFloats), gradients);
-    at.store(m, first);
-    at.store(v, second);
     at.store(value, values);
     if (average != nullptr) {
       const Vec before = at.load(average);

@@ -1,109 +1,187 @@
-// RnnLayer's backward pass.
+// LayerPass's backward pass.
 
 #include <array>
 
-#include "rnn/layer.h"
+#include "rnn/layer_pass.h"
 
 namespace cairnn::cpu {
 
-void RnnLayer::backward_stage(int task, Index index, Index step, Matrix dy) const {
-  const Index hidden = spec_.hidden_size;
-  const Panels& panels = stages_[index].groups.front().weights.panels;
+// The product holds what the next step gives to the sequences that go on. A reset cuts that off,
+// and a sequence that ends here gets the gradient of its last state instead.
+void LayerPass::join_gradients(const CellBlock& block, const Sequences& batch,
+                               const Sequences& going_on, Range units) const {
+  for (Index i = 0; i < going_on.count; ++i) {
+    if (schedule_.is_reset(going_on.row + i)) zero_rows(block.product.from(i), 1, units.size());
+  }
+  const Index ending = batch.first_row + schedule_.streams() + going_on.count;
+  const Matrix rest = block.product.from(going_on.count);
+  zero_rows(rest, batch.count - going_on.count, round_up(units.size(), simd_.lanes));
+  copy_rows(dh_.from(ending, units.begin), batch.count - going_on.count, units.size(), rest);
+}
 
+// At step -1 there is no cell to run, and what arrives is the initial state's gradient.
+void LayerPass::backward_stage(int task, Index index, Index step, Matrix dy) const {
+  const Stage& stage = layer_.stages[index];
   // The gradients flow in from the stage that comes next, which after the last is the next step's.
-  const bool is_last = index + 1 == std::ssize(stages_);
-  std::span<const GateGroup> sources = stages_[is_last ? 0 : index + 1].groups;
-  const Index source_step = is_last ? step + 1 : step;
-  if (source_step == spec_.steps) sources = {};
+  const bool is_last = index + 1 == std::ssize(layer_.stages);
+  const std::span<const RnnLayer::GateGroup> sources =
+      layer_.stages[is_last ? 0 : index + 1].groups;
+  const Panels& panels = sources.front().weights.panels;
+  const int part = part_of(task);
 
-  for_blocks(batch_of(task), Gemm::most_rows(spec_.gate_units()), 1, [&](Range batch) {
+  const Index running = schedule_.rows(step, part).size();
+  for_blocks({0, running}, Gemm::most_rows(spec_.gate_units()), 1, [&](Range some) {
+    const Sequences batch = sequences(step, part, some);
+    const Sequences source = is_last ? sequences(step + 1, part, some) : batch;
+    const Index first = batch.first_row + schedule_.streams();
     std::array<Left, 2> lefts;
-    for (std::size_t i = 0; i < sources.size(); ++i) {
-      const Matrix gradients = gates_at(source_step, batch.begin);
-      lefts[i] = gemm_.convert(task, static_cast<int>(i),
-                               gradients.from(0, sources[i].first_slot * hidden), batch.size(),
-                               sources[i].weights.depth);
+    for (std::size_t i = 0; source.count > 0 && i < sources.size(); ++i) {
+      lefts[i] =
+          gemm_.convert(task, static_cast<int>(i), slot_at(source.row, sources[i].first_slot),
+                        source.count, sources[i].weights.depth);
     }
-    for_panels(task, panels, step, step - 1, batch, [&](Index panel, Index next, Prefetch run) {
-      const Range units = panels[panel];
-      const Index padded = panels.padded(panel).size();
-      CellBlock block = block_at(step, batch, units);
+    const auto block_of = [&](Range units) {
+      CellBlock block = step < 0 ? CellBlock{} : block_at(stage, batch, units, dy);
       block.product = gemm_.panel_result(task);
-      block.y = dy.from(row_of(step, batch.begin), units.begin);
-      block.carry = carry_.from(batch.begin, units.begin);
-      block.sums = slot_sums_.from(task / grid_.column_parts, units.begin).data;
-      if (sources.empty()) {
-        zero_rows(block.product, batch.size(), padded);
-        zero_rows(block.carry, batch.size(), units.size());
-      }
-      for (Index i = 0; i < std::ssize(sources); ++i) {
+      if (!block.y) block.y = {layer_.zeros.data(), 0};
+      block.carry = carry_.from(first, units.begin);
+      const Index first_slot = stage.matrix == kWeightHr ? layer_.cell.slots + 1 : 0;
+      block.sums = sums_.from(part, first_slot * spec_.hidden_size + units.begin).data;
+      block.vector_sums = sums_.from(part, layer_.slot_columns()).data;
+      return block;
+    };
+    for_panels(task, panels, step, step - 1, some, [&](Index panel, Index next, Prefetch run) {
+      const Range units = panels[panel];
+      const CellBlock block = block_of(units);
+      for (Index i = 0; source.count > 0 && i < std::ssize(sources); ++i) {
         gemm_.multiply_panel({.left = lefts[i],
                               .start = i > 0 ? block.product : Matrix{},
                               .result = block.product,
-                              .rows = batch.size(),
-                              .columns = padded,
+                              .rows = source.count,
+                              .columns = panels.padded(panel).size(),
                               .ahead = {run.piece(std::ssize(sources), i)}},
                              sources[i].weights, panel, next);
       }
-      stages_[index].backward(block);
+      if (is_last) join_gradients(block, batch, source, units);
+      if (step < 0) {
+        return copy_rows(block.product, batch.count, units.size(), dh_.from(first, units.begin));
+      }
+      stage.backward(block);
+      if (index == 0 && stage.backward_rows == nullptr) cut_carry(block, batch);
     });
+    if (step >= 0 && stage.backward_rows != nullptr) {
+      const CellBlock rows = block_of({0, stage.units});
+      stage.backward_rows(rows);
+      if (index == 0) cut_carry(rows, batch);
+    }
   });
 }
 
-void RnnLayer::backward(const Input& input, Matrix dy, Matrix dx, const RnnWeights& gradients) {
-  std::fill_n(slot_sums_.data(), slot_sums_.size(), 0.0F);
-  const Index stages = std::ssize(stages_);
-  const Index phases = spec_.steps * stages;
-  run_phases(phases, [&](int task, Index done) {
-    const Index phase = phases - 1 - done;
-    backward_stage(task, phase % stages, phase / stages, dy);
-  });
-  if (dx)
-    gemm_.multiply({gates_.from(0), input_weights_back_, nullptr, dx, row_of(spec_.steps, 0)});
-  add_weight_gradients(input, gradients);
-  add_bias_gradients(gradients);
+void LayerPass::cut_carry(const CellBlock& block, const Sequences& batch) const {
+  for (Index i = 0; i < batch.count; ++i) {
+    if (schedule_.is_reset(batch.row + i)) zero_rows(block.carry.from(i), 1, block.units);
+  }
 }
 
-void RnnLayer::add_weight_gradients(const Input& input, const RnnWeights& gradients) const {
-  const Index hidden = spec_.hidden_size;
+void LayerPass::backward(const Input& input, const Gradients& gradients) {
+  const Index width = spec_.width();
+  std::fill_n(sums_.data(), sums_.size(), 0.0F);
+  gather_state(gradients.last.h, width, dh_.from(0));
+  gather_state(gradients.last.c, spec_.hidden_size, carry_.from(0));
+  Matrix dy = gradients.y;
+  if (dy && !schedule_.is_direct()) {
+    for_sources(width, [&](Index row, Index source) {
+      std::copy_n(dy.row(source), width, dy_.from(row).data);
+    });
+    dy = dy_.from(0);
+  }
+
+  const Index stages = std::ssize(layer_.stages);
+  const Index phases = schedule_.steps() * stages;
+  run_phases(phases + (gradients.initial.h ? 1 : 0), [&](int task, Index done) {
+    const Index phase = phases + stages - 1 - done;
+    backward_stage(task, phase % stages, phase / stages - 1, dy);
+  });
+
+  // A cell without c carries a part of h's gradient instead.
+  for (Index i = 0; gradients.initial.h && c_.data() == nullptr && i < schedule_.streams(); ++i) {
+    simd_.binary(Binary::add, dh_.from(i).data, carry_.from(i).data, width, dh_.from(i).data);
+  }
+  scatter_state(dh_.from(0), width, gradients.initial.h);
+  scatter_state(carry_.from(0), spec_.hidden_size, gradients.initial.c);
+  if (gradients.x) write_input_gradient(gradients.x);
+  add_weight_gradients(arranged(input), gradients.weights);
+  add_vector_gradients(gradients.weights);
+}
+
+void LayerPass::write_input_gradient(Matrix dx) const {
+  const Matrix rows = schedule_.is_direct() ? dx : dx_.from(0);
+  gemm_.multiply({gates_at(0), layer_.input_weights_back, nullptr, rows, schedule_.rows()});
+  if (schedule_.is_direct()) return;
+  for_sources(spec_.input_size, [&](Index row, Index source) {
+    if (reverse_) {
+      simd_.binary(Binary::add, dx.row(source), rows.row(row), spec_.input_size, dx.row(source));
+    } else {
+      std::copy_n(rows.row(row), spec_.input_size, dx.row(source));
+    }
+  });
+}
+
+void LayerPass::add_weight_gradients(const Input& input, const RnnWeights& gradients) const {
   std::array<WeightGradient, Gemm::kMostGradients> all;
   std::size_t count = 0;
-  const Matrix dweight = matrix_of(gradients.weight_ih);
-  all[count++] = {.dy = gates_.from(0),
-                  .x = input.x,
-                  .dweight = spec_.one_hot ? table_gradient_.from(0) : dweight,
-                  .outputs = spec_.gate_units(),
-                  .inputs = spec_.input_size,
-                  .ids = input.ids};
-  for (const Stage& stage : stages_) {
-    for (const GateGroup& group : stage.groups) {
-      all.at(count++) = {.dy = gates_.from(0, group.first_slot * hidden),
-                         .x = operand_at(stage, 0, 0),
-                         .dweight = matrix_of(gradients.weight_hh).from(group.first_gate * hidden),
-                         .outputs = group.gates * hidden,
-                         .inputs = hidden};
+  const Matrix dweight = matrix_of(gradients[kWeightIh]);
+  if (dweight) {
+    all[count++] = {.dy = gates_at(0),
+                    .x = input.x,
+                    .dweight = spec_.one_hot ? layer_.table_gradient.from(0) : dweight,
+                    .outputs = spec_.gate_units(),
+                    .inputs = spec_.input_size,
+                    .ids = input.ids};
+  }
+  for (const Stage& stage : layer_.stages) {
+    const bool skips_zeros =
+        starts_from_zero_ && stage.operand == CellStage::kState && schedule_.steps() > 0;
+    for (const RnnLayer::GateGroup& group : stage.groups) {
+      if (!gradients[stage.matrix]) continue;
+      all.at(count++) = {.dy = slot_at(0, group.first_slot),
+                         .x = operand_at(stage, 0, -schedule_.streams()),
+                         .dweight = matrix_of(gradients[stage.matrix]).from(group.rows.begin),
+                         .outputs = group.rows.size(),
+                         .inputs = stage.depth,
+                         .first_row = skips_zeros ? schedule_.first_row(1) : 0};
     }
   }
-  gemm_.add_gradients({all.data(), count}, row_of(spec_.steps, 0));
-  if (!spec_.one_hot) return;
+  gemm_.add_gradients({all.data(), count}, schedule_.rows());
+  if (!spec_.one_hot || !dweight) return;
 
   const Index symbols = spec_.input_size;
   team_.for_shares(spec_.gate_units(), 8 * 1024 / symbols, kLine, [&](Range columns) {
-    const Matrix sums = table_gradient_.from(0, columns.begin);
+    const Matrix sums = layer_.table_gradient.from(0, columns.begin);
     simd_.add_transposed(sums, symbols, columns.size(), dweight.from(columns.begin));
     zero_rows(sums, symbols, columns.size());
   });
 }
 
-void RnnLayer::add_bias_gradients(const RnnWeights& gradients) const {
-  const Index hidden = spec_.hidden_size;
+void LayerPass::add_vector_gradients(const RnnWeights& gradients) const {
+  const auto add = [&](Index column, std::size_t which, Range part) {
+    if (!gradients[which]) return;
+    simd_.add_rows(sums_.from(0, column), layer_.grid.row_parts, part.size(),
+                   gradients[which].as() + part.begin);
+  };
   team_.run(1, [&](int /*task*/) {
-    simd_.add_rows(slot_sums_.from(0), grid_.row_parts, spec_.gate_units(), gradients.bias_ih.as());
-    for (const Stage& stage : stages_) {
-      for (const GateGroup& group : stage.groups) {
-        simd_.add_rows(slot_sums_.from(0, group.first_slot * hidden), grid_.row_parts,
-                       group.gates * hidden, gradients.bias_hh.as() + group.first_gate * hidden);
+    add(0, kBiasIh, {0, spec_.gate_units()});
+    for (const Stage& stage : layer_.stages) {
+      for (const RnnLayer::GateGroup& group : stage.groups) {
+        if (stage.matrix == kWeightHh)
+          add(group.first_slot * spec_.hidden_size, kBiasHh, group.rows);
       }
+    }
+    Index column = layer_.slot_columns();
+    std::size_t which = kFirstCellVector;
+    for (const CellVector& vector : describe(spec_.cell).vectors) {
+      add(column, which++, {0, vector.per_unit * spec_.hidden_size});
+      column += vector.per_unit * spec_.hidden_size;
     }
   });
 }

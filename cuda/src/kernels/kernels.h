@@ -9,6 +9,7 @@
 #include "cairnn/core/adam_update.h"
 #include "cairnn/core/dropout_mask.h"
 #include "cairnn/core/kernels.h"
+#include "kernels/strided.h"
 #include "runtime/context.h"
 
 namespace cairnn::cuda {
@@ -74,8 +75,8 @@ void look_up(Context& context, const Matrix& table, const Tensor& ids, const Mat
 void add_by_id(Context& context, const Tensor& ids, const MatrixView& from, const Table& table);
 /// Row i of `to`, over its whole stride, becomes zeros with a one at ids[i].
 void one_hot(Context& context, const Tensor& ids, const MatrixView& to);
-/// Writes ones at (i, i), for each i below `size`.
-void set_diagonal(Context& context, const MatrixView& to, std::int64_t size);
+/// Writes `value` at the start of each of the first `rows` rows.
+void fill_column(Context& context, const MatrixView& to, std::int64_t rows, float value);
 
 /// sums[c] += the sum of column c.
 void add_column_sums(Context& context, const Matrix& matrix, float* sums);
@@ -93,9 +94,11 @@ class BasicKernels : public Kernels {
   void unary_backward(Unary op, const Tensor& y, const Tensor& dy, const Tensor& dx) override;
   void binary(Binary op, const Tensor& a, const Tensor& b, const Tensor& y) override;
   void scale(float factor, const Tensor& x, const Tensor& y) override;
-  void softmax_loss(const Tensor& logits, const Tensor& targets, const Tensor& totals,
-                    const Tensor& dlogits) override;
+  void weighted_softmax_loss(const Tensor& logits, const Tensor& targets, const Tensor& weights,
+                             const Tensor& totals, const Tensor& dlogits) override;
   void adam_update(const AdamUpdate& update) override;
+
+  StridedKernels& strided() override { return strided_; }
 
   void embedding(const Tensor& table, const Tensor& ids, const Tensor& y) override {
     look_up(context_, table, ids, {y.data, table.columns()});
@@ -131,6 +134,9 @@ class BasicKernels : public Kernels {
 
  protected:
   Context& context_;
+
+ private:
+  GpuStrided strided_{context_};
 };
 
 }  // namespace cairnn::cuda

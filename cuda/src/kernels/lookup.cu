@@ -33,9 +33,9 @@ __global__ void one_hot_kernel(const int* ids, std::int64_t count, MatrixView to
                 });
 }
 
-__global__ void set_diagonal_kernel(MatrixView to, std::int64_t size) {
-  for (std::int64_t i = first_index(); i < size; i += index_stride())
-    write(to, i, i, Pack<1>{{1.0F}});
+__global__ void fill_column_kernel(MatrixView to, std::int64_t rows, float value) {
+  for (std::int64_t i = first_index(); i < rows; i += index_stride())
+    write(to, i, 0, Pack<1>{{value}});
 }
 
 constexpr int kFeatureTile = kWide * kWarp;
@@ -122,8 +122,8 @@ void one_hot(Context& context, const Tensor& ids, const MatrixView& to) {
       ids.as<int>(), ids.elements(), to);
 }
 
-void set_diagonal(Context& context, const MatrixView& to, std::int64_t size) {
-  run(context.stream(), set_diagonal_kernel, blocks_for(size), to, size);
+void fill_column(Context& context, const MatrixView& to, std::int64_t rows, float value) {
+  run(context.stream(), fill_column_kernel, blocks_for(rows), to, rows, value);
 }
 
 }  // namespace cairnn::cuda

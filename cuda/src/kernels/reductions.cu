@@ -47,7 +47,7 @@ __device__ float warp_max(float value) {
 }
 
 // A warp takes a row, which stays in cache between its passes, and returns its loss.
-__device__ float softmax_row(const float* logits, std::int64_t classes, int target,
+__device__ float softmax_row(const float* logits, std::int64_t classes, int target, float weight,
                              float* dlogits) {
   const float chosen = logits[target];
   float largest = chosen;
@@ -59,18 +59,24 @@ __device__ float softmax_row(const float* logits, std::int64_t classes, int targ
   if (dlogits != nullptr) {
     const float share = 1 / sum;
     for (std::int64_t i = lane(); i < classes; i += kWarp) {
-      dlogits[i] = expf(logits[i] - largest) * share - (i == target ? 1.0F : 0.0F);
+      dlogits[i] = weight * (expf(logits[i] - largest) * share - (i == target ? 1.0F : 0.0F));
     }
   }
-  return logf(sum) + (largest - chosen);
+  return weight * (logf(sum) + (largest - chosen));
 }
 
-__global__ void softmax_kernel(Matrix logits, const int* targets, float* losses, float* dlogits) {
+__device__ float weight_of(const int* targets, const float* weights, std::int64_t row) {
+  return targets[row] < 0 ? 0 : (weights != nullptr ? weights[row] : 1);
+}
+
+__global__ void softmax_kernel(Matrix logits, const int* targets, const float* weights,
+                               float* losses, float* dlogits) {
   for (std::int64_t row = first_index() / kWarp; row < logits.rows; row += index_stride() / kWarp) {
     float* gradient = dlogits == nullptr ? nullptr : dlogits + row * logits.stride;
     float loss = 0;
-    if (targets[row] >= 0) {
-      loss = softmax_row(logits.data + row * logits.stride, logits.columns, targets[row], gradient);
+    if (const float weight = weight_of(targets, weights, row); weight != 0) {
+      loss = softmax_row(logits.data + row * logits.stride, logits.columns, targets[row], weight,
+                         gradient);
     } else if (gradient != nullptr) {
       for (std::int64_t i = lane(); i < logits.columns; i += kWarp) gradient[i] = 0;
     }
@@ -79,11 +85,11 @@ __global__ void softmax_kernel(Matrix logits, const int* targets, float* losses,
 }
 
 // Block 0 sums the losses, and block 1 counts them.
-__global__ void loss_totals_kernel(const float* losses, const int* targets, std::int64_t rows,
-                                   float* totals) {
+__global__ void loss_totals_kernel(const float* losses, const int* targets, const float* weights,
+                                   std::int64_t rows, float* totals) {
   double sum = 0;
   for (std::int64_t row = threadIdx.x; row < rows; row += kBlock) {
-    if (targets[row] >= 0) sum += blockIdx.x == 0 ? losses[row] : 1.0F;
+    sum += blockIdx.x == 0 ? losses[row] : fabsf(weight_of(targets, weights, row));
   }
   sum = block_sum(sum);
   if (threadIdx.x == 0) totals[blockIdx.x] = static_cast<float>(sum);
@@ -116,27 +122,16 @@ struct AdamScratch {
 };
 
 __device__ AdamFactors advance_state(const AdamUpdate& update, double squares) {
-  StepState& state = *update.state;
-  const StepTally tally = *update.tally;
-  *update.tally = {};
-  state.last = tally;
-  const auto norm = static_cast<float>(sqrt(squares) / tally.loss_count);
-  state.gradient_norm = norm;
-  if (!isfinite(norm) || !isfinite(tally.loss_sum)) {
-    ++state.skipped;
-    ++state.skipped_in_a_row;
-    return {true, 0, 0, 0, 0, 0};
-  }
-  state.skipped_in_a_row = 0;
-  state.loss_sum += tally.loss_sum;
-  state.loss_count += tally.loss_count;
-  const auto count = static_cast<double>(++state.updates);
+  const auto norm = static_cast<float>(sqrt(squares) / update.tally->loss_count);
+  if (!count_step(update, norm)) return {true, 0, 0, 0, 0, 0};
+  const StepState& state = *update.state;
+  const auto count = static_cast<double>(state.updates);
   const double rate = state.learning_rate;
   const float clip = update.max_norm > 0 ? fminf(1, update.max_norm / (norm + 1e-6F)) : 1;
   return {false,
-          clip / tally.loss_count,
+          clip / state.last.loss_count,
           static_cast<float>(1 - rate * update.weight_decay),
-          static_cast<float>(rate / (1 - pow(double{update.beta1}, count))),
+          static_cast<float>(update.sgd ? rate : rate / (1 - pow(double{update.beta1}, count))),
           static_cast<float>(1 / sqrt(1 - pow(double{update.beta2}, count))),
           static_cast<float>(1 - fmin(double{update.average_decay}, (1 + count) / (10 + count)))};
 }
@@ -156,25 +151,28 @@ __global__ void adam_kernel(AdamUpdate update, std::int64_t count, const AdamScr
   auto* const first_moment = static_cast<float*>(update.first_moment.data);
   auto* const second_moment = static_cast<float*>(update.second_moment.data);
   auto* const average = static_cast<float*>(update.average.data);
+  const auto* const frozen = static_cast<const std::uint8_t*>(update.frozen.data);
   const bool aligned = wide_aligned(values, gradients, first_moment, second_moment, average);
   for_each_pack(count, aligned, [&](auto width, std::int64_t i) {
     constexpr int kWidth = decltype(width)::value;
     const Pack<kWidth> gradient = load<kWidth>(gradients + i);
     store(gradients + i, Pack<kWidth>{});
-    if (factors.skip) return;
+    if (factors.skip || (frozen != nullptr && frozen[i / AdamUpdate::kFrozenGrain] != 0)) return;
     Pack<kWidth> value = load<kWidth>(values + i);
     Pack<kWidth> first = load<kWidth>(first_moment + i);
-    Pack<kWidth> second = load<kWidth>(second_moment + i);
+    Pack<kWidth> second = update.sgd ? Pack<kWidth>{} : load<kWidth>(second_moment + i);
     for (int k = 0; k < kWidth; ++k) {
       const float g = gradient.at[k] * factors.gradient_scale;
-      first.at[k] += (1 - update.beta1) * (g - first.at[k]);
+      first.at[k] = update.sgd ? update.beta1 * first.at[k] + g
+                               : first.at[k] + (1 - update.beta1) * (g - first.at[k]);
       second.at[k] = update.beta2 * second.at[k] + (1 - update.beta2) * g * g;
-      const float spread = sqrtf(second.at[k]) * factors.second_correction + update.epsilon;
+      const float spread =
+          update.sgd ? 1 : sqrtf(second.at[k]) * factors.second_correction + update.epsilon;
       value.at[k] = factors.keep * value.at[k] - factors.step_size * first.at[k] / spread;
     }
     store(values + i, value);
     store(first_moment + i, first);
-    store(second_moment + i, second);
+    if (!update.sgd) store(second_moment + i, second);
     if (average == nullptr) return;
     Pack<kWidth> mean = load<kWidth>(average + i);
     for (int k = 0; k < kWidth; ++k) {
@@ -202,13 +200,15 @@ void add_column_sums(Context& context, const Matrix& matrix, float* sums) {
   run(context.stream(), column_sums_kernel, tiles, rest, rest.rows, Write::add, sums);
 }
 
-void BasicKernels::softmax_loss(const Tensor& logits, const Tensor& targets, const Tensor& totals,
-                                const Tensor& dlogits) {
+void BasicKernels::weighted_softmax_loss(const Tensor& logits, const Tensor& targets,
+                                         const Tensor& weights, const Tensor& totals,
+                                         const Tensor& dlogits) {
   const std::int64_t rows = logits.rows();
   auto* losses = context_.scratch<float>(rows);
   run(context_.stream(), softmax_kernel, blocks_for(rows, kWarpsPerBlock), Matrix(logits),
-      targets.as<int>(), losses, dlogits.as());
-  run(context_.stream(), loss_totals_kernel, 2, losses, targets.as<int>(), rows, totals.as());
+      targets.as<int>(), weights.as(), losses, dlogits.as());
+  run(context_.stream(), loss_totals_kernel, 2, losses, targets.as<int>(), weights.as(), rows,
+      totals.as());
 }
 
 void BasicKernels::adam_update(const AdamUpdate& update) {

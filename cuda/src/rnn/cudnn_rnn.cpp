@@ -4,31 +4,62 @@
 // cut into chunks, each layer has a stream, and it starts on a chunk once the layer below is done
 // with that one.
 //
+// With lengths, the input gains a column that is 1 in padding. Its fixed weights there saturate an
+// LSTM's gates, so that c, and its gradient, pass through the padding unchanged.
+//
 // Invariant: each pass starts from the compute stream and ends with that stream following all the
 // others, so to the caller, and to a capture, it is work on the compute stream.
 
 #include <utility>
 #include <vector>
 
+#include "kernels/sequences.h"
 #include "rnn/cells.h"
 #include "rnn/cudnn_stack.h"
 
 namespace cairnn::cuda {
 namespace {
 
-using Side = CudnnStack::Side;
-using Space = CudnnStack::Space;
+using Space = CudnnLayers::Space;
 
 // cuDNN multiplies its input by a matrix even when that is one-hot. Once the vocabulary is wider
 // than the gates, it is cheaper to look the products up and pass them through an identity matrix,
 // and then the cost no longer grows with the vocabulary.
 bool looks_up(const RnnSpec& spec) { return spec.one_hot && spec.input_size > spec.gate_units(); }
 
-BlockCopy into_stack(const Tensor& from, const MatrixView& to) {
-  return {MatrixView::of(from), to, from.rows(), from.columns()};
+std::int64_t input_columns(const RnnSpec& spec) {
+  return looks_up(spec) ? spec.gate_units() : spec.input_size;
 }
 
-/// Moves the caller's fp32 tensors in and out of cuDNN's buffers, one launch each way.
+/// Copies between the caller's fp32 tensors and cuDNN's buffers, in one launch each way.
+class Copies {
+ public:
+  explicit Copies(Context& context) : context_(context) {}
+
+  /// An absent tensor is left out.
+  void add(const Tensor& tensor, const MatrixView& view) {
+    if (tensor) list_.push_back({MatrixView::of(tensor), view, tensor.rows(), tensor.columns()});
+  }
+  void into_cudnn() { run(Write::overwrite); }
+  void out_of_cudnn(Write write = Write::overwrite) {
+    for (BlockCopy& copy : list_) std::swap(copy.from, copy.to);
+    run(write);
+  }
+
+ private:
+  void run(Write write) {
+    copy_blocks(context_, list_, write);
+    list_.clear();
+  }
+
+  Context& context_;
+  std::vector<BlockCopy> list_;
+};
+
+Tensor rows_of(const Tensor& all, std::int64_t first, std::int64_t count) {
+  return all ? all.view(first * all.columns(), {count, all.columns()}) : Tensor{};
+}
+
 class CudnnRnn final : public RnnPlan {
  public:
   CudnnRnn(Context& context, const RnnSpec& spec, const RnnMethod& method)
@@ -36,16 +67,15 @@ class CudnnRnn final : public RnnPlan {
     const std::size_t count = spec.dropout.size() + 1;
     RnnSpec part = spec;
     part.layers = spec.layers / static_cast<std::int64_t>(count);
-    if (looks_up(spec)) part.input_size = spec.gate_units();
-    stacks_.reserve(count);
+    part.input_size = input_columns(spec) + (spec.ragged ? 1 : 0);
+    parts_.reserve(count);
     for (std::size_t i = 0; i < count; ++i) {
-      stacks_.emplace_back(context, context.cudnn_stream(method.chunks > 1 ? i : 0), part, method);
-      part.input_size = spec.hidden_size;
+      parts_.emplace_back(context, context.cudnn_stream(method.chunks > 1 ? i : 0), part, method);
+      part.input_size = spec.width();
     }
     weight_gates_ = find_gates(Space::weights);
     if (spec.training) gradient_gates_ = find_gates(Space::gradients);
-    if (looks_up(spec)) prepare_look_up();
-    copies_.reserve(2 * weight_gates_.size() + method.chunks + 1);
+    set_fixed_weights();
   }
 
   RnnChoice choice() const override {
@@ -54,63 +84,140 @@ class CudnnRnn final : public RnnPlan {
   }
 
   void set_weights(std::span<const RnnWeights> weights) override {
-    if (table_) transpose(context_, weights[0].weight_ih, table_);
-    list_gate_copies(weights, weight_gates_);
-    copy_blocks(context_, copies_);
+    if (looks_up(spec_)) transpose(context_, weights[0][kWeightIh], table_);
+    list_gate_copies(weights, weight_gates_, tensor_of(no_bias_, {spec_.gate_units()}));
+    copies_.into_cudnn();
   }
 
-  void forward(const Tensor& x, const RnnState& state, const Tensor& y) override {
-    const MatrixView& input = stacks_.front().x;
-    copies_.clear();
-    list_state_copies(state, /*chunks_done=*/0);
-    if (table_) {
-      look_up(context_, table_, x, input);
-    } else if (spec_.one_hot) {
-      one_hot(context_, x, input);
-    } else {
-      copies_.push_back(into_stack(x, input));
+  std::unique_ptr<RnnPass> make_pass() override;
+
+ private:
+  friend class CudnnPass;
+
+  struct ListedGate {
+    std::int64_t layer;
+    RnnWeight matrix;
+    std::int64_t index;
+    CudnnLayers::Gate views;
+  };
+
+  std::vector<ListedGate> find_gates(Space space) const {
+    const std::int64_t depth = spec_.layers / std::ssize(parts_);
+    std::vector<ListedGate> gates;
+    for (std::int64_t layer = 0; layer < spec_.layers; ++layer) {
+      const auto add = [&](RnnWeight matrix, std::int64_t index) {
+        gates.push_back({layer, matrix, index,
+                         parts_[layer / depth].gate(space, layer % depth, matrix, index)});
+      };
+      for (const RnnWeight matrix : {kWeightIh, kWeightHh}) {
+        for (std::int64_t index = 0; index < describe(spec_.cell).gates; ++index)
+          add(matrix, index);
+      }
+      if (spec_.projection_size > 0) add(kWeightHr, 0);
     }
-    copy_blocks(context_, copies_);
+    return gates;
+  }
+
+  static bool reads_input(const ListedGate& gate) {
+    return gate.layer == 0 && gate.matrix == kWeightIh;
+  }
+
+  void set_fixed_weights() {
+    constexpr float kSaturating = 1e4F;
+    const std::int64_t hidden = spec_.hidden_size;
+    for (const ListedGate& gate : weight_gates_) {
+      if (!reads_input(gate)) continue;
+      MatrixView diagonal = gate.views.matrix.at(0, gate.index * hidden);
+      ++diagonal.stride;
+      if (looks_up(spec_)) fill_column(context_, diagonal, hidden, 1);
+      if (!spec_.ragged) continue;
+      fill_column(context_, gate.views.matrix.at(0, input_columns(spec_)), hidden,
+                  kSaturating * gpu_cell(spec_.cell).gates_in_padding.at(gate.index));
+    }
+  }
+
+  void list_gate_copies(std::span<const RnnWeights> layers, const std::vector<ListedGate>& gates,
+                        const Tensor& absent_bias = {}) {
+    for (const ListedGate& gate : gates) {
+      const RnnWeights& layer = layers[gate.layer];
+      const std::int64_t rows = gate.matrix == kWeightHr ? spec_.width() : spec_.hidden_size;
+      const Tensor& given = layer[gate.matrix == kWeightIh ? kBiasIh : kBiasHh];
+      const Tensor& bias = given ? given : absent_bias;
+      if (bias && gate.matrix != kWeightHr)
+        copies_.add(bias.view(gate.index * rows, {rows}), gate.views.bias);
+      if (looks_up(spec_) && reads_input(gate)) continue;
+      copies_.add(rows_of(layer[gate.matrix], gate.index * rows, rows), gate.views.matrix);
+    }
+  }
+
+  Context& context_;
+  RnnSpec spec_;
+  RnnMethod method_;
+  std::vector<CudnnLayers> parts_;  ///< from the lowest up, with equally many layers each
+  MatrixPool pool_{context_};
+  /// If it looks up, the lowest weight_ih transposed.
+  Matrix table_ = pool_.zeros(looks_up(spec_) ? spec_.input_size : 0, spec_.gate_units());
+  /// It takes the place of an absent bias, where the last weights may have had one.
+  Matrix no_bias_ = pool_.zeros(1, spec_.gate_units());
+  std::vector<ListedGate> weight_gates_;
+  std::vector<ListedGate> gradient_gates_;
+  Copies copies_{context_};
+};
+
+class CudnnPass final : public RnnPass {
+ public:
+  explicit CudnnPass(CudnnRnn& plan) : plan_(plan) {
+    stacks_.reserve(plan.parts_.size());
+    for (CudnnLayers& layers : plan.parts_) stacks_.emplace_back(layers, chunks_);
+  }
+
+  void forward(const RnnCall& call) override {
+    require_fit(spec_, call);
+    const MatrixView& input = stacks_.front().x;
+    list_states(call.initial, &CudnnStack::state_after, 0, /*zeroes_absent=*/true);
+    if (looks_up(spec_)) {
+      look_up(context_, plan_.table_, call.x, input);
+    } else if (spec_.one_hot) {
+      one_hot(context_, call.x, input);
+    } else {
+      copies_.add(call.x, input);
+    }
+    copies_.into_cudnn();
+    if (call.lengths)
+      mark_padding(context_, call.lengths, spec_.steps, input.at(0, input_columns(spec_)));
 
     run_forward();
 
-    copies_.clear();
-    list_output_copies(y, &CudnnStack::Chunk::y);
-    list_state_copies(state, method_.chunks);
-    copy_out(Write::overwrite);
+    list_outputs(call.y, &CudnnStack::Chunk::y);
+    list_states(call.last, &CudnnStack::state_after, chunks_, /*zeroes_absent=*/false);
+    copies_.out_of_cudnn();
   }
 
-  void backward(const Tensor& x, const Tensor& /*y*/, const Tensor& dy, const Tensor& dx,
-                std::span<const RnnWeights> gradients) override {
-    copies_.clear();
-    list_output_copies(dy, &CudnnStack::Chunk::dy);
-    copy_blocks(context_, copies_);
+  void backward(const RnnCall& call, const RnnGradients& gradients) override {
+    const CudnnStack::Ends ends{gradients.initial.h || gradients.initial.c,
+                                gradients.last.h || gradients.last.c};
+    list_outputs(gradients.y, &CudnnStack::Chunk::dy);
+    list_states(gradients.last, &CudnnStack::gradient_after, chunks_, ends.last);
+    copies_.into_cudnn();
 
-    run_backward();
+    run_backward(ends);
 
-    list_gate_copies(gradients, gradient_gates_);
-    copy_out(Write::add);
+    plan_.list_gate_copies(gradients.weights, plan_.gradient_gates_);
+    copies_.out_of_cudnn(Write::add);
     const MatrixView& dinput = stacks_.front().dx;
-    if (table_) {
-      add_by_id(context_, x, dinput, Table::of_columns(gradients[0].weight_ih));
-    } else if (dx && !spec_.one_hot) {
-      copies_ = {into_stack(dx, dinput)};
-      copy_out(Write::overwrite);
+    if (const Tensor& dweight = gradients.weights[0][kWeightIh]; looks_up(spec_) && dweight) {
+      add_by_id(context_, call.x, dinput, Table::of_columns(dweight));
     }
+    if (!spec_.one_hot) copies_.add(gradients.x, dinput);
+    list_states(gradients.initial, &CudnnStack::gradient_after, 0, /*zeroes_absent=*/false);
+    copies_.out_of_cudnn();
   }
 
  private:
-  struct ListedGate {
-    std::int64_t layer;
-    Side side;
-    std::int64_t index;
-    CudnnStack::Gate views;
-  };
-
   /// From the lowest stack's x and all initial states, to the highest one's y and all final states.
   /// A stream is followed as far as it has been filled, so the calls are queued chunk by chunk.
   void run_forward() {
-    for (std::int64_t chunk = 0; chunk < method_.chunks; ++chunk) {
+    for (std::int64_t chunk = 0; chunk < chunks_; ++chunk) {
       stacks_.front().forward(chunk);
       for (std::size_t i = 1; i < stacks_.size(); ++i) {
         const CudnnStack& below = stacks_[i - 1];
@@ -124,16 +231,16 @@ class CudnnRnn final : public RnnPlan {
   }
 
   /// From the highest stack's dy, to the lowest one's dx and all gradients.
-  void run_backward() {
+  void run_backward(CudnnStack::Ends ends) {
     stacks_.back().stream().follow(context_.stream());
-    for (std::int64_t chunk = method_.chunks - 1; chunk >= 0; --chunk) {
-      stacks_.back().backward_data(chunk);
+    for (std::int64_t chunk = chunks_ - 1; chunk >= 0; --chunk) {
+      stacks_.back().backward_data(chunk, ends);
       for (std::size_t i = stacks_.size() - 1; i-- > 0;) {
         const CudnnStack& above = stacks_[i + 1];
         CudnnStack& stack = stacks_[i];
         stack.stream().follow(above.stream());
         drop(stack.stream(), i, stack.chunk(chunk), above.chunk(chunk).dx, stack.chunk(chunk).dy);
-        stack.backward_data(chunk);
+        stack.backward_data(chunk, ends);
       }
     }
     // The upper layers finish first, and find their gradients while the lower ones catch up.
@@ -144,91 +251,48 @@ class CudnnRnn final : public RnnPlan {
   /// Applies the mask between stack `lower` and the next, on the stream of the one that reads `to`.
   void drop(CudaStream& stream, std::size_t lower, const CudnnStack::Chunk& chunk,
             const MatrixView& from, const MatrixView& to) const {
-    dropout(stream, spec_.dropout[lower], {chunk.steps, spec_.streams, spec_.hidden_size},
+    dropout(stream, spec_.dropout[lower], {chunk.steps, spec_.streams, spec_.width()},
             chunk.first_step, from, to);
   }
 
-  std::vector<ListedGate> find_gates(Space space) const {
-    const std::int64_t depth = spec_.layers / std::ssize(stacks_);
-    std::vector<ListedGate> gates;
-    for (std::int64_t layer = 0; layer < spec_.layers; ++layer) {
-      for (const Side side : {Side::input, Side::recurrent}) {
-        for (std::int64_t index = 0; index < describe(spec_.cell).gates; ++index) {
-          gates.push_back(
-              {layer, side, index, stacks_[layer / depth].gate(space, layer % depth, side, index)});
-        }
-      }
-    }
-    return gates;
+  void list_or_zero(const Tensor& tensor, const MatrixView& view, std::int64_t rows,
+                    bool zeroes_absent) {
+    copies_.add(tensor, view);
+    if (!tensor && zeroes_absent)
+      context_.stream().zero(view.data, rows * view.stride * size_of(view.element));
   }
 
-  bool is_identity(const ListedGate& gate) const {
-    return table_ && gate.layer == 0 && gate.side == Side::input;
-  }
-
-  void prepare_look_up() {
-    table_.shape = {spec_.input_size, spec_.gate_units()};
-    table_memory_ = context_.gpu().allocate(table_.bytes());
-    table_.data = table_memory_.get();
-    for (const ListedGate& gate : weight_gates_) {
-      if (!is_identity(gate)) continue;
-      set_diagonal(context_, gate.views.matrix.at(0, gate.index * spec_.hidden_size),
-                   spec_.hidden_size);
-    }
-  }
-
-  void list_gate_copies(std::span<const RnnWeights> layers, const std::vector<ListedGate>& gates) {
-    const std::int64_t hidden = spec_.hidden_size;
-    copies_.clear();
-    for (const ListedGate& gate : gates) {
-      const RnnWeights& layer = layers[gate.layer];
-      const Tensor& matrix = gate.side == Side::input ? layer.weight_ih : layer.weight_hh;
-      const Tensor& bias = gate.side == Side::input ? layer.bias_ih : layer.bias_hh;
-      const std::int64_t first = gate.index * hidden;
-      copies_.push_back(into_stack(bias.view(first, {hidden}), gate.views.bias));
-      if (is_identity(gate)) continue;
-      const Tensor rows = matrix.view(first * matrix.columns(), {hidden, matrix.columns()});
-      copies_.push_back(into_stack(rows, gate.views.matrix));
-    }
-  }
-
-  void list_state_copies(const RnnState& state, std::int64_t chunks_done) {
-    const Shape part{spec_.layers / std::ssize(stacks_), spec_.streams, spec_.hidden_size};
+  void list_states(const RnnState& state,
+                   const CudnnStack::State& (CudnnStack::*which)(std::int64_t) const,
+                   std::int64_t chunks_done, bool zeroes_absent) {
+    const std::int64_t rows = spec_.layers / std::ssize(stacks_) * spec_.streams;
     std::int64_t first = 0;
     for (const CudnnStack& stack : stacks_) {
-      const CudnnStack::State& views = stack.state_after(chunks_done);
-      copies_.push_back(into_stack(state.h.view(first, part), views.h));
-      if (views.c.data != nullptr)
-        copies_.push_back(into_stack(state.c.view(first, part), views.c));
-      first += part.elements();
+      const CudnnStack::State& views = (stack.*which)(chunks_done);
+      list_or_zero(rows_of(state.h, first, rows), views.h, rows, zeroes_absent);
+      list_or_zero(rows_of(state.c, first, rows), views.c, rows, zeroes_absent);
+      first += rows;
     }
   }
 
-  void list_output_copies(const Tensor& sequence, MatrixView CudnnStack::Chunk::*which) {
-    const std::int64_t per_step = spec_.streams * spec_.hidden_size;
-    for (std::int64_t index = 0; index < method_.chunks; ++index) {
+  void list_outputs(const Tensor& sequence, MatrixView CudnnStack::Chunk::*which) {
+    for (std::int64_t index = 0; index < chunks_; ++index) {
       const CudnnStack::Chunk& chunk = stacks_.back().chunk(index);
-      const Shape part{chunk.steps, spec_.streams, spec_.hidden_size};
-      copies_.push_back(into_stack(sequence.view(chunk.first_step * per_step, part), chunk.*which));
+      const std::int64_t rows = chunk.steps * spec_.streams;
+      list_or_zero(rows_of(sequence, chunk.first_step * spec_.streams, rows), chunk.*which, rows,
+                   /*zeroes_absent=*/true);
     }
   }
 
-  /// Makes the listed copies the other way round.
-  void copy_out(Write write) {
-    for (BlockCopy& copy : copies_) std::swap(copy.from, copy.to);
-    copy_blocks(context_, copies_, write);
-  }
-
-  Context& context_;
-  RnnSpec spec_;
-  RnnMethod method_;
-  std::vector<CudnnStack> stacks_;  ///< from the lowest up, with equally many layers each
-  Tensor table_;                    ///< if it looks up, the lowest weight_ih transposed
-  Memory table_memory_;
-  std::vector<ListedGate> weight_gates_;
-  std::vector<ListedGate> gradient_gates_;
-  std::vector<BlockCopy> copies_;
+  CudnnRnn& plan_;
+  Context& context_ = plan_.context_;
+  const RnnSpec& spec_ = plan_.spec_;
+  Copies& copies_ = plan_.copies_;
+  std::int64_t chunks_ = plan_.method_.chunks;
+  std::vector<CudnnStack> stacks_;
 };
+
+std::unique_ptr<RnnPass> CudnnRnn::make_pass() { return std::make_unique<CudnnPass>(*this); }
 
 }  // namespace
 

@@ -32,8 +32,8 @@ cudnnMathType_t math_type(Precision precision) {
 
 }  // namespace
 
-CudnnStack::CudnnStack(Context& context, CudnnStream& cudnn_stream, const RnnSpec& spec,
-                       const RnnMethod& method)
+CudnnLayers::CudnnLayers(Context& context, CudnnStream& cudnn_stream, const RnnSpec& spec,
+                         const RnnMethod& method)
     : context_(context),
       cudnn_stream_(cudnn_stream),
       spec_(spec),
@@ -41,120 +41,44 @@ CudnnStack::CudnnStack(Context& context, CudnnStream& cudnn_stream, const RnnSpe
       element_(method.precision == Precision::bf16 ? Element::bf16 : Element::f32) {
   if (spec.steps > kMaxSteps) {
     throw InputError(
-        phrase("cuDNN takes at most {} time steps at once, not {}. Lower `num_unrollings`",
+        phrase("cuDNN takes at most {} time steps at once, not {}. Use shorter sequences, "
+               "or lower `num_unrollings`",
                kMaxSteps, spec.steps));
   }
   describe_rnn(method);
-  state_layout_ = describe_state();
-  allocate(method.chunks);
+  std::size_t bytes = 0;
+  check(cudnnGetRNNWeightSpaceSize(cudnn_stream_.cudnn(), rnn_.get(), &bytes), kDescribing);
+  weights_ = {pool_.zero_bytes(bytes), bytes};
+  if (spec.training) gradients_ = {pool_.zero_bytes(bytes), bytes};
 }
 
-void CudnnStack::describe_rnn(const RnnMethod& method) {
+void CudnnLayers::describe_rnn(const RnnMethod& method) {
   // cuDNN's dropout has a hidden state that no checkpoint could carry to another device. Its rate
   // is zero rather than its descriptor null, which the setter takes but no document allows.
   no_dropout_ = create<DropoutDescriptor>(kDescribing, cudnnCreateDropoutDescriptor);
   check(cudnnSetDropoutDescriptor(no_dropout_.get(), cudnn_stream_.cudnn(), 0, nullptr, 0, 0),
         kDescribing);
   rnn_ = create<RnnDescriptor>(kDescribing, cudnnCreateRNNDescriptor);
-  const int hidden = library_size(spec_.hidden_size);
   // A projection of the hidden size means none.
   check(cudnnSetRNNDescriptor_v8(
-            rnn_.get(), cudnn_algorithm(method.algorithm), gpu_cell(spec_.cell).cudnn_mode,
+            rnn_.get(), cudnn_algorithm(method.algorithm), gpu_cell(spec_.cell).cudnn_mode.value(),
             CUDNN_RNN_DOUBLE_BIAS, CUDNN_UNIDIRECTIONAL, CUDNN_LINEAR_INPUT, data_type_,
-            CUDNN_DATA_FLOAT, math_type(method.precision), library_size(input_width_), hidden,
-            hidden, library_size(spec_.layers), no_dropout_.get(), CUDNN_RNN_PADDED_IO_ENABLED),
+            CUDNN_DATA_FLOAT, math_type(method.precision), library_size(input_width_),
+            library_size(spec_.hidden_size), library_size(spec_.width()),
+            library_size(spec_.layers), no_dropout_.get(), CUDNN_RNN_PADDED_IO_ENABLED),
         kDescribing);
 }
 
-CudnnStack::DataDescriptor CudnnStack::describe_sequence(std::int64_t steps,
-                                                         std::int64_t width) const {
-  auto layout = create<DataDescriptor>(kDescribing, cudnnCreateRNNDataDescriptor);
-  const int length = library_size(steps);
-  const std::vector<int> lengths(spec_.streams, length);
-  check(cudnnSetRNNDataDescriptor(
-            layout.get(), data_type_, CUDNN_RNN_DATA_LAYOUT_SEQ_MAJOR_UNPACKED, length,
-            library_size(spec_.streams), library_size(width), lengths.data(), nullptr),
-        kDescribing);
-  return layout;
-}
-
-CudnnStack::TensorDescriptor CudnnStack::describe_state() const {
-  auto layout = create<TensorDescriptor>(kDescribing, cudnnCreateTensorDescriptor);
-  const int hidden = library_size(spec_.hidden_size);
-  const std::array sizes = {library_size(spec_.layers), library_size(spec_.streams), hidden};
-  const std::array strides = {library_size(spec_.streams * hidden), hidden, 1};
-  check(cudnnSetTensorNdDescriptor(layout.get(), data_type_, 3, sizes.data(), strides.data()),
-        kDescribing);
-  return layout;
-}
-
-void CudnnStack::allocate(std::int64_t chunks) {
-  std::size_t weight_bytes = 0;
-  check(cudnnGetRNNWeightSpaceSize(cudnn_stream_.cudnn(), rnn_.get(), &weight_bytes), kDescribing);
-  weights_ = new_buffer(weight_bytes);
-  x = new_view(spec_.steps * spec_.streams, input_width_);
-  if (spec_.training) {
-    gradients_ = new_buffer(weight_bytes);
-    dx = new_view(spec_.steps * spec_.streams, input_width_);
-  }
-  std::size_t work_bytes = 0;
-  for (std::int64_t index = 0; index < chunks; ++index) {
-    const std::int64_t first = spec_.steps * index / chunks;
-    work_bytes = std::max(work_bytes, add_call(first, spec_.steps * (index + 1) / chunks - first));
-    states_.push_back(new_state());
-    state_gradients_.push_back(index > 0 && spec_.training ? new_state() : State{});
-  }
-  states_.push_back(new_state());
-  state_gradients_.emplace_back();
-  work_ = new_buffer(work_bytes);
-}
-
-std::size_t CudnnStack::add_call(std::int64_t first_step, std::int64_t steps) {
-  Call& call = calls_.emplace_back();
-  call.x_layout = describe_sequence(steps, input_width_);
-  call.y_layout = describe_sequence(steps, spec_.hidden_size);
-  std::size_t work_bytes = 0;
-  std::size_t reserve_bytes = 0;
-  check(cudnnGetRNNTempSpaceSizes(cudnn_stream_.cudnn(), rnn_.get(), mode_, call.x_layout.get(),
-                                  &work_bytes, &reserve_bytes),
-        kDescribing);
-  // The rows of y are not padded, so only a buffer of its own starts where cuDNN wants it to.
-  call.chunk = {.first_step = first_step,
-                .steps = steps,
-                .x = x.at(first_step * spec_.streams),
-                .y = new_view(steps * spec_.streams, spec_.hidden_size)};
-  if (spec_.training) {
-    call.chunk.dx = dx.at(first_step * spec_.streams);
-    call.chunk.dy = new_view(steps * spec_.streams, spec_.hidden_size);
-    call.reserve = new_buffer(reserve_bytes);
-  }
-  return work_bytes;
-}
-
-CudnnStack::Buffer CudnnStack::new_buffer(std::size_t bytes) {
-  memory_.push_back(context_.gpu().allocate(bytes));
-  context_.stream().zero(memory_.back().get(), bytes);
-  return {memory_.back().get(), bytes};
-}
-
-MatrixView CudnnStack::new_view(std::int64_t rows, std::int64_t width) {
-  return {new_buffer(rows * width * size_of(element_)).data, width, element_};
-}
-
-CudnnStack::State CudnnStack::new_state() {
-  const std::int64_t rows = spec_.layers * spec_.streams;
-  return {new_view(rows, spec_.hidden_size),
-          describe(spec_.cell).has_cell_state ? new_view(rows, spec_.hidden_size) : MatrixView{}};
-}
-
-CudnnStack::Gate CudnnStack::gate(Space space, std::int64_t layer, Side side,
-                                  std::int64_t index) const {
-  // cuDNN numbers the gates in PyTorch's order: the input's, and then the recurrent ones.
-  const std::int64_t id = side == Side::input ? index : describe(spec_.cell).gates + index;
-  const Buffer& buffer = space == Space::weights ? weights_ : gradients_;
-  const auto matrix_layout = create<TensorDescriptor>(kDescribing, cudnnCreateTensorDescriptor);
-  const auto bias_layout = create<TensorDescriptor>(kDescribing, cudnnCreateTensorDescriptor);
-  const std::int64_t width = layer == 0 && side == Side::input ? input_width_ : spec_.hidden_size;
+CudnnLayers::Gate CudnnLayers::gate(Space space, std::int64_t layer, RnnWeight matrix,
+                                    std::int64_t index) const {
+  // cuDNN numbers the gates in PyTorch's order: the input's, the recurrent ones, the projection.
+  const std::int64_t id = (matrix == kWeightHr ? 2 : matrix) * describe(spec_.cell).gates + index;
+  const CudnnBuffer& buffer = space == Space::weights ? weights_ : gradients_;
+  using Layout = Owned<cudnnTensorDescriptor_t, cudnnDestroyTensorDescriptor>;
+  const auto matrix_layout = create<Layout>(kDescribing, cudnnCreateTensorDescriptor);
+  const auto bias_layout = create<Layout>(kDescribing, cudnnCreateTensorDescriptor);
+  const std::int64_t inner = matrix == kWeightHr ? spec_.hidden_size : spec_.width();
+  const std::int64_t width = layer == 0 && matrix == kWeightIh ? input_width_ : inner;
   Gate found{{nullptr, width, element_}, {nullptr, spec_.hidden_size, element_}};
   check(cudnnGetRNNWeightParams(cudnn_stream_.cudnn(), rnn_.get(), library_size(layer),
                                 buffer.bytes, buffer.data, library_size(id), matrix_layout.get(),
@@ -163,41 +87,115 @@ CudnnStack::Gate CudnnStack::gate(Space space, std::int64_t layer, Side side,
   return found;
 }
 
+CudnnStack::CudnnStack(CudnnLayers& layers, std::int64_t chunks) : layers_(layers) {
+  x = new_view(spec_.steps * spec_.streams, layers.input_width_);
+  if (spec_.training) dx = new_view(spec_.steps * spec_.streams, layers.input_width_);
+  std::size_t bytes = 0;
+  for (std::int64_t index = 0; index < chunks; ++index) {
+    const std::int64_t first = spec_.steps * index / chunks;
+    bytes = std::max(bytes, add_call(first, spec_.steps * (index + 1) / chunks - first));
+  }
+  if (work_.data == nullptr || work_.bytes < bytes)
+    layers.work_ = {layers.pool_.zero_bytes(bytes), bytes};
+  for (std::int64_t index = 0; index <= chunks; ++index) {
+    states_.push_back(new_state());
+    if (spec_.training) state_gradients_.push_back(new_state());
+  }
+}
+
+CudnnStack::DataDescriptor CudnnStack::describe_sequence(std::int64_t steps,
+                                                         std::int64_t width) const {
+  auto layout = create<DataDescriptor>(kDescribing, cudnnCreateRNNDataDescriptor);
+  const int length = library_size(steps);
+  const std::vector<int> lengths(spec_.streams, length);
+  check(cudnnSetRNNDataDescriptor(
+            layout.get(), layers_.data_type_, CUDNN_RNN_DATA_LAYOUT_SEQ_MAJOR_UNPACKED, length,
+            library_size(spec_.streams), library_size(width), lengths.data(), nullptr),
+        kDescribing);
+  return layout;
+}
+
+CudnnStack::TensorDescriptor CudnnStack::describe_state(std::int64_t width) const {
+  auto layout = create<TensorDescriptor>(kDescribing, cudnnCreateTensorDescriptor);
+  const std::array sizes = {library_size(spec_.layers), library_size(spec_.streams),
+                            library_size(width)};
+  const std::array strides = {library_size(spec_.streams * width), sizes[2], 1};
+  check(
+      cudnnSetTensorNdDescriptor(layout.get(), layers_.data_type_, 3, sizes.data(), strides.data()),
+      kDescribing);
+  return layout;
+}
+
+std::size_t CudnnStack::add_call(std::int64_t first_step, std::int64_t steps) {
+  Call& call = calls_.emplace_back();
+  call.x_layout = describe_sequence(steps, layers_.input_width_);
+  call.y_layout = describe_sequence(steps, spec_.width());
+  std::size_t work_bytes = 0;
+  std::size_t reserve_bytes = 0;
+  check(cudnnGetRNNTempSpaceSizes(cudnn(), layers_.rnn_.get(), mode_, call.x_layout.get(),
+                                  &work_bytes, &reserve_bytes),
+        kDescribing);
+  // The rows of y are not padded, so only a buffer of its own starts where cuDNN wants it to.
+  call.chunk = {.first_step = first_step,
+                .steps = steps,
+                .x = x.at(first_step * spec_.streams),
+                .y = new_view(steps * spec_.streams, spec_.width())};
+  if (spec_.training) {
+    call.chunk.dx = dx.at(first_step * spec_.streams);
+    call.chunk.dy = new_view(steps * spec_.streams, spec_.width());
+    call.reserve = {pool_.zero_bytes(reserve_bytes), reserve_bytes};
+  }
+  return work_bytes;
+}
+
+MatrixView CudnnStack::new_view(std::int64_t rows, std::int64_t width) {
+  return {pool_.zero_bytes(rows * width * size_of(layers_.element_)), width, layers_.element_};
+}
+
+CudnnStack::State CudnnStack::new_state() {
+  const std::int64_t rows = spec_.layers * spec_.streams;
+  return {new_view(rows, spec_.width()),
+          describe(spec_.cell).has_cell_state ? new_view(rows, spec_.hidden_size) : MatrixView{}};
+}
+
 // Since cuDNN 8.9.1 the lengths come from the layouts, and their copy on the device is null.
 void CudnnStack::forward(std::int64_t index) {
   const auto& [chunk, x_layout, y_layout, reserve] = calls_[index];
   const State& before = states_[index];
   const State& after = states_[index + 1];
-  check(cudnnRNNForward(cudnn_stream_.cudnn(), rnn_.get(), mode_, nullptr, x_layout.get(),
-                        chunk.x.data, y_layout.get(), chunk.y.data, state_layout_.get(),
-                        before.h.data, after.h.data, state_layout_.get(), before.c.data,
-                        after.c.data, weights_.bytes, weights_.data, work_.bytes, work_.data,
-                        reserve.bytes, reserve.data),
-        "running a recurrent layer");
+  check(
+      cudnnRNNForward(cudnn(), layers_.rnn_.get(), mode_, nullptr, x_layout.get(), chunk.x.data,
+                      y_layout.get(), chunk.y.data, h_layout_.get(), before.h.data, after.h.data,
+                      c_layout_.get(), before.c.data, after.c.data, layers_.weights_.bytes,
+                      layers_.weights_.data, work_.bytes, work_.data, reserve.bytes, reserve.data),
+      "running a recurrent layer");
 }
 
-void CudnnStack::backward_data(std::int64_t index) {
+void CudnnStack::backward_data(std::int64_t index, Ends ends) {
   const auto& [chunk, x_layout, y_layout, reserve] = calls_[index];
   const State& before = states_[index];
-  const State& dbefore = state_gradients_[index];
-  const State& dafter = state_gradients_[index + 1];
-  check(cudnnRNNBackwardData_v8(
-            cudnn_stream_.cudnn(), rnn_.get(), nullptr, y_layout.get(), chunk.y.data, chunk.dy.data,
-            x_layout.get(), chunk.dx.data, state_layout_.get(), before.h.data, dafter.h.data,
-            dbefore.h.data, state_layout_.get(), before.c.data, dafter.c.data, dbefore.c.data,
-            weights_.bytes, weights_.data, work_.bytes, work_.data, reserve.bytes, reserve.data),
+  const State dbefore = index > 0 || ends.initial ? state_gradients_[index] : State{};
+  const State dafter =
+      index + 1 < std::ssize(calls_) || ends.last ? state_gradients_[index + 1] : State{};
+  check(cudnnRNNBackwardData_v8(cudnn(), layers_.rnn_.get(), nullptr, y_layout.get(), chunk.y.data,
+                                chunk.dy.data, x_layout.get(), chunk.dx.data, h_layout_.get(),
+                                before.h.data, dafter.h.data, dbefore.h.data, c_layout_.get(),
+                                before.c.data, dafter.c.data, dbefore.c.data,
+                                layers_.weights_.bytes, layers_.weights_.data, work_.bytes,
+                                work_.data, reserve.bytes, reserve.data),
         "running a recurrent layer backwards");
 }
 
 void CudnnStack::backward_weights() {
+  const CudnnBuffer& gradients = layers_.gradients_;
   // cuDNN can only add to the gradients.
-  stream().zero(gradients_.data, gradients_.bytes);
+  stream().zero(gradients.data, gradients.bytes);
   for (std::size_t index = 0; index < calls_.size(); ++index) {
     const auto& [chunk, x_layout, y_layout, reserve] = calls_[index];
-    check(cudnnRNNBackwardWeights_v8(cudnn_stream_.cudnn(), rnn_.get(), CUDNN_WGRAD_MODE_ADD,
-                                     nullptr, x_layout.get(), chunk.x.data, state_layout_.get(),
+    check(cudnnRNNBackwardWeights_v8(cudnn(), layers_.rnn_.get(), CUDNN_WGRAD_MODE_ADD, nullptr,
+                                     x_layout.get(), chunk.x.data, h_layout_.get(),
                                      states_[index].h.data, y_layout.get(), chunk.y.data,
-                                     gradients_.bytes, gradients_.data, work_.bytes, work_.data,
+                                     gradients.bytes, gradients.data, work_.bytes, work_.data,
                                      reserve.bytes, reserve.data),
           "finding a recurrent layer's gradients");
   }

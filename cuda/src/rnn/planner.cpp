@@ -33,10 +33,12 @@ std::vector<RnnMethod> candidate_methods(const RnnSpec& spec, Precision run_prec
   std::vector<RnnMethod> methods = {{RnnAlgorithm::standard, run_precision}};
   // cuDNN has no persistent kernel in bf16. Asked for one, it runs the standard algorithm unsaid.
   const Precision persistent = run_precision == Precision::bf16 ? Precision::tf32 : run_precision;
-  if (spec.hidden_size <= most_small_units(spec)) {
+  // Nor has it one with a projection.
+  const bool may_persist = spec.projection_size == 0;
+  if (may_persist && spec.hidden_size <= most_small_units(spec)) {
     methods.push_back({RnnAlgorithm::persistent_small, persistent});
   }
-  if (spec.hidden_size <= kMostPersistentUnits) {
+  if (may_persist && spec.hidden_size <= kMostPersistentUnits) {
     methods.push_back({RnnAlgorithm::persistent, persistent});
   }
   // Without dropout between them, one call of the standard algorithm overlaps the layers itself.
@@ -51,8 +53,10 @@ std::vector<RnnMethod> candidate_methods(const RnnSpec& spec, Precision run_prec
 
 // Checkpoints store these keys, so their form must stay.
 std::string shape_key(const RnnSpec& spec, Precision precision) {
-  return fmt::format("{},{}x{},{}{}{},{}x{},{},{}", describe(spec.cell).name, spec.layers,
-                     spec.hidden_size, spec.dropout.empty() ? "" : "dropout,",
+  return fmt::format("{},{}x{},{}{}{}{}{},{}x{},{},{}", describe(spec.cell).name, spec.layers,
+                     spec.hidden_size,
+                     spec.projection_size == 0 ? "" : fmt::format("projection{},", spec.width()),
+                     spec.ragged ? "lengths," : "", spec.dropout.empty() ? "" : "dropout,",
                      spec.one_hot ? "one_hot" : "input", spec.input_size, spec.streams, spec.steps,
                      spec.training ? "train" : "infer", cairnn::name_of(precision));
 }
@@ -100,8 +104,13 @@ PlanningKernels::PlanningKernels(Context& context, std::vector<std::string>& war
 
 std::unique_ptr<RnnPlan> PlanningKernels::make_rnn(const RnnSpec& spec) {
   context_.gpu().refuse_in_capture("making a plan");
-  if (const auto make_own = gpu_cell(spec.cell).make_own_plan) return make_own(context_, spec);
+  if (overlaps_layers(spec)) return plan_for_cudnn(spec);
+  return make_layer_by_layer(context_, spec, [&](const RnnSpec& layer) {
+    return suits_cudnn(layer) ? plan_for_cudnn(layer) : make_stepwise_layer(context_, layer);
+  });
+}
 
+std::unique_ptr<RnnPlan> PlanningKernels::plan_for_cudnn(const RnnSpec& spec) {
   const std::string shape = shape_key(spec, context_.precision());
   const RnnMethod method = choose(spec, shape);
   auto plan = make_cudnn_rnn(context_, spec, method);

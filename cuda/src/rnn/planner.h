@@ -21,13 +21,16 @@ class PlanningKernels final : public BasicKernels {
   PlanningKernels(Context& context, std::vector<std::string>& warnings);
 
   std::unique_ptr<RnnPlan> make_rnn(const RnnSpec& spec) override;
-  bool overlaps_layers(Cell cell) const override { return gpu_cell(cell).make_own_plan == nullptr; }
+  bool overlaps_layers(const RnnSpec& spec) const override {
+    return spec.is_plain() && suits_cudnn(spec);
+  }
   /// Words of the form shape=method.
   std::string tuning() const;
   /// Words that it cannot read are ignored.
   void adopt_tuning(const std::string& tuning);
 
  private:
+  std::unique_ptr<RnnPlan> plan_for_cudnn(const RnnSpec& spec);
   RnnMethod choose(const RnnSpec& spec, const std::string& shape);
   /// Of the candidates, the one that the user's wish or the record leaves, if there is either.
   std::optional<RnnMethod> prescribed(const RnnSpec& spec, const std::string& shape,

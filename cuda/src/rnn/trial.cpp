@@ -16,45 +16,49 @@ RnnTrial::RnnTrial(Context& context, const RnnSpec& spec)
     : context_(context),
       spec_(spec),
       data_(context.stream(), std::bind_front(&Gpu::allocate, &context.gpu()), 1000) {
-  const Shape sequence{spec.steps, spec.streams, spec.hidden_size};
-  const Shape state{spec.layers, spec.streams, spec.hidden_size};
-  x_ = spec.one_hot ? data_.ids({spec.steps, spec.streams}, spec.input_size)
-                    : data_.noise(sequence.with_back(spec.input_size));
-  y_ = output(sequence);
-  first_.h = data_.noise(state);
-  state_.h = output(state);
-  if (describe(spec.cell).has_cell_state) {
-    first_.c = data_.noise(state);
-    state_.c = output(state);
-  }
-  if (spec.training) dy_ = data_.noise(sequence);
-  if (spec.training && !spec.one_hot) dx_ = output(x_.shape);
-  for (std::int64_t layer = 0; layer < spec.layers; ++layer) {
-    add_layer(layer == 0 ? spec.input_size : spec.hidden_size);
-  }
+  const Shape sequence{spec.steps, spec.streams, spec.width()};
+  call_.x = spec.one_hot ? data_.ids({spec.steps, spec.streams}, spec.input_size)
+                         : data_.noise(sequence.with_back(spec.input_size));
+  call_.y = output(sequence);
+  if (spec.ragged) call_.lengths = data_.ids({spec.streams}, spec.steps + 1);
+  const auto add_state = [&](Tensor RnnState::*part, std::int64_t width) {
+    const Shape shape{spec.layers, spec.streams, width};
+    first_.*part = data_.noise(shape);
+    call_.initial.*part = call_.last.*part = output(shape);
+    if (!spec.training) return;
+    gradients_.last.*part = data_.noise(shape);
+    gradients_.initial.*part = output(shape);
+  };
+  add_state(&RnnState::h, spec.width());
+  if (describe(spec.cell).has_cell_state) add_state(&RnnState::c, spec.hidden_size);
+  if (spec.training) gradients_.y = data_.noise(sequence);
+  if (spec.training && !spec.one_hot) gradients_.x = output(call_.x.shape);
+  for (std::int64_t layer = 0; layer < spec.layers; ++layer) add_layer(spec.layer(layer));
+  gradients_.weights = weight_gradients_;
 
   const auto strict = make_cudnn_rnn(context, spec, {RnnAlgorithm::standard, Precision::fp32});
   strict->set_weights(weights_);
   reset();
-  run(*strict);
+  run(*strict, *strict->make_pass());
   for (const Tensor& tensor : outputs_) expected_.push_back(data_.download(tensor));
 }
 
 RnnTrial::Outcome RnnTrial::examine(const RnnMethod& method) {
   try {
     const auto plan = make_cudnn_rnn(context_, spec_, method);
+    const auto pass = plan->make_pass();
     plan->set_weights(weights_);
     // The pass that warms the plan starts from another state, so it leaves no right answers behind.
     reset();
-    context_.stream().zero(state_.h.data, state_.h.bytes());
-    run(*plan);
+    context_.stream().zero(call_.initial.h.data, call_.initial.h.bytes());
+    run(*plan, *pass);
     std::unique_ptr<Graph> graph;
     try {
-      graph = context_.stream().capture([&] { run(*plan); });
+      graph = context_.stream().capture([&] { run(*plan, *pass); });
     } catch (const DeviceError&) {
       // It is still of use where nothing else can be captured either.
     }
-    const auto replay = [&] { graph ? graph->launch() : run(*plan); };
+    const auto replay = [&] { graph ? graph->launch() : run(*plan, *pass); };
     reset();
     replay();
     const Summary first = summarise();
@@ -97,15 +101,15 @@ double RnnTrial::fastest_of_replays(const std::function<void()>& replay) {
 void RnnTrial::reset() {
   CudaStream& stream = context_.stream();
   for (const Tensor& tensor : outputs_) stream.zero(tensor.data, tensor.bytes());
-  stream.copy(state_.h.data, first_.h.data, first_.h.bytes());
-  if (first_.c) stream.copy(state_.c.data, first_.c.data, first_.c.bytes());
+  stream.copy(call_.initial.h.data, first_.h.data, first_.h.bytes());
+  if (first_.c) stream.copy(call_.initial.c.data, first_.c.data, first_.c.bytes());
 }
 
-void RnnTrial::run(RnnPlan& plan) {
+void RnnTrial::run(RnnPlan& plan, RnnPass& pass) {
   // Only training has new weights to pack for each pass.
   if (spec_.training) plan.set_weights(weights_);
-  plan.forward(x_, state_, y_);
-  if (spec_.training) plan.backward(x_, y_, dy_, dx_, gradients_);
+  pass.forward(call_);
+  if (spec_.training) pass.backward(call_, gradients_);
 }
 
 RnnTrial::Summary RnnTrial::summarise() {
@@ -119,16 +123,21 @@ RnnTrial::Summary RnnTrial::summarise() {
   return summary;
 }
 
-void RnnTrial::add_layer(std::int64_t inputs) {
-  const std::int64_t hidden = spec_.hidden_size;
-  const std::int64_t rows = spec_.gate_units();
+void RnnTrial::add_layer(const RnnSpec& layer) {
   // Weights this small make the layer forget, so that rounding does not grow over the steps.
-  const float limit = 1 / std::sqrt(static_cast<float>(std::max(inputs, hidden)));
-  weights_.push_back({data_.noise({rows, inputs}, limit), data_.noise({rows, hidden}, limit),
-                      data_.noise({rows}, limit), data_.noise({rows}, limit)});
-  if (!spec_.training) return;
-  gradients_.push_back(
-      {output({rows, inputs}), output({rows, hidden}), output({rows}), output({rows})});
+  const float limit =
+      1 / std::sqrt(static_cast<float>(std::max(layer.input_size, layer.hidden_size)));
+  // Rounding would carry some units over relu's kink, and their gradients would then be far off.
+  // So there the biases outweigh the products, and decide which units are on.
+  const bool has_kink = gpu_cell(layer.cell).cudnn_mode == CUDNN_RNN_RELU;
+  RnnWeights& weights = weights_.emplace_back();
+  RnnWeights& gradients = weight_gradients_.emplace_back();
+  for (std::size_t which = 0; which < kRnnWeightCount; ++which) {
+    const Shape shape = layer.weight_shape(which);
+    if (shape.rank() > 0) weights[which] = data_.noise(shape, has_kink ? limit / 4 : limit);
+    if (shape.rank() > 0 && spec_.training) gradients[which] = output(shape);
+  }
+  if (has_kink) weights[kBiasIh] = data_.signs(layer.gate_units());
 }
 
 }  // namespace cairnn::cuda

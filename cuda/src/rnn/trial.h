@@ -40,10 +40,10 @@ class RnnTrial {
     double error = 0;  ///< the largest relative_error of a tensor
   };
 
-  void add_layer(std::int64_t inputs);
+  void add_layer(const RnnSpec& layer);
   Tensor output(const Shape& shape) { return outputs_.emplace_back(data_.tensor(shape)); }
   void reset();
-  void run(RnnPlan& plan);
+  void run(RnnPlan& plan, RnnPass& pass);
   double fastest_of_replays(const std::function<void()>& replay);
   Summary summarise();
 
@@ -51,9 +51,10 @@ class RnnTrial {
   const RnnSpec& spec_;
   TrialData data_;
   std::vector<Tensor> outputs_;
-  Tensor x_, y_, dx_, dy_;
-  RnnState first_, state_;
-  std::vector<RnnWeights> weights_, gradients_;
+  RnnCall call_;
+  RnnGradients gradients_;
+  RnnState first_;
+  std::vector<RnnWeights> weights_, weight_gradients_;
   std::vector<std::vector<float>> expected_;
 };
 

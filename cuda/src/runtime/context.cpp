@@ -63,6 +63,32 @@ void Context::multiply(Transpose transpose, const Matrix& a, const Matrix& b, Wr
         "multiplying matrices");
 }
 
+void Context::multiply_batches(const View& a, const View& b, const View& c) {
+  struct Operand {
+    explicit Operand(const View& view)
+        : by_columns(view.sizes[3] > 1 && view.strides[3] != 1),
+          operation(by_columns ? CUBLAS_OP_T : CUBLAS_OP_N),
+          stride(library_size(by_columns ? view.strides[3]
+                                         : std::max(view.strides[2], view.sizes[3]))),
+          batch_stride(view.strides[view.sizes[1] > 1 ? 1 : 0]) {}
+
+    bool by_columns;
+    cublasOperation_t operation;
+    int stride;
+    std::int64_t batch_stride;
+  };
+  const Operand left(a), right(b), result(c);
+  const float alpha = 1, beta = 0;
+  gpu_.bind();
+  check(cublasGemmStridedBatchedEx(
+            cublas_.get(), right.operation, left.operation, library_size(c.sizes[3]),
+            library_size(c.sizes[2]), library_size(a.sizes[3]), &alpha, b.data, CUDA_R_32F,
+            right.stride, right.batch_stride, a.data, CUDA_R_32F, left.stride, left.batch_stride,
+            &beta, c.data, CUDA_R_32F, result.stride, result.batch_stride,
+            library_size(c.sizes[0] * c.sizes[1]), compute_type(precision_), CUBLAS_GEMM_DEFAULT),
+        "multiplying matrices");
+}
+
 int library_size(std::int64_t size) {
   if (size > std::numeric_limits<int>::max()) {
     throw DeviceError("a size of " + std::to_string(size) +

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "cairnn/core/device.h"
+#include "cairnn/core/strided_kernels.h"
 #include "runtime/gpu.h"
 #include "runtime/status.h"
 #include "runtime/stream.h"
@@ -85,6 +86,8 @@ class Context {
   /// c = a b or c += a b, in the context's precision.
   void multiply(Transpose transpose, const Matrix& a, const Matrix& b, Write write,
                 const Matrix& c);
+  /// As StridedKernels', for views whose two outer axes lie end to end.
+  void multiply_batches(const View& a, const View& b, const View& c);
 
  private:
   Gpu& gpu_;

@@ -106,10 +106,11 @@ class ModelAssembly {
     });
     const bool projected = offer_.tensors.contains(sibling(key, "weight_hr_l0"));
     if (by_gates == kCells.end() || projected || offer_.tensors.contains(key + "_reverse")) {
-      throw InputError(fmt::format(
-          "{}: {} is not that of a plain RNN, GRU or LSTM; cairnn has no bidirectional or "
-          "projected layers",
-          origin_, key));
+      throw InputError(
+          fmt::format("{}: {} is not that of a plain RNN, GRU or LSTM; a character model has no "
+                      "bidirectional or "
+                      "projected layers",
+                      origin_, key));
     }
     ModelShape shape{.cell = offer_.cell.value_or(by_gates->cell),
                      .vocab_size = matrix("output/weight")[0],

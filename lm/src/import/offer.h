@@ -61,8 +61,8 @@ Offer pytorch_offer(WeightReader& reader, const ModelRequest& request);
 /// makes that the member in their place. Returns whether there was one.
 bool offer_reparametrized(WeightReader& reader, const ModelRequest& request, Offer& offer);
 
-/// Throws InputError if the file says that its plain RNN uses ReLU, and warns if it does not say.
-void require_tanh(const ckpt::Reader& checkpoint, const ModelRequest& request);
+/// That of the nonlinearity which the file records. If it records none, it is tanh, with a warning.
+Cell plain_cell_of(const ckpt::Reader& checkpoint, const ModelRequest& request);
 
 /// The scopes that hold each part of a character model, such as "model1/decoder.".
 struct ModelScopes {

@@ -50,10 +50,14 @@ void describe_remapped(const ckpt::Reader& checkpoint, const ModelRequest& reque
 void settle_cell(const ckpt::Reader& checkpoint, const ModelRequest& request, SavedModel& model) {
   const Setting<Cell>& recorded = model.settings.model;
   Cell& cell = model.shape.cell;
-  if (recorded.given() && describe(*recorded).family == describe(cell).name) {
+  const auto looks_alike = [&](const CellDescription& other) {
+    return other.gates == describe(cell).gates && other.vectors.empty() &&
+           !describe(cell).torch_module.empty();
+  };
+  if (recorded.given() && looks_alike(describe(*recorded))) {
     cell = *recorded;
   } else if (describe(cell).gates == 1 && !tensorflow_program(checkpoint)) {
-    require_tanh(checkpoint, request);
+    cell = plain_cell_of(checkpoint, request);
   }
   model.settings.model = cell;
 }

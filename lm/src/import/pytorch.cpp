@@ -287,24 +287,20 @@ Offer pytorch_offer(WeightReader& reader, const ModelRequest& request) {
   return offer;
 }
 
-void require_tanh(const ckpt::Reader& checkpoint, const ModelRequest& request) {
+Cell plain_cell_of(const ckpt::Reader& checkpoint, const ModelRequest& request) {
   bool known = false;
   for (const auto& [key, value] : checkpoint.scalars()) {
     const auto* word = std::get_if<std::string>(&value);
     if (word == nullptr) continue;
     const bool is_setting = key.ends_with("nonlinearity");
-    if (*word == "RNN_RELU" || (is_setting && *word == "relu")) {
-      throw InputError(fmt::format(
-          "{}: {} is {}, but cairnn's plain cell uses tanh, so these weights would compute "
-          "something else; 'cairnn ckpt convert' extracts them",
-          checkpoint.path().string(), key, *word));
-    }
+    if (*word == "RNN_RELU" || (is_setting && *word == "relu")) return Cell::rnn_relu;
     known |= *word == "RNN_TANH" || (is_setting && *word == "tanh");
   }
-  if (known) return;
+  if (known) return Cell::rnn;
   warn_of(request, fmt::format("{} does not record its nonlinearity; taking it to be tanh, "
                                "PyTorch's default",
                                checkpoint.path().string()));
+  return Cell::rnn;
 }
 
 }  // namespace cairnn::lm

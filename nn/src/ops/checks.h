@@ -18,6 +18,11 @@ inline bool is_float(const Var& var) {
 
 inline bool is_ids(const Var& var) { return var && var.dtype() == DType::i32; }
 
+/// Of either type, with something in it.
+inline bool is_filled(const Var& var) {
+  return var && var.shape().rank() > 0 && var.shape().elements() > 0;
+}
+
 /// Throws "<expectation>, but got f32 [2, 3], i32 [2]" unless `holds`.
 inline void require(bool holds, std::string_view expectation, std::initializer_list<Var> got) {
   if (holds) return;
@@ -28,6 +33,14 @@ inline void require(bool holds, std::string_view expectation, std::initializer_l
   }
   message.pop_back();
   throw InputError(message);
+}
+
+/// An axis of `x` that may count from the end, or of a shape that has `extra` more.
+inline int axis_of(const Var& x, int axis, std::string_view operation, int extra = 0) {
+  const int rank = x.shape().rank() + extra;
+  require(is_filled(x) && axis >= -rank && axis < rank,
+          std::string(operation) + ": needs a tensor with an axis " + std::to_string(axis), {x});
+  return axis < 0 ? axis + rank : axis;
 }
 
 /// A metric's name becomes a key in the curves, beside the `taken` ones and the log's own.

@@ -10,7 +10,16 @@ Recorder make_recorder(const SessionState& session, const BatchSource& source, S
   }
   options.streams = mine.count;
   options.first_stream = mine.first;
+  options.may_be_short = dynamic_cast<const FieldSource*>(&source) != nullptr;
   return {session.device, session.layout, session.weights, std::move(options)};
+}
+
+std::vector<Field> fields_of(const BatchSource& source) {
+  if (const auto* named = dynamic_cast<const FieldSource*>(&source)) return named->fields();
+  const bool has_ids = source.features() == 0;
+  return {{"inputs", has_ids ? DType::i32 : DType::f32, source.steps(),
+           has_ids ? Shape{} : Shape{source.features()}},
+          {"targets", DType::i32, source.steps()}};
 }
 
 }  // namespace
@@ -18,17 +27,14 @@ Recorder make_recorder(const SessionState& session, const BatchSource& source, S
 BatchRunner::BatchRunner(const Session& session, BatchSource& source, StreamRange mine,
                          RecorderOptions options, const Tensor& totals)
     : source_(source),
+      field_source_(dynamic_cast<FieldSource*>(&source)),
       mine_(mine),
-      recorder_(make_recorder(*SessionState::of(session), source, mine, std::move(options))) {
+      recorder_(make_recorder(*SessionState::of(session), source, mine, std::move(options))),
+      inputs_(recorder_, fields_of(source)) {
   const auto* model = dynamic_cast<const Model*>(&SessionState::of(session)->layout.root());
   if (model == nullptr) throw InputError("the session's module is no Model, so it has no loss");
-  const Shape ids{source.steps(), mine.count};
-  batch_.inputs = source.features() == 0
-                      ? recorder_.input(ids, DType::i32)
-                      : recorder_.input({ids[0], ids[1], source.features()}, DType::f32);
-  batch_.targets = recorder_.input(ids, DType::i32);
   Tape tape = recorder_.tape();
-  recorder_.finish(model->forward(tape, batch_), totals);
+  recorder_.finish(model->forward(tape, recorder_.batch()), totals);
 }
 
 void BatchRunner::start_epoch() {
@@ -37,22 +43,17 @@ void BatchRunner::start_epoch() {
 }
 
 void BatchRunner::run_next(std::uint32_t batch_count) {
-  source_.next(recorder_.device(), mine_, recorder_.value(batch_.inputs),
-               recorder_.value(batch_.targets));
-  // Looking at a GPU's batch stalls it, so only its first is checked.
-  if (recorder_.device().is_host() || host_ids_.empty()) check_ids();
-  recorder_.run(batch_count);
-}
-
-void BatchRunner::check_ids() {
-  for (const Var& var : {batch_.inputs, batch_.targets}) {
-    if (var.dtype() != DType::i32) continue;
-    const Tensor& ids = recorder_.value(var);
-    host_ids_.resize(ids.elements());
-    recorder_.device().compute_stream().download(host_ids_.data(), ids.data, ids.bytes());
-    recorder_.device().compute_stream().synchronize();
-    recorder_.require_known_ids(var, host_ids_.data());
+  if (field_source_ != nullptr) {
+    inputs_.upload(field_source_->fill(mine_, inputs_.host()));
+    if (!field_source_->continues_streams()) recorder_.zero_carried();
+  } else {
+    source_.next(recorder_.device(), mine_, recorder_.value(inputs_.vars()[0]),
+                 recorder_.value(inputs_.vars()[1]));
+    // Looking at a GPU's batch stalls it, so only its first is checked.
+    if (recorder_.device().is_host() || !has_checked_ids_) inputs_.check_on_device();
+    has_checked_ids_ = true;
   }
+  recorder_.run(batch_count);
 }
 
 void BatchRunner::zero_metric_totals() {
@@ -78,6 +79,10 @@ Evaluator::Evaluator(const Session& session, BatchSource& source, StreamRange mi
 
 void Evaluator::start() {
   runner_.start_epoch();
+  forget();
+}
+
+void Evaluator::forget() {
   for (auto& metric : metrics_) metric.second = {};
 }
 
@@ -102,7 +107,7 @@ std::optional<Metrics> Evaluator::finish(const std::function<bool()>& interrupte
   while (advance(1) > 0) {
     if (interrupted && interrupted()) return std::nullopt;
   }
-  return metrics_;
+  return complete(metrics_);
 }
 
 }  // namespace cairnn

@@ -5,11 +5,10 @@
 #include <optional>
 #include <span>
 
+#include "session/batch_inputs.h"
 #include "session/session_state.h"
 
 namespace cairnn {
-
-inline constexpr const char* kLoss = "loss";
 
 /// A session's model, recorded for one replica's share of a source's batches.
 class BatchRunner {
@@ -26,13 +25,12 @@ class BatchRunner {
   void add_metrics(std::span<const float> totals, Metrics& metrics) const;
 
  private:
-  void check_ids();
-
   BatchSource& source_;
+  FieldSource* field_source_;  // the same, if it is one
   StreamRange mine_;
   Recorder recorder_;
-  Batch batch_;
-  std::vector<std::int32_t> host_ids_;  // empty until a batch has been checked
+  BatchInputs inputs_;
+  bool has_checked_ids_ = false;
 };
 
 /// Scores a source from zero state, without dropout.
@@ -41,9 +39,16 @@ class Evaluator {
   Evaluator(const Session& session, BatchSource& source, StreamRange mine);
 
   void start();
+  /// Drops the scores so far.
+  void forget();
   /// Scores up to `batches` more, and returns how many are left.
   std::int64_t advance(std::int64_t batches);
+  /// Sums and counts, which add up over replicas. complete() then makes them final.
   const Metrics& metrics() const { return metrics_; }
+  Metrics complete(Metrics all) const {
+    runner_.recorder().combine_loss_terms(all);
+    return all;
+  }
   /// Scores a whole epoch. Returns nothing only if `interrupted` says so.
   std::optional<Metrics> finish(const std::function<bool()>& interrupted = {});
 

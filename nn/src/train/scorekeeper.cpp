@@ -22,8 +22,8 @@ Scorekeeper::Scorekeeper(MetricOptions options, const BatchRunner& training,
     names_.push_back(metric.first);
   }
   // Release 0.1 logged every run as a character model's, and its programs keep those records.
-  if (names_.size() == 1 && options_.best.empty() && options_.derived.empty() &&
-      options_.unit == MetricOptions().unit) {
+  if (training.recorder().has_released_loss() && names_.size() == 1 && options_.best.empty() &&
+      options_.derived.empty() && options_.unit == MetricOptions().unit) {
     options_ = {.derived = {{kReleasedMetric, released_metric}}, .unit = "chars"};
     default_metric_ = kReleasedMetric;
   }

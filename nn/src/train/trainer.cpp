@@ -28,7 +28,6 @@ const TrainerOptions& checked(const TrainerOptions& options) {
   at_least("learning_rate", optimizer.learning_rate, 0);
   at_least("max_grad_norm", optimizer.max_grad_norm, 0);
   at_least("weight_decay", optimizer.weight_decay, 0);
-  at_least("ema_decay", optimizer.ema_decay, 0);
   at_least("decay_rate", optimizer.decay_rate, 0);
   at_least("warmup_steps", optimizer.warmup_steps, 0);
   at_least("update_cycle", optimizer.update_cycle, 1);
@@ -37,7 +36,20 @@ const TrainerOptions& checked(const TrainerOptions& options) {
   at_least("keep_every", checkpoints.keep_every, 0);
   at_least("save_every", checkpoints.save_every, 0);
   at_least("save_interval", checkpoints.save_interval, 0);
-  if (optimizer.ema_decay >= 1) throw InputError("trainer: ema_decay must be below 1");
+  for (const auto& [name, value] : {std::pair{"ema_decay", optimizer.ema_decay},
+                                    {"beta1", optimizer.beta1},
+                                    {"beta2", optimizer.beta2},
+                                    {"momentum", optimizer.momentum}}) {
+    at_least(name, value, 0);
+    if (static_cast<float>(value) >= 1)
+      throw InputError(std::string("trainer: ") + name + " must be below 1");
+  }
+  if (!std::isnormal(static_cast<float>(optimizer.epsilon)) || optimizer.epsilon < 0) {
+    throw InputError("trainer: epsilon must be above 0");
+  }
+  if (optimizer.momentum > 0 && optimizer.method != Optimizer::sgd) {
+    throw InputError("trainer: momentum is for Optimizer::sgd; Adam's is beta1");
+  }
   if (options.metrics.best.empty() && options.metrics.better != ckpt::Better::lower) {
     throw InputError("trainer: metrics.better needs metrics.best, the metric that it is about");
   }

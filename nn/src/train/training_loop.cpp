@@ -245,6 +245,16 @@ void TrainingLoop::read_reports(bool catch_up) {
     const StepEvent event = step_event(*report);
     for (Observer* observer : observers_) observer->on_step(event);
     if (report->step % options_.progress_freq == 0) end_point();
+    // It shows nothing of the weights, good or bad.
+    if (!report->skipped() && report->loss().count == 0) {
+      if (!std::exchange(has_met_empty_step_, true)) {
+        console_.warn(
+            fmt::format("step {}: all its predictions are masked, or its sequences empty; "
+                        "such a step changes no weight",
+                        report->step));
+      }
+      continue;
+    }
     if (!report->skipped() && is_sound(report->loss())) {
       unsound_steps_ = 0;
       if (saver_) saver_->confirm(report->step - 1);

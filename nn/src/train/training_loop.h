@@ -94,7 +94,8 @@ class TrainingLoop {
   std::int64_t epoch_batches_ = 0;
   std::int64_t saved_step_ = -1;
   std::int64_t unsound_steps_ = 0;  // in a row
-  bool proven_sound_ = true;        // the present weights, by validation or as they were given
+  bool has_met_empty_step_ = false;
+  bool proven_sound_ = true;  // the present weights, by validation or as they were given
   bool has_stepped_ = false;
   std::set<std::string> warnings_passed_on_;
   bool save_wanted_ = false;

@@ -1,9 +1,11 @@
 #include "train/validator.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 
 #include "cairnn/nn/signals.h"
+#include "train/state/host_state.h"
 
 namespace cairnn::train {
 namespace {
@@ -69,12 +71,27 @@ std::optional<Metrics> Validator::run(int& stop_signal, const std::function<bool
         next += 2;
       }
     }
-    if (!left) return all;
+    if (!left) return evaluator_.complete(all);
     if (stopping) return std::nullopt;
   }
 }
 
 Mean probe_loss(Learner& learner) {
+  if (dynamic_cast<FieldSource*>(&learner.source()) != nullptr) {
+    // Zeros need not be a sound example of any fields, so it borrows real ones. Sound values may
+    // fail a batch too, such as one whose CTC labels cannot fit.
+    constexpr int kMostBatches = 8;
+    BatchSource& source = learner.source();
+    const std::string place = pack_host_state(source);
+    Evaluator evaluator(learner.trained(), source, learner.replicas().share(source.streams()));
+    evaluator.start();
+    for (int tried = 1; evaluator.advance(1) > 0 && tried < kMostBatches; ++tried) {
+      if (std::isfinite(evaluator.metrics().at(kLoss).sum)) break;
+      evaluator.forget();
+    }
+    unpack_host_state(source, place);
+    return evaluator.metrics().at(kLoss);
+  }
   BlankBatch blank(learner.source());
   return learner.trained().evaluate(blank).at(kLoss);
 }

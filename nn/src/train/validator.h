@@ -25,8 +25,8 @@ class Validator {
   Metrics blank_;
 };
 
-/// The loss of the trained values on one short stream of zeros, for when no later step or
-/// validation will show whether they are sound.
+/// The loss of the trained values on one batch, for when no later step or validation will show
+/// whether they are sound.
 Mean probe_loss(Learner& learner);
 
 }  // namespace cairnn::train

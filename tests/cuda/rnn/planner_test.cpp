@@ -127,6 +127,7 @@ TEST(Planner, APlanReportsWhatCudnnReallyRuns) {
     const TempDir folder;
     const auto device = open_simulated({.trace = folder / "trace"}, {.precision = precision});
     const auto plan = device->kernels().make_rnn(spec);
+    const auto pass = plan->make_pass();
     const RnnChoice choice = plan->choice();
     EXPECT_EQ(choice.algorithm + " " + std::string(name_of(choice.precision)), expected);
 
@@ -136,7 +137,8 @@ TEST(Planner, APlanReportsWhatCudnnReallyRuns) {
     const Array x(*device, {spec.steps, spec.streams, spec.input_size}), h(*device, state),
         c(*device, state);
     const Array y(*device, x.tensor().shape.with_back(spec.hidden_size));
-    plan->forward(x.tensor(), {h.tensor(), c.tensor()}, y.tensor());
+    const RnnState carried{h.tensor(), describe(spec.cell).has_cell_state ? c.tensor() : Tensor{}};
+    pass->forward({x.tensor(), y.tensor(), carried, carried});
     device->compute_stream().synchronize();
     EXPECT_THAT(read_file(folder / "trace"), HasSubstr("cudnn " + expected + " 1\n"));
   };
@@ -222,7 +224,8 @@ TEST_P(DeviceTest, OnTheSimulatorAPersistentKernelIsNotStrictFp32) {
   const Tensor y = blank({4, 5, 19});
   const auto plan = kernels().make_rnn(problem.spec);
   plan->set_weights(upload(problem.spec, problem.weights));
-  plan->forward(upload(problem.x, {4, 5, 7}), {upload(problem.h, {1, 5, 19})}, y);
+  const auto pass = plan->make_pass();
+  pass->forward({upload(problem.x, {4, 5, 7}), y, {upload(problem.h, {1, 5, 19})}});
   EXPECT_GT(worst_mismatch(download(y), solve(problem).y).error, kStrictRnnBound);
 }
 

@@ -58,11 +58,16 @@ TEST(PyTorchLayouts, WhatTheFileCannotCarryOverIsSaid) {
 }
 
 TEST(PyTorchLayouts, AModelThatWouldComputeSomethingElseIsRefused) {
-  for (const auto& [file, cause] : {std::pair{"relu_module.pt", "rnn.mode is RNN_RELU"},
-                                    {"relu_args.pt", "args/model is RNN_RELU"},
-                                    {"layer_norm.pt", "no place for model/norm.bias"},
+  for (const auto& [file, cause] : {std::pair{"layer_norm.pt", "no place for model/norm.bias"},
                                     {"bidirectional.pt", "no bidirectional"}}) {
     expect_bad_input(Words{"eval"} + layout_scoring(file) + on_one_core(), cause);
+  }
+}
+
+TEST(PyTorchLayouts, AFileThatRecordsReluGetsThatCell) {
+  constexpr double kPyTorchs = 23.67534;  // make_pytorch_layouts.py's `relu`, on the same text
+  for (const char* file : {"relu_module.pt", "relu_args.pt"}) {
+    EXPECT_NEAR(perplexity_of(layout_scoring(file)), kPyTorchs, 1e-4) << file;
   }
 }
 

@@ -8,6 +8,7 @@
 #include "data/text_batches.h"
 #include "model/char_model.h"
 #include "support/files.h"
+#include "support/sequence_task.h"
 
 namespace {
 std::atomic<std::int64_t> heap_allocations{0};
@@ -51,7 +52,8 @@ struct AllocationCounter : Observer {
 TEST(WarmStep, AllocatesNothing) {
   Runtime runtime{.device = make_cpu_device({.threads = 2})};
   const std::vector<std::int32_t> ids(10'000, 3);
-  for (const Cell cell : {Cell::rnn, Cell::lstm, Cell::gru, Cell::gru_reset_before}) {
+  for (const CellDescription& row : kCells) {
+    const Cell cell = row.cell;
     const bool is_default = cell == Cell::lstm;
     const lm::CharModel model({cell, 65, is_default ? 0 : 16, 128, 2},
                               is_default ? lm::Dropouts{} : lm::Dropouts{0.1, 0.1, 0.1});
@@ -68,6 +70,19 @@ TEST(WarmStep, AllocatesNothing) {
     ASSERT_GT(after_step[1], after_step[0]) << "the counter is not connected";
     EXPECT_EQ(after_step[8] - after_step[2], 0) << describe(cell).name;
   }
+}
+
+TEST(WarmStep, AllocatesNothingWhileTheLengthsChange) {
+  Runtime runtime{.device = make_cpu_device({.threads = 2})};
+  const SequenceTask model;
+  const auto batches =
+      example_batches(sequence_examples(40), {.batch_size = 3, .group_by_length = "frames"});
+  AllocationCounter counter;
+  Trainer(runtime, model, *batches, nullptr,
+          {.max_steps = 8, .host = {.print_to_stderr = false, .observers = {&counter}}})
+      .run();
+  ASSERT_GT(counter.after_step[1], counter.after_step[0]) << "the counter is not connected";
+  EXPECT_EQ(counter.after_step[8] - counter.after_step[2], 0);
 }
 
 }  // namespace

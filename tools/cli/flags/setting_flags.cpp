@@ -36,7 +36,7 @@ std::vector<Flag> setting_flags(std::initializer_list<std::string_view> names_or
       {"test", "", "use only the first 1,000 characters"},
   });
   add("Model", {
-      {"model", "CELL", "rnn, lstm, gru or gru_reset_before"},
+      {"model", "CELL", "rnn, lstm, gru, gru_reset_before, rnn_relu or layer_norm_lstm"},
       {"hidden_size", "N", "units in a layer"},
       {"num_layers", "N", "recurrent layers"},
       {"embedding_size", "N", "width of a learned embedding; 0 is one-hot input"},

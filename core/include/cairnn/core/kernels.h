@@ -13,6 +13,10 @@ enum class Cell {
   lstm,              ///< gates i, f, g, o: c' = f c + i g, h' = o tanh(c')
   gru,               ///< gates r, z, n: n = tanh(a_n + r b_n), h' = z h + (1 - z) n
   gru_reset_before,  ///< as gru, but n = tanh(a_n + W_hn (r h) + b_hn), as in TensorFlow
+  rnn_relu,          ///< h' = max(0, a + b)
+  /// As lstm, but each of the two products is layer-normalised and multiplied by a gain before its
+  /// bias is added, and h' = o tanh(gain_c norm(c') + bias_c). From Ba, Kiros and Hinton, 2016.
+  layer_norm_lstm,
 };
 
 enum class Unary { tanh, sigmoid, relu };
@@ -20,6 +24,7 @@ enum class Binary { add, subtract, multiply };
 
 // The calls that take these are the library's own.
 class RnnPlan;
+class StridedKernels;
 struct RnnSpec;
 struct DropoutMask;
 struct AdamUpdate;
@@ -34,7 +39,8 @@ class Kernels {
   virtual std::unique_ptr<RnnPlan> make_rnn(const RnnSpec& spec) = 0;
   /// Whether one plan runs a stack's layers side by side, so that cutting the stack up costs time.
   /// Only such a plan takes dropout between its layers.
-  virtual bool overlaps_layers(Cell /*cell*/) const { return false; }
+  virtual bool overlaps_layers(const RnnSpec& /*spec*/) const { return false; }
+  virtual StridedKernels& strided() = 0;
 
   /// With p = (starts[b] + t) mod n: inputs[t, b] = tokens[p], targets[t, b] = tokens[(p + 1) mod
   /// n]. tokens is u8, u16 or i32 [n]; starts is i64 [streams]; the outputs are i32.
@@ -68,8 +74,15 @@ class Kernels {
 
   /// Overwrites totals [2] with the sum of the rows' cross-entropies and their count, and dlogits,
   /// if given, with the gradient of that sum. A row whose i32 target is negative is left out.
-  virtual void softmax_loss(const Tensor& logits, const Tensor& targets, const Tensor& totals,
-                            const Tensor& dlogits) = 0;
+  void softmax_loss(const Tensor& logits, const Tensor& targets, const Tensor& totals,
+                    const Tensor& dlogits) {
+    weighted_softmax_loss(logits, targets, {}, totals, dlogits);
+  }
+  /// Likewise, but each row's loss is times its weight, and it counts as that weight without its
+  /// sign. One of weight 0 is left out.
+  virtual void weighted_softmax_loss(const Tensor& logits, const Tensor& targets,
+                                     const Tensor& weights, const Tensor& totals,
+                                     const Tensor& dlogits) = 0;
 
   virtual void adam_update(const AdamUpdate& update) = 0;
 };

@@ -28,6 +28,10 @@ class Shape {
   std::int64_t elements() const;
   /// The same shape with another last size.
   Shape with_back(std::int64_t size) const;
+  /// With one axis changed, inserted or taken away.
+  Shape with_size(int axis, std::int64_t size) const;
+  Shape with_axis(int axis, std::int64_t size) const;
+  Shape without_axis(int axis) const;
   /// Such as "[10, 20]".
   std::string to_string() const;
 

@@ -1,6 +1,11 @@
 #pragma once
 
+// The recurrent call. A plan holds a stack's packed weights. A pass holds what one call keeps for
+// its backward pass, and belongs to the caller, so any number of calls can be outstanding.
+
+#include <array>
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <string>
 #include <string_view>
@@ -9,8 +14,16 @@
 #include "cairnn/core/cell.h"
 #include "cairnn/core/device.h"
 #include "cairnn/core/dropout_mask.h"
+#include "cairnn/core/error.h"
 
 namespace cairnn {
+
+/// One direction of one layer's weights, or their gradients, by these indexes. With R = gates *
+/// hidden, they are [R, input], [R, width], [R], [R], [projection, hidden], and the cell's vectors.
+/// An absent bias is zero, and an absent gradient is not wanted.
+enum RnnWeight { kWeightIh, kWeightHh, kBiasIh, kBiasHh, kWeightHr, kFirstCellVector };
+inline constexpr std::size_t kRnnWeightCount = kFirstCellVector + kMostCellVectors;
+using RnnWeights = std::array<Tensor, kRnnWeightCount>;
 
 struct RnnSpec {
   Cell cell = Cell::lstm;
@@ -27,9 +40,39 @@ struct RnnSpec {
   std::vector<DropoutMask> dropout;
   /// The name of an algorithm to use if it can be. Empty leaves the choice to the device.
   std::string_view algorithm;
+  bool bidirectional = false;
+  /// Unless 0, h is multiplied by kWeightHr, and so has this size. It is below hidden_size.
+  std::int64_t projection_size = 0;
+  /// Whether a call may give lengths, and may have fewer steps and streams than those above.
+  bool ragged = false;
+  /// Whether every call gives resets.
+  bool resets = false;
 
-  /// The rows of each of a layer's four parameters.
   std::int64_t gate_units() const { return describe(cell).gates * hidden_size; }
+  std::int64_t directions() const { return bidirectional ? 2 : 1; }
+  /// Of h, in one direction.
+  std::int64_t width() const { return projection_size > 0 ? projection_size : hidden_size; }
+  /// Whether all sequences run forwards through all steps, unbroken.
+  bool is_plain() const { return !bidirectional && !ragged && !resets; }
+  /// One direction of a layer, as a stack of its own.
+  RnnSpec layer(std::int64_t index) const {
+    RnnSpec one = *this;
+    one.layers = 1;
+    one.bidirectional = false;
+    one.one_hot = one_hot && index == 0;
+    one.input_size = index == 0 ? input_size : directions() * width();
+    return one;
+  }
+  /// Of one of the lowest layer's weights. It has no axes if the layer lacks that one.
+  Shape weight_shape(std::size_t which) const {
+    if (which == kWeightIh) return {gate_units(), input_size};
+    if (which == kWeightHh) return {gate_units(), width()};
+    if (which == kBiasIh || which == kBiasHh) return {gate_units()};
+    if (which == kWeightHr) return projection_size > 0 ? Shape{width(), hidden_size} : Shape{};
+    const std::span<const CellVector> vectors = describe(cell).vectors;
+    if (which - kFirstCellVector >= vectors.size()) return {};
+    return {vectors[which - kFirstCellVector].per_unit * hidden_size};
+  }
 };
 
 /// How a plan computes, as users are told.
@@ -40,40 +83,64 @@ struct RnnChoice {
   bool would_gain_from_tf32 = false;
 };
 
-/// One layer's weights, or their gradients.
-struct RnnWeights {
-  Tensor weight_ih;  ///< [gates * hidden, input]
-  Tensor weight_hh;  ///< [gates * hidden, hidden]
-  Tensor bias_ih;    ///< [gates * hidden]
-  Tensor bias_hh;    ///< [gates * hidden]
-};
-
-/// Both are [layers, streams, hidden]; only a cell with has_cell_state has `c`.
+/// h is [layers * directions, streams, width], and c the same but hidden_size wide. Only a cell
+/// with has_cell_state has c. One that is absent is read as zeros, and is not written.
 struct RnnState {
   Tensor h;
   Tensor c;
 };
 
-/// A stack of recurrent layers over whole sequences of one shape. It owns its packed weights and
-/// work space. Calls queue on the compute stream, can be captured, and allocate nothing.
+struct RnnCall {
+  Tensor x;  ///< [steps, streams, input], or ids
+  Tensor y;  ///< [steps, streams, directions * width]
+  RnnState initial;
+  RnnState last;  ///< after each sequence's own last step; it may be `initial`
+  /// i32 [streams], from 0 to steps. Past its length, a sequence's x and dy are not read, and its y
+  /// and dx become 0. The second direction starts from its own last step.
+  Tensor lengths = {};
+  /// i32 [steps, streams]. Not 0 zeroes the state between that step and the one before it, which
+  /// the second direction meets the other way round.
+  Tensor resets = {};
+};
+
+/// Throws InputError for a call that a plan of this spec has no room for.
+inline void require_fit(const RnnSpec& spec, const RnnCall& call) {
+  const std::int64_t steps = call.x.shape[0], streams = call.x.shape[1];
+  const bool fits = spec.ragged ? steps <= spec.steps && streams <= spec.streams
+                                : steps == spec.steps && streams == spec.streams && !call.lengths;
+  if (fits && spec.resets == static_cast<bool>(call.resets)) return;
+  throw InputError("a recurrent plan was not made for a call on " + call.x.shape.to_string());
+}
+
+/// The gradients of a call's tensors. Any tensor may be absent.
+struct RnnGradients {
+  Tensor y;                             ///< read
+  Tensor x;                             ///< overwritten
+  RnnState initial;                     ///< overwritten
+  RnnState last;                        ///< read
+  std::span<const RnnWeights> weights;  ///< added to; one for each of the plan's
+};
+
+/// Its calls queue on the compute stream, can be captured, and allocate nothing.
+class RnnPass {
+ public:
+  virtual ~RnnPass() = default;
+
+  virtual void forward(const RnnCall& call) = 0;
+  /// Follows one forward of the same call, whose x, lengths, resets and weights are unchanged.
+  virtual void backward(const RnnCall& call, const RnnGradients& gradients) = 0;
+};
+
 class RnnPlan {
  public:
   virtual ~RnnPlan() = default;
 
   virtual RnnChoice choice() const = 0;
-
-  /// Takes one entry a layer. Call it again after the values change. The plan may go on reading
-  /// the tensors, but not the span.
+  /// Takes one entry for each direction of each layer. Call it again after the values change. The
+  /// plan may go on reading the tensors, but not the span. It can be captured.
   virtual void set_weights(std::span<const RnnWeights> weights) = 0;
-
-  /// x is [steps, streams, input] and y [steps, streams, hidden]. `state` holds the initial state
-  /// and is replaced by the final one; the plan keeps the initial one for backward.
-  virtual void forward(const Tensor& x, const RnnState& state, const Tensor& y) = 0;
-
-  /// Follows one forward, whose x and y are unchanged. It overwrites dx, if given, and adds to
-  /// `gradients`. No gradient flows through the initial or the final state.
-  virtual void backward(const Tensor& x, const Tensor& y, const Tensor& dy, const Tensor& dx,
-                        std::span<const RnnWeights> gradients) = 0;
+  /// The plan must outlive it.
+  virtual std::unique_ptr<RnnPass> make_pass() = 0;
 };
 
 }  // namespace cairnn

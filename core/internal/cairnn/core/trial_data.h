@@ -33,6 +33,13 @@ class TrialData {
     return tensor(shape, DType::f32, values.data());
   }
 
+  /// 1 and -1 in turns.
+  Tensor signs(std::int64_t count) {
+    std::vector<float> values(count);
+    for (std::int64_t i = 0; i < count; ++i) values[i] = i % 2 == 0 ? 1 : -1;
+    return tensor({count}, DType::f32, values.data());
+  }
+
   Tensor ids(const Shape& shape, std::int64_t limit) {
     std::vector<std::int32_t> values(shape.elements());
     for (std::int32_t& value : values) value = draw(limit);

@@ -39,10 +39,11 @@ struct Units {
         block.product.row(sequence));
   }
   HWY_INLINE Vec bias(int slot) const { return at.load(block.bias + slot * block.hidden); }
-  HWY_INLINE Vec input(int slot) const {
+  HWY_INLINE Vec bare_input(int slot) const {
     const Index row = block.ids != nullptr ? block.ids[sequence] : sequence;
-    return at.load(block.input.row(row) + slot * block.hidden) + bias(slot);
+    return at.load(block.input.row(row) + slot * block.hidden);
   }
+  HWY_INLINE Vec input(int slot) const { return bare_input(slot) + bias(slot); }
   HWY_INLINE void set_output(Vec h) const {
     set(block.h, h);
     if (block.y) set(block.y, h);
@@ -73,6 +74,17 @@ template <class Math>
 constexpr CellStage stage_of(Index first_gate, Index gates, Index operand = CellStage::kState) {
   return {run_stage<Math, true>, run_stage<Math, false>, first_gate, gates, operand};
 }
+
+struct ProjectionMath {
+  static constexpr int kSlots = 1;
+
+  static HWY_INLINE void forward(const CellBlock& /*block*/, const auto& u) {
+    u.set_output(u.product(0));
+  }
+  static HWY_INLINE void backward(const CellBlock& block, const auto& u) {
+    u.set_gradient(0, u.get(block.y) + u.product(0));
+  }
+};
 
 }  // namespace cairnn::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -1,6 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
 
 #include "cairnn/ckpt/graph.h"
 #include "cairnn/core/device.h"
@@ -9,9 +13,12 @@
 
 namespace cairnn {
 
-/// Ids and classes count from 0. One that the model lacks is an InputError: on the CPU in any
-/// batch, and on a GPU in the first.
+/// Ids and classes count from 0, and one that the model lacks is an InputError.
 struct Batch {
+  /// The field of that name. Throws InputError, with the names that there are.
+  Var operator[](std::string_view name) const;
+
+  // The fields of these names. A plain BatchSource has just the two, in these shapes.
   Var inputs;   ///< i32 ids [steps, streams], or f32 [steps, streams, features]
   Var targets;  ///< i32 [steps, streams]; negative where nothing is predicted
 };
@@ -32,6 +39,9 @@ struct StreamRange {
 /// Batches of one shape, in which each stream goes on from where it was in the batch before. Every
 /// replica has an equal source. Its `visit` names its place in the data, in host memory, so that a
 /// run resumes there; `on_restored` may find that the batch shape has changed.
+///
+/// It fills its batches on the device, and a GPU checks the ids of only the first. For anything but
+/// such streams, see FieldSource and cairnn/nn/dataset.h.
 class BatchSource : public ckpt::Trackable {
  public:
   virtual std::int64_t steps() const = 0;
@@ -45,6 +55,34 @@ class BatchSource : public ckpt::Trackable {
   /// Queues the filling of the tensors with the streams `mine`, and moves all streams on.
   virtual void next(Device& device, StreamRange mine, const Tensor& inputs,
                     const Tensor& targets) = 0;
+};
+
+/// One named tensor of a batch. It is [steps, streams, features...], or without steps [streams,
+/// features...].
+struct Field {
+  std::string name;
+  DType dtype = DType::f32;  ///< or i32
+  std::int64_t steps = 0;    ///< the most that a sequence has; 0 if it is no sequence
+  Shape features = {};
+  /// If given, the i32 field [streams] that holds each sequence's length.
+  std::string lengths = {};
+
+  bool operator==(const Field&) const = default;
+};
+
+/// Batches of any named fields, which it fills on the host.
+class FieldSource : public BatchSource {
+ public:
+  virtual std::vector<Field> fields() const = 0;
+  /// Writes the streams `mine` to `host`, which has a tensor for each field, and moves all streams
+  /// on. Returns how many of them, from the first, have an example. Padding need not be written.
+  virtual std::int64_t fill(StreamRange mine, std::span<const Tensor> host) = 0;
+  /// Whether each stream goes on in the next batch. If not, carried state is zeroed for each batch.
+  virtual bool continues_streams() const { return false; }
+
+ private:
+  std::int64_t steps() const final { return 1; }
+  void next(Device&, StreamRange, const Tensor&, const Tensor&) final;
 };
 
 }  // namespace cairnn

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <memory>
 #include <span>
 #include <string>
@@ -11,6 +12,7 @@
 
 #include "cairnn/ckpt/restore.h"
 #include "cairnn/ckpt/writer.h"
+#include "cairnn/nn/dataset.h"
 #include "cairnn/nn/metrics.h"
 #include "cairnn/nn/model.h"
 
@@ -22,6 +24,15 @@ namespace cairnn {
 struct HostArray {
   Shape shape;
   std::vector<float> values;
+};
+
+/// What a model computes from a batch's fields, by name.
+using Outputs = std::map<std::string, Var, std::less<>>;
+using BatchFunction = std::function<Outputs(Tape&, const Batch&)>;
+
+struct OnnxOptions {
+  /// The sequences whose number of steps is fixed, as a model that unrolls a loop over them needs.
+  std::vector<std::string> fixed_steps = {};
 };
 
 struct LoadOptions {
@@ -55,11 +66,21 @@ class Session {
 
   /// The loss and metrics over one epoch of `source`, from zero state. The model must be a Model.
   Metrics evaluate(BatchSource& source) const;
+  /// The function's outputs for each example, as columns in the same order. An output is [streams,
+  /// ...] or [steps, streams, ...], and the rest of its axes become its features.
+  Dataset predict(const Dataset& examples, const BatchFunction& function,
+                  std::int64_t batch_size = 256) const;
 
   /// Writes a checkpoint of the values, and returns once it is durable.
   void save(const std::filesystem::path& folder, ckpt::SaveOptions options = {}) const;
   /// Writes one safetensors file with PyTorch's names, such as "rnn.weight_ih_l0".
   void save_state_dict(const std::filesystem::path& file) const;
+  /// Writes the function, with these values, as an ONNX model. Its inputs are the fields that the
+  /// function uses and each carried state, such as "h". Its outputs are the function's, and each
+  /// state again, such as "h_out". Integers are int64; steps and streams are dynamic. Throws
+  /// InputError, naming the operation, if one cannot be exported.
+  void export_onnx(const std::filesystem::path& file, const std::vector<Field>& fields,
+                   const BatchFunction& function, const OnnxOptions& options = {}) const;
 
  private:
   friend struct SessionState;
@@ -78,17 +99,26 @@ struct Input {
   Shape shape;
   DType dtype;
   std::span<const std::byte> bytes;
+  /// One for each stream, or none for whole sequences. Inputs whose steps go together share the
+  /// span.
+  std::span<const std::int32_t> lengths;
+  bool is_sequence = true;  ///< false for [streams, ...]
 };
+using Inputs = std::map<std::string, Input, std::less<>>;
+/// Their padding is 0, and integers become floats.
+using Results = std::map<std::string, HostArray, std::less<>>;
 
 /// Runs a function of the tape on a session's values, without dropout. The function is recorded
-/// when it meets a new shape, and then replayed. It has a recurrent state of its own, so several
-/// predictors can share a session, whose values it keeps alive. The session's device and model must
-/// outlive it.
+/// when it meets a new shape, and then replayed, whatever the lengths. It has a recurrent state of
+/// its own, so several predictors can share a session, whose values it keeps alive. The session's
+/// device and model must outlive it.
 class Predictor {
  public:
   using Function = std::function<Var(Tape&, const Var& input)>;
 
   Predictor(const Session& session, Function function);
+  /// For several inputs and outputs, by name.
+  static Predictor of_batches(const Session& session, BatchFunction function);
   Predictor(Predictor&&) noexcept;
   Predictor& operator=(Predictor&&) noexcept;
   ~Predictor();
@@ -97,6 +127,9 @@ class Predictor {
   HostArray run(const Input& input);
   /// Goes on, by any number of steps, from the state that the last call left.
   HostArray step(const Input& input);
+  /// The same, for one that of_batches made.
+  Results run_named(const Inputs& inputs);
+  Results step_named(const Inputs& inputs);
 
   /// Zeroes the state. After it, the number of streams may change.
   void reset();
@@ -106,6 +139,8 @@ class Predictor {
 
  private:
   struct State;
+  explicit Predictor(std::unique_ptr<State> state);
+
   std::unique_ptr<State> state_;
 };
 

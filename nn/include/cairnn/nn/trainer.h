@@ -5,13 +5,15 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "cairnn/ckpt/restore.h"
 #include "cairnn/core/device.h"
 #include "cairnn/nn/model.h"
 #include "cairnn/nn/observer.h"
 
-// An option at 0 is off, unless it says otherwise. Any but the seed may change when a run resumes.
+// An option at 0 is off, unless it says otherwise. Any but the seed and the optimizer's method may
+// change when a run resumes.
 namespace cairnn {
 
 enum class Schedule {
@@ -21,7 +23,9 @@ enum class Schedule {
   cosine,   ///< down to 0 at the end of the last epoch
 };
 
-/// Gradients are averaged over a step, clipped by their global norm, and given to Adam.
+enum class Optimizer { adam, sgd };
+
+/// Gradients are averaged over a step, clipped by their global norm, and given to the optimizer.
 struct OptimizerOptions {
   double learning_rate = 0.002;
   double max_grad_norm = 5;
@@ -33,6 +37,13 @@ struct OptimizerOptions {
   std::int64_t update_cycle = 1;  ///< batches in a step
   /// A resumed run drops the decay that the plateau schedule has applied so far.
   bool reset_decay = false;
+  Optimizer method = Optimizer::adam;
+  double beta1 = 0.9;  ///< these three are Adam's
+  double beta2 = 0.999;
+  double epsilon = 1e-8;
+  double momentum = 0;  ///< SGD's, as in torch.optim.SGD
+  /// Parameters that stay as they are. Each is a path, such as "rnn/bias_ih_l0", or a module's.
+  std::vector<std::string> frozen = {};
 };
 
 /// Each validation and each stop is saved, in the background.

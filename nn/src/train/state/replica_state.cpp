@@ -51,6 +51,19 @@ void warn_of_missing_replicas(const ckpt::Reader& checkpoint, const ckpt::Restor
   }
 }
 
+/// One optimizer's slots would throw the other's first steps far off.
+void require_same_optimizer(const ckpt::Reader& checkpoint, bool is_sgd) {
+  const std::string other =
+      fmt::format("/.slot/{}/{}", kOptimizerKey, is_sgd ? "v" : kMomentumSlot);
+  for (const ckpt::TensorInfo& tensor : checkpoint.tensors()) {
+    if (!tensor.key.ends_with(other)) continue;
+    throw InputError(
+        fmt::format("{} was trained with {}, and a run cannot change its optimizer; start a new "
+                    "run from its values",
+                    checkpoint.path().string(), is_sgd ? "Adam" : "SGD"));
+  }
+}
+
 void take_own_streams(Learner& learner, std::string& all) {
   const Layout& layout = learner.layout();
   const std::int64_t streams = learner.source().streams();
@@ -73,6 +86,7 @@ void take_own_streams(Learner& learner, std::string& all) {
 
 std::string restore_on_root(const ckpt::Reader& checkpoint, ckpt::RestoreMode mode,
                             Learner& learner, Progress& progress, const ckpt::Warn& warn) {
+  require_same_optimizer(checkpoint, learner.adam().is_sgd());
   const std::int64_t streams = learner.source().streams();
   const std::int64_t saved = saved_streams(checkpoint, streams);
   if (mode == ckpt::RestoreMode::strict && saved < streams) {
@@ -100,8 +114,8 @@ void share_from_root(Learner& learner, Progress& progress, std::string carried) 
   const ReplicaGroup& replicas = learner.replicas();
   Adam& adam = learner.adam();
   if (Collective* collective = learner.collective()) {
-    std::vector<Tensor> shared{learner.weights().values.tensor(), adam.first_moment(),
-                               adam.second_moment()};
+    std::vector<Tensor> shared{learner.weights().values.tensor(), adam.first_moment()};
+    if (!adam.is_sgd()) shared.push_back(adam.second_moment());
     if (adam.average() != nullptr) shared.push_back(adam.average()->values.tensor());
     for (const Tensor& tensor : shared) collective->broadcast(tensor.data, tensor.bytes());
     collective->broadcast(adam.state(), sizeof(StepState));

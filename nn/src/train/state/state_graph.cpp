@@ -54,8 +54,8 @@ void StateGraph::visit_optimizer(ckpt::Visitor& visitor) {
       return device_ref(flat.view(entry.offset, entry.parameter->shape));
     };
     const ckpt::TensorRef weight = part_of(learner_.weights().values.tensor());
-    visitor.slot(weight, "m", part_of(adam.first_moment()));
-    visitor.slot(weight, "v", part_of(adam.second_moment()));
+    visitor.slot(weight, adam.is_sgd() ? kMomentumSlot : "m", part_of(adam.first_moment()));
+    if (!adam.is_sgd()) visitor.slot(weight, "v", part_of(adam.second_moment()));
     if (adam.average() != nullptr)
       visitor.average(weight, part_of(adam.average()->values.tensor()));
   }

@@ -13,6 +13,8 @@ namespace cairnn::train {
 inline constexpr std::string_view kOptimizerKey = "trainer/optimizer";
 inline constexpr std::string_view kProgressKey = "trainer/progress";
 inline constexpr std::string_view kCarriedKey = "trainer/carried";
+/// SGD has this slot in place of Adam's two.
+inline constexpr std::string_view kMomentumSlot = "momentum";
 
 /// The progress that a checkpoint of a trainer records. Throws InputError for any other.
 Progress saved_progress(const ckpt::Reader& checkpoint);

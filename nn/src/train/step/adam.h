@@ -6,11 +6,13 @@
 
 namespace cairnn::train {
 
-/// Adam or AdamW with clipping and averaged weights, over flat buffers on the device.
+/// Adam, AdamW or SGD with clipping and averaged weights, over flat buffers on the device.
 class Adam {
  public:
-  /// The weights must outlive it. `average` is null unless the options ask for one.
-  Adam(Device& device, Weights& weights, Weights* average, const OptimizerOptions& options)
+  /// The weights must outlive it. `average` is null unless the options ask for one. `frozen` is
+  /// as AdamUpdate's, or empty.
+  Adam(Device& device, Weights& weights, Weights* average, const OptimizerOptions& options,
+       const std::vector<std::uint8_t>& frozen)
       : device_(device),
         weights_(weights),
         average_(average),
@@ -18,21 +20,30 @@ class Adam {
         gradients_(device, {weights.values.tensor().elements() +
                             static_cast<std::int64_t>(sizeof(StepTally) / sizeof(float))}),
         first_moment_(device, weights.values.tensor().shape),
-        second_moment_(device, weights.values.tensor().shape),
+        second_moment_(device, is_sgd() ? Shape{0} : weights.values.tensor().shape),
+        frozen_(device, {std::ssize(frozen)}, DType::u8),
         state_(device, {sizeof(StepState)}, DType::u8),
         update_(device) {
     const Tensor& values = weights.values.tensor();
     reset_average();
-    const AdamUpdate update{.values = values,
-                            .gradients = gradients_.tensor().view(0, values.shape),
-                            .first_moment = first_moment(),
-                            .second_moment = second_moment(),
-                            .average = average != nullptr ? average->values.tensor() : Tensor{},
-                            .tally = tally(),
-                            .state = state(),
-                            .weight_decay = static_cast<float>(options.weight_decay),
-                            .max_norm = static_cast<float>(options.max_grad_norm),
-                            .average_decay = static_cast<float>(options.ema_decay)};
+    if (!frozen.empty())
+      device.compute_stream().upload(frozen_.tensor().data, frozen.data(), frozen.size());
+    const AdamUpdate update{
+        .values = values,
+        .gradients = gradients_.tensor().view(0, values.shape),
+        .first_moment = first_moment(),
+        .second_moment = second_moment(),
+        .average = average != nullptr ? average->values.tensor() : Tensor{},
+        .tally = tally(),
+        .state = state(),
+        .beta1 = static_cast<float>(is_sgd() ? options.momentum : options.beta1),
+        .beta2 = static_cast<float>(options.beta2),
+        .epsilon = static_cast<float>(options.epsilon),
+        .weight_decay = static_cast<float>(options.weight_decay),
+        .max_norm = static_cast<float>(options.max_grad_norm),
+        .average_decay = static_cast<float>(options.ema_decay),
+        .sgd = is_sgd(),
+        .frozen = frozen.empty() ? Tensor{} : frozen_.tensor()};
     update_.append([&device, update] { device.kernels().adam_update(update); });
   }
   Adam(const Adam&) = delete;
@@ -46,6 +57,8 @@ class Adam {
     return gradients_.tensor().view(weights_.values.tensor().elements(), {2});
   }
   StepState* state() const { return state_.tensor().as<StepState>(); }
+  /// SGD has no second moment, and its first is the momentum.
+  bool is_sgd() const { return options_.method == Optimizer::sgd; }
   const Tensor& first_moment() const { return first_moment_.tensor(); }
   const Tensor& second_moment() const { return second_moment_.tensor(); }
   Weights* average() { return average_; }
@@ -78,6 +91,7 @@ class Adam {
   Array gradients_;
   Array first_moment_;
   Array second_moment_;
+  Array frozen_;
   Array state_;
   double rate_scale_ = 1;
   Program update_;
