@@ -14,6 +14,10 @@ cairnn_module(nn
   src/graph/recorder.cpp
   src/layers/layers.cpp
   src/layers/recurrent.cpp
+  src/onnx/export.cpp
+  src/onnx/graph.cpp
+  src/onnx/recurrent.cpp
+  src/onnx/translator.cpp
   src/ops/layers.cpp
   src/ops/losses.cpp
   src/ops/matmul.cpp

@@ -1,3 +1,4 @@
+#include <fstream>
 #include <nlohmann/json.hpp>
 
 #include "cairnn/backends/backends.h"
@@ -12,6 +13,8 @@
 namespace cairnn::lm {
 namespace {
 
+constexpr const char* kOnnxFile = "model.onnx";
+
 std::string export_config(const SavedModel& model) {
   return file_text({{"model", describe(model.shape.cell).name},
                     {"vocab_size", model.shape.vocab_size},
@@ -22,16 +25,31 @@ std::string export_config(const SavedModel& model) {
                     {kExportKey, 1}});
 }
 
-void require_free(const std::filesystem::path& folder) {
-  if (exists(folder) && !is_directory(folder)) {
-    throw InputError(phrase("`output` {} is a file, but must be a folder", folder.string()));
-  }
-  if (is_export_folder(folder)) return;
-  for (const char* name : {"model.safetensors", kVocabularyFile, "config.json"}) {
-    if (!exists(folder / name)) continue;
-    throw InputError(phrase("{} exists, and is not from an export; choose another `output`",
-                            (folder / name).string()));
-  }
+bool holds_onnx_export(const std::filesystem::path& folder) {
+  // Each of our ONNX files starts with its format's version and then its producer.
+  constexpr std::string_view kStart =
+      "\x08\x08\x12\x06"
+      "cairnn";
+  std::string start(kStart.size(), '\0');
+  std::ifstream(folder / kOnnxFile, std::ios::binary).read(start.data(), std::ssize(start));
+  return start == kStart;
+}
+
+/// Makes the folder, unless one of `files` is there and is not from an export of that kind.
+void prepare_folder(const std::filesystem::path& folder, std::initializer_list<const char*> files,
+                    bool (*holds_export)(const std::filesystem::path&)) {
+  with_file_errors([&] {
+    if (exists(folder) && !is_directory(folder)) {
+      throw InputError(phrase("`output` {} is a file, but must be a folder", folder.string()));
+    }
+    for (const char* name : files) {
+      if (!exists(folder / name) || holds_export(folder)) continue;
+      throw InputError(
+          phrase("{} exists, and is not from an export like this one; choose another `output`",
+                 (folder / name).string()));
+    }
+    create_directories(folder);
+  });
 }
 
 }  // namespace
@@ -57,14 +75,23 @@ void TrainedModel::export_to_pytorch(const std::filesystem::path& output) const 
   }
   const std::unique_ptr<Device> host = open_device("cpu", {.threads = 1});
   const Session values = session(*host);
-  with_file_errors([&] {
-    require_free(output);
-    create_directories(output);
-  });
+  prepare_folder(output, {"model.safetensors", kVocabularyFile, "config.json"}, is_export_folder);
   // This goes first, since it lets an interrupted export be repeated.
   ckpt::replace_file(ckpt::system_files(), output / "config.json", export_config(*saved_));
   ckpt::replace_file(ckpt::system_files(), output / kVocabularyFile, vocabulary().to_json());
   values.save_state_dict(output / "model.safetensors");
+}
+
+void TrainedModel::export_to_onnx(const std::filesystem::path& output) const {
+  const std::unique_ptr<Device> host = open_device("cpu", {.threads = 1});
+  const Session values = session(*host);
+  prepare_folder(output, {kOnnxFile, kVocabularyFile}, holds_onnx_export);
+  // This goes first, since it lets an interrupted export be repeated.
+  values.export_onnx(output / kOnnxFile, {{"ids", DType::i32, 1}},
+                     [&](Tape& tape, const Batch& batch) {
+                       return Outputs{{"logits", CharModel::of(values).logits(tape, batch["ids"])}};
+                     });
+  ckpt::replace_file(ckpt::system_files(), output / kVocabularyFile, vocabulary().to_json());
 }
 
 }  // namespace cairnn::lm

@@ -37,6 +37,9 @@ class TrainedModel {
   /// Writes model.safetensors, vocab.json and config.json, for stock torch.nn modules. It replaces
   /// an earlier export, but no other file. Throws InputError, also for a cell that PyTorch lacks.
   void export_to_pytorch(const std::filesystem::path& output) const;
+  /// Likewise writes model.onnx and vocab.json. The model's inputs are "ids" [steps, batch] and its
+  /// states; its outputs are "logits" and the states again, as Session::export_onnx names them.
+  void export_to_onnx(const std::filesystem::path& output) const;
 
  private:
   friend struct SavedModel;
