@@ -1,7 +1,9 @@
 set_property(DIRECTORY PROPERTY CAIRNN_INTERNAL OFF)
 
-add_executable(tutorial tutorial.cpp)
-target_link_libraries(tutorial PRIVATE cairnn::nn cairnn::backends)
+foreach(name IN ITEMS classify forecast spell streams)
+  add_executable(${name} ${name}.cpp)
+  target_link_libraries(${name} PRIVATE cairnn::nn cairnn::backends)
+endforeach()
 
 add_executable(character_model character_model.cpp)
 target_link_libraries(character_model PRIVATE cairnn::lm)

@@ -6,6 +6,7 @@ cairnn_module(text
   src/decoder.cpp
   src/encoding.cpp
   src/json_text.cpp
+  src/lines.cpp
   src/packed_codes.cpp
   src/sniff.cpp
   src/text_reader.cpp

@@ -10,7 +10,8 @@ declare -A packages=(
     libcxxopts-dev libfmt-dev libhwy-dev libisal-dev libprotozero-dev librandom123-dev
     libsnappy-dev libxxhash-dev libzip-dev nlohmann-json3-dev
     libopenmpi-dev openmpi-bin"
-  [test]="dpkg-dev libboost-context-dev libgmock-dev libgtest-dev librapidcheck-dev python3"
+  [test]="dpkg-dev libboost-context-dev libgmock-dev libgtest-dev librapidcheck-dev python3
+    python3-venv"
   [bench]="fio libbenchmark-dev libdnnl-dev"
   [lint]="clang-format clang-tidy git python3 python3-venv shellcheck"
   [fuzz]="clang libclang-rt-dev"

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Builds everything into build/ and runs the tests; without options, also under Open MPI 5.
+# Builds everything into build/ and runs the tests; without options, also those in ONNX Runtime and
+# under Open MPI 5.
 #
 # usage: tools/test.sh [CTEST_OPTION...]     such as: -R Resume
 set -euo pipefail
@@ -10,4 +11,7 @@ source "$(dirname "$0")/common.sh"
 configure "$root/build" -DCAIRNN_BUILD_TESTS=ON ${CAIRNN_WERROR:+"-DCAIRNN_WERROR=$CAIRNN_WERROR"}
 build "$root/build"
 run_tests "$root/build" "$@"
-if (($# == 0)); then "$root/tests/mpi/open_mpi_5.sh"; fi
+if (($# == 0)); then
+  "$root/tests/onnx/check.sh"
+  "$root/tests/mpi/open_mpi_5.sh"
+fi

@@ -17,4 +17,4 @@ cairnn_test(cli_test
     train_text_test.cpp
   LIBRARIES cairnn_cli
   PRIVATE_HEADERS nn lm)
-add_dependencies(cli_test cairnn residual tutorial)
+add_dependencies(cli_test cairnn residual streams)

@@ -26,15 +26,17 @@ TEST_F(Framework, TheExampleLearnsAndResumes) {
   EXPECT_LT(ckpt::Reader::open(folder_ / "run").metric().value(), 2.5);
 }
 
-TEST_F(Framework, TheTutorialPredictsAndItsPageShowsItsCode) {
+TEST_F(Framework, ASourceOfOnesOwnTrainsAndPredicts) {
   const Outcome outcome =
-      run_process(program_argv({"run", "cpu"}, "tutorial"), {.folder = folder_.path()});
+      run_process(program_argv({"run", "cpu"}, "streams"), {.folder = folder_.path()});
   EXPECT_EQ(outcome.out, "speed 0.3: slow\nspeed 0.9: fast\n") << outcome;
+}
 
+TEST_F(Framework, TheTutorialShowsTheExamplesCode) {
   const std::filesystem::path root = fixture("").parent_path().parent_path().parent_path();
   const std::string page = read_file(root / "docs/tutorial.md");
   const std::string code =
-      read_file(root / "examples/tutorial.cpp") + read_file(root / "examples/character_model.cpp");
+      read_file(root / "examples/classify.cpp") + read_file(root / "examples/character_model.cpp");
   int blocks = 0;
   for (std::size_t at = 0; (at = page.find("```cpp\n", at)) != std::string::npos; ++blocks) {
     at += 7;

@@ -1,7 +1,7 @@
-// From data to a prediction: a GRU learns to tell, from a noisy wave so far, whether the wave is
-// slow or fast. docs/tutorial.md walks through it.
+// A source of one's own, of unbroken streams whose state is carried from batch to batch: a GRU
+// learns to tell, from a noisy wave so far, whether the wave is slow or fast.
 //
-//   tutorial RUN_FOLDER [DEVICE]
+//   streams RUN_FOLDER [DEVICE]
 
 #include <cairnn/backends/backends.h>
 #include <cairnn/nn/layers.h>
@@ -91,7 +91,7 @@ void predict(Device& device, const char* folder, float speed) {
 }
 
 int main(int argc, char** argv) try {
-  if (argc < 2) throw InputError("usage: tutorial RUN_FOLDER [DEVICE]");
+  if (argc < 2) throw InputError("usage: streams RUN_FOLDER [DEVICE]");
   Runtime runtime = start_runtime(argc > 2 ? argv[2] : "auto");
   const TrainResult result = train(runtime, argv[1]);
   if (!result.finished || runtime.control->rank() != 0) return result.exit_code();

@@ -1,0 +1,11 @@
+if(NOT TARGET classify)
+  return()
+endif()
+
+cairnn_test(examples_test SOURCES tasks_test.cpp LIBRARIES cairnn::ckpt nlohmann_json::nlohmann_json)
+add_dependencies(examples_test classify forecast spell)
+if(TARGET cairnn_mpi)
+  target_sources(examples_test PRIVATE ../mpi/mpirun.cpp)
+  target_compile_definitions(examples_test PRIVATE CAIRNN_HAS_MPI)
+  add_dependencies(examples_test cairnn_mpi)
+endif()
