@@ -18,8 +18,7 @@
 using namespace cairnn;
 
 constexpr std::int64_t kPast = 96, kFuture = 96, kPatch = 24, kWidth = 96;
-/// ETTh1's usual split is of these rows: three fifths to train, and a fifth each to validate and
-/// test.
+/// ETTh1's usual split is of these rows: 60% to train, and 20% each to validate and test.
 constexpr std::int64_t kMostRows = 14400;
 
 using Series = std::vector<std::vector<double>>;

@@ -113,8 +113,7 @@ class Speller : public Model {
   }
 
  private:
-  /// What attention looks at, [streams, letters, kWidth], and the state that the decoder starts
-  /// from.
+  /// What attention looks at, [streams, letters, kWidth], and the decoder's initial state.
   std::pair<Var, RecurrentState> encode(Tape& tape, const Var& letters) const {
     const auto [y, last] = encoder_(tape, letters_(tape, letters));
     const auto joined = [&](const Var& both) {

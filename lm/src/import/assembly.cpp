@@ -108,8 +108,7 @@ class ModelAssembly {
     if (by_gates == kCells.end() || projected || offer_.tensors.contains(key + "_reverse")) {
       throw InputError(
           fmt::format("{}: {} is not that of a plain RNN, GRU or LSTM; a character model has no "
-                      "bidirectional or "
-                      "projected layers",
+                      "bidirectional or projected layers",
                       origin_, key));
     }
     ModelShape shape{.cell = offer_.cell.value_or(by_gates->cell),

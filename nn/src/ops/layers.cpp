@@ -52,8 +52,7 @@ std::string name_of_type(const Operation& operation) {
   return name ? name.get() : typeid(operation).name();
 }
 
-/// Those of the first input with streams, as far as the output has its sizes. The steps may be
-/// gone.
+/// Those of the first input with streams, as far as the output has its sizes; it may lack steps.
 Axes axes_after(Recorder& r, const std::vector<Var>& inputs, const Shape& output) {
   for (const Var& input : inputs) {
     Axes axes = r.axes(input);

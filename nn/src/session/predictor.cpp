@@ -53,8 +53,7 @@ struct GivenBatch {
     values.push_back(input.bytes);
   }
 
-  /// Inputs that were given the same span share the field, so the tape lets their steps be
-  /// combined.
+  /// Inputs that were given the same span share the field, so the tape may combine their steps.
   std::string field_of_lengths(const std::string& input, std::span<const std::int32_t> lengths) {
     for (std::size_t i = 0; i < fields.size(); ++i) {
       if (values[i].data() == std::as_bytes(lengths).data()) return fields[i].name;

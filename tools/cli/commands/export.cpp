@@ -36,9 +36,8 @@ Command export_command() {
           "Takes a run's best checkpoint, with its averaged weights if it has them. For pytorch it "
           "writes model.safetensors, vocab.json and config.json; the names are embedding.weight, "
           "rnn.weight_ih_l0 and so on, output.weight and output.bias. For onnx it writes "
-          "model.onnx "
-          "and vocab.json; the inputs are ids [steps, batch], h and for an LSTM c, and the outputs "
-          "are logits, h_out and c_out.",
+          "model.onnx and vocab.json; the inputs are ids [steps, batch], h and for an LSTM c, and "
+          "the outputs are logits, h_out and c_out.",
       .flags = flags,
       .examples = {"cairnn export --init_dir output --to pytorch --output exported",
                    "cairnn export --init_dir output --to onnx --output served"},

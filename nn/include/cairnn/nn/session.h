@@ -99,8 +99,7 @@ struct Input {
   Shape shape;
   DType dtype;
   std::span<const std::byte> bytes;
-  /// One for each stream, or none for whole sequences. Inputs whose steps go together share the
-  /// span.
+  /// One for each stream, or none for whole sequences. Inputs whose steps go together share it.
   std::span<const std::int32_t> lengths;
   bool is_sequence = true;  ///< false for [streams, ...]
 };

@@ -34,8 +34,7 @@ class Var {
 };
 
 /// What a model minimises: a mean over a whole step's predictions, on all replicas, or a weighted
-/// sum of such means. Each term of a sum is also reported as a metric: "loss_1", "loss_2" and so
-/// on.
+/// sum of such means. Each term of a sum is also a metric: "loss_1", "loss_2" and so on.
 class Loss {
  public:
   friend Loss operator+(Loss a, const Loss& b);
@@ -62,8 +61,7 @@ struct Scanned {
 
 struct CtcOptions {
   std::int32_t blank = 0;
-  /// Labels that cannot fit in their sequence give 0, and not an infinite loss, which skips the
-  /// step.
+  /// Labels that cannot fit in their sequence give 0. Else they give infinity, which skips a step.
   bool zero_infinity = false;
   Var weights = {};  ///< [streams]
 };
