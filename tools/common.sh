@@ -6,6 +6,10 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 # A unity build can take 2 GiB a job.
 job_bytes=$((2 << 30))
 
+# The versions of the Python package's build tools that the checks use.
+# shellcheck disable=SC2034
+package_build_tools=(cmake==4.5.2 nanobind==3.1.0 scikit-build-core==1.2.1)
+
 # cgroup_folders SYSTEM
 # Prints the folders of this process's control groups, v1 and v2, and of their parents, whose limits
 # bind it too. In a container, the mount's top may be the group itself.
@@ -86,4 +90,11 @@ run_tests() {
   local dir=$1
   shift
   ctest --test-dir "$dir" --parallel "$(job_count)" --output-on-failure --no-tests=error "$@"
+}
+
+# python_environment DIR PACKAGE...
+# Makes the virtual environment unless it is there, and installs the packages into it.
+python_environment() {
+  [[ -x $1/bin/pip ]] || python3 -m venv "$1"
+  "$1/bin/pip" install --quiet --disable-pip-version-check "${@:2}"
 }

@@ -1,0 +1,20 @@
+"""Recurrent models: checkpoints, language models and, in `cairnn.torch`, layers for PyTorch."""
+
+import importlib
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+from cairnn._core import DamagedError
+from cairnn._core import __version__ as __version__
+
+__all__ = ["DamagedError"]
+
+if TYPE_CHECKING:
+    from cairnn import torch as torch
+else:
+
+    def __getattr__(name: str) -> ModuleType:
+        # PyTorch is optional and slow to import, so it waits for the first use.
+        if name == "torch":
+            return importlib.import_module("cairnn.torch")
+        raise AttributeError(f"module 'cairnn' has no attribute {name!r}")

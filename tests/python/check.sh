@@ -1,0 +1,21 @@
+#!/usr/bin/env bash
+# Installs the Python package into build-python/venv and runs its tests. Only the extension is
+# compiled: the libraries and the program are those of build/.
+#
+# usage: tests/python/check.sh [PYTEST_ARGUMENT...]     (tools/test.sh runs it)
+set -euo pipefail
+# shellcheck source=tools/common.sh
+source "$(dirname "$0")/../../tools/common.sh"
+
+work=$root/build-python
+build "$root/build" cairnn cairnn_plugins
+cmake --install "$root/build" --prefix "$work/prefix" >/dev/null
+
+python_environment "$work/venv" "${package_build_tools[@]}" numpy==2.4.6 pytest==9.2.0 torch==2.16.0
+CMAKE_BUILD_PARALLEL_LEVEL=$(job_count) "$work/venv/bin/pip" install --quiet \
+  --disable-pip-version-check --no-build-isolation --no-deps \
+  --config-settings={cmake.source-dir=python,build-dir="$work/extension"} \
+  --config-settings=cmake.define.{cairnn_ROOT="$work/prefix",CAIRNN_WERROR="${CAIRNN_WERROR:-OFF}"} \
+  "$root"
+cd "$root"
+"$work/venv/bin/pytest" "$@"
