@@ -38,9 +38,10 @@ fs::path locate_plugin(const std::string& file) {
   std::error_code error;
   const fs::path library = fs::canonical(own_library(), error).parent_path();
   const fs::path program = fs::read_symlink("/proc/self/exe", error).parent_path();
-  for (const fs::path& place : {library, library / "cairnn", library.parent_path() / "lib/cairnn",
-                                library.parent_path() / "lib", program.parent_path() / "lib/cairnn",
-                                program.parent_path() / "lib"}) {
+  for (const fs::path& place :
+       {library, library / "cairnn", library / "lib", library.parent_path() / "lib/cairnn",
+        library.parent_path() / "lib", program.parent_path() / "lib/cairnn",
+        program.parent_path() / "lib"}) {
     if (place.is_absolute() && fs::exists(place / file, error)) return place / file;
   }
   return file;

@@ -29,7 +29,8 @@ Outcome run_with_plugin_in(const std::string& place,
 }
 
 TEST(PluginsInAnotherHost, AreFoundFromTheLibraryThatHoldsCairnn) {
-  for (const char* place : {"site/package", "site/package/cairnn", "site/lib/cairnn", "site/lib"}) {
+  for (const char* place :
+       {"site/package", "site/package/cairnn", "site/package/lib", "site/lib/cairnn", "site/lib"}) {
     const Outcome outcome = run_with_plugin_in(place);
     EXPECT_EQ(outcome.exit_code, 0) << place << outcome;
   }
