@@ -26,12 +26,17 @@ std::optional<Score> score_ids(const Session& session, data::Ids ids, std::int64
   return Score{loss.value(), static_cast<std::int64_t>(loss.count)};
 }
 
-Score score(const Session& session, std::span<const std::int32_t> ids) {
+Score score(const Session& session, std::span<const std::int32_t> ids,
+            const std::function<void()>& after_batch) {
   const std::int64_t count = CharModel::of(session).shape().vocab_size;
   if (!std::ranges::all_of(ids, [&](std::int32_t id) { return id >= 0 && id < count; })) {
     throw InputError(fmt::format("the model knows only the ids 0 to {}", count - 1));
   }
-  return score_ids(session, data::ids_of(ids), 1, {}, {}).value();
+  const auto interrupted = [&] {
+    if (after_batch) after_batch();
+    return false;
+  };
+  return score_ids(session, data::ids_of(ids), 1, {}, interrupted).value();
 }
 
 struct FileScorer::State {

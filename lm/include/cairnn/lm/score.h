@@ -22,7 +22,9 @@ struct Score {
 };
 
 /// The session is a TrainedModel's. Throws InputError for fewer than 2 ids, or an unknown one.
-Score score(const Session& session, std::span<const std::int32_t> ids);
+/// `after_batch` is called as a long text goes by, and may throw to abandon it.
+Score score(const Session& session, std::span<const std::int32_t> ids,
+            const std::function<void()>& after_batch = {});
 
 enum class Split { all, train, valid, test };
 
