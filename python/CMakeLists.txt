@@ -27,7 +27,13 @@ find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_core STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN cairnn
   src/errors.cpp
+  src/language_model.cpp
+  src/load.cpp
+  src/long_call.cpp
   src/module.cpp)
+# nanobind's own sources are not written to our warnings.
+get_target_property(nanobind_library _core LINK_LIBRARIES)
+target_compile_options(${nanobind_library} PRIVATE -w)
 target_compile_definitions(_core PRIVATE CAIRNN_VERSION="${cairnn_VERSION}")
 target_link_libraries(_core PRIVATE cairnn::ckpt cairnn::lm)
 target_link_options(_core PRIVATE

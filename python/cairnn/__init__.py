@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING
 
 from cairnn._core import DamagedError
 from cairnn._core import __version__ as __version__
+from cairnn._language_model import LanguageModel
+from cairnn._load import load
 
-__all__ = ["DamagedError"]
+__all__ = ["DamagedError", "LanguageModel", "load"]
 
 if TYPE_CHECKING:
     from cairnn import torch as torch

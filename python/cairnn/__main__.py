@@ -15,7 +15,9 @@ def main() -> NoReturn:
     signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
     # An editable install keeps what was compiled apart from this file.
     program = Path(_core.__file__).parent / "bin" / "cairnn"
-    os.execv(program, [program, *sys.argv[1:]])
+    # Without /proc, as in a chroot, the loader needs this to find the wheel's libraries.
+    os.environ["LD_ORIGIN_PATH"] = str(program.parent)
+    os.execv(program, [str(program), *sys.argv[1:]])
 
 
 if __name__ == "__main__":

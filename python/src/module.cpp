@@ -3,9 +3,15 @@
 #include <nanobind/nanobind.h>
 
 #include "errors.h"
+#include "language_model.h"
+#include "load.h"
 
 NB_MODULE(_core, module) {
   using namespace cairnn::python;
+  // Objects that daemon threads or other packages still hold at exit are no fault of the user's.
+  nanobind::set_leak_warnings(false);
   module.attr("__version__") = CAIRNN_VERSION;
   bind_errors(module);
+  bind_language_model(module);
+  bind_load(module);
 }
