@@ -93,8 +93,8 @@ run_tests() {
 }
 
 # python_environment DIR PACKAGE...
-# Makes the virtual environment unless it is there, and installs the packages into it.
+# Makes the virtual environment with $PYTHON or python3, unless it is there, and installs the packages.
 python_environment() {
-  [[ -x $1/bin/pip ]] || python3 -m venv "$1"
+  [[ -x $1/bin/pip ]] || "${PYTHON:-python3}" -m venv "$1"
   "$1/bin/pip" install --quiet --disable-pip-version-check "${@:2}"
 }

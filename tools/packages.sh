@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # Installs the Debian packages that are missing for the given jobs. On other systems it lists them.
 #
-# usage: tools/packages.sh [build] [test] [bench] [lint] [fuzz] [neon] [rehearse]     (default: build)
+# usage: tools/packages.sh [build] [test] [wheel] [bench] [lint] [fuzz] [neon] [rehearse]
+#   (default: build)
 set -euo pipefail
 
 declare -A packages=(
@@ -11,9 +12,10 @@ declare -A packages=(
     libsnappy-dev libxxhash-dev libzip-dev nlohmann-json3-dev
     libopenmpi-dev openmpi-bin"
   [test]="dpkg-dev libboost-context-dev libgmock-dev libgtest-dev librapidcheck-dev python3
-    python3-venv"
+    python3-dev python3-venv"
+  [wheel]="python3 python3-dev python3-venv"
   [bench]="fio libbenchmark-dev libdnnl-dev"
-  [lint]="clang-format clang-tidy git python3 python3-venv shellcheck"
+  [lint]="clang-format clang-tidy git python3 python3-dev python3-venv shellcheck"
   [fuzz]="clang libclang-rt-dev"
   [neon]="g++-aarch64-linux-gnu qemu-user"
   [rehearse]="debootstrap rsync"
@@ -22,7 +24,7 @@ declare -A packages=(
 wanted=()
 for job in "${@:-build}"; do
   if [[ ! -v "packages[$job]" ]]; then
-    echo "usage: $0 [build] [test] [bench] [lint] [fuzz] [neon] [rehearse]" >&2
+    echo "usage: $0 [build] [test] [wheel] [bench] [lint] [fuzz] [neon] [rehearse]" >&2
     exit 2
   fi
   read -ra names <<<"${packages[$job]//$'\n'/ }"
