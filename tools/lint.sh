@@ -6,7 +6,7 @@ set -euo pipefail
 # shellcheck source=tools/common.sh
 source "$(dirname "$0")/common.sh"
 
-python_tools=(ruff==0.17.8 mypy==2.5.0 numpy==2.4.6)
+python_tools=(ruff==0.17.8 mypy==2.5.0 numpy==2.4.6 "${package_build_tools[@]}")
 
 paths=()
 for path in "${@:-$root}"; do paths+=("$(realpath --canonicalize-existing -- "$path")"); done
@@ -20,13 +20,16 @@ while IFS= read -rd '' file; do
     *.h | *.cpp | *.cu | *.cuh) cpp+=("$file") ;;
     *.sh | .ci/run) shell+=("$file") ;;
     tests/*.py) python+=("$file") ;;
-    *.py) python+=("$file") typed+=("$file") ;;
+    *.py | *.pyi) python+=("$file") typed+=("$file") ;;
   esac
 done < <(git -c safe.directory="$root" ls-files -z --cached --others --exclude-standard "${paths[@]}")
 if ((${#cpp[@]} + ${#shell[@]} + ${#python[@]} == 0)); then
   echo "error: git lists no C++, shell or Python file in ${paths[*]}" >&2
   exit 2
 fi
+
+venv=$root/build-lint/venv
+if ((${#cpp[@]} + ${#python[@]} > 0)); then python_environment "$venv" "${python_tools[@]}"; fi
 
 failed=()
 check() {
@@ -37,15 +40,13 @@ check() {
 if ((${#cpp[@]} > 0)); then check clang-format clang-format --dry-run --Werror "${cpp[@]}"; fi
 if ((${#shell[@]} > 0)); then check shellcheck shellcheck --external-sources "${shell[@]}"; fi
 if ((${#python[@]} > 0)); then
-  venv=build-lint/venv
-  [[ -x $venv/bin/pip ]] || python3 -m venv "$venv"
-  "$venv/bin/pip" install --quiet --disable-pip-version-check "${python_tools[@]}"
   check ruff "$venv/bin/ruff" check "${python[@]}"
   check 'ruff format' "$venv/bin/ruff" format --diff "${python[@]}"
   if ((${#typed[@]} > 0)); then check mypy "$venv/bin/mypy" "${typed[@]}"; fi
 fi
 if ((${#cpp[@]} > 0)); then
-  configure build-lint >/dev/null
+  configure build-lint -DCAIRNN_BUILD_PYTHON=ON -DPython_EXECUTABLE="$venv/bin/python" \
+    -Dnanobind_ROOT="$("$venv/bin/python" -m nanobind --cmake_dir)" >/dev/null
   check clang-tidy python3 tools/tidy.py --build build-lint --jobs "$(job_count)" "${cpp[@]}"
 fi
 

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Builds everything into build/ and runs the tests; without options, also those in ONNX Runtime and
-# under Open MPI 5.
+# Builds everything into build/ and runs the tests; without options, also those of the Python
+# package, in ONNX Runtime and under Open MPI 5.
 #
 # usage: tools/test.sh [CTEST_OPTION...]     such as: -R Resume
 set -euo pipefail
@@ -12,6 +12,7 @@ configure "$root/build" -DCAIRNN_BUILD_TESTS=ON ${CAIRNN_WERROR:+"-DCAIRNN_WERRO
 build "$root/build"
 run_tests "$root/build" "$@"
 if (($# == 0)); then
+  "$root/tests/python/check.sh"
   "$root/tests/onnx/check.sh"
   "$root/tests/mpi/open_mpi_5.sh"
 fi

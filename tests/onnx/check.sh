@@ -7,8 +7,6 @@ set -euo pipefail
 source "$(dirname "$0")/../../tools/common.sh"
 
 venv=$root/build-onnx/venv
-[[ -x $venv/bin/pip ]] || python3 -m venv "$venv"
-"$venv/bin/pip" install --quiet --disable-pip-version-check \
-  numpy==2.4.6 onnx==1.24.0 onnxruntime==1.32.0
+python_environment "$venv" numpy==2.4.6 onnx==1.24.0 onnxruntime==1.32.0
 build "$root/build" write_onnx_models cairnn forecast
 "$venv/bin/python" "$root/tests/onnx/run_models.py" "$root/build"
