@@ -12,6 +12,7 @@
 // The rest must follow foreach_target.h.
 #include <hwy/highway.h>
 
+#include "gemm/dots-inl.h"
 #include "gemm/multiply-inl.h"
 #include "gemm/pack-inl.h"
 #include "pointwise/map-inl.h"
@@ -49,6 +50,7 @@ Simd routines() {
       .lanes = kLanes,
       .multiply = multiply<FloatDot>,
       .multiply_vector = multiply_vector,
+      .multiply_dots = multiply_dots,
       .pack_rows = pack_rows,
       .pack_columns = pack_columns,
       .pack_transposed = pack_transposed,

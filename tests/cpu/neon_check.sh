@@ -24,13 +24,13 @@ ln -sfn /usr/include/Random123 include/Random123
 unit() {
   printf '#include "%s"\n' "${@:3}" >"$1.cpp"
   aarch64-linux-gnu-g++ -std=c++20 "$2" -c "$1.cpp" -Iinclude -Iusr/include \
-    -I"$root"/{core/include,core/internal,cpu/internal,cpu/src,tests} -I/usr/src/googletest/google{test,mock}{,/include} \
+    -I"$root"/{core/include,core/internal,cpu/include,cpu/internal,cpu/src,tests} -I/usr/src/googletest/google{test,mock}{,/include} \
     -DCAIRNN_SOURCE_DIR="\"$root\""
 }
 unit simd -O2 "$root/cpu/src/dispatch.cpp" &
 simd_job=$!
 unit tests -O0 "$root"/tests/device/{device_suite,{adam,kernels,pytorch,rnn,rnn_options,stream}_test}.cpp \
-  "$root"/tests/cpu/{cpu_devices,cpu_shapes_test,threads/team_test}.cpp "$root/tests/support/files.cpp"
+  "$root"/tests/cpu/{cpu_devices,cpu_shapes_test,single_call_test,threads/team_test}.cpp "$root/tests/support/files.cpp"
 wait "$simd_job"
 unit cpu -O2 "$root"/cpu/src/{device,kernels,*/*}.cpp "$root/core/src/tensor.cpp" \
   "$root/tests/device/reference.cpp" &
@@ -40,4 +40,4 @@ wait "$cpu_job"
 libraries=usr/lib/aarch64-linux-gnu
 aarch64-linux-gnu-g++ -o cpu_test {simd,tests,cpu,gtest}.o -L"$libraries" -lhwy
 qemu-aarch64 -L /usr/aarch64-linux-gnu -E "LD_LIBRARY_PATH=$libraries" ./cpu_test \
-  --gtest_filter='*best*:CpuDevice.*:Team.*' --gtest_brief=1
+  --gtest_filter='*best*:CpuDevice.*:SingleCall.*:Team.*' --gtest_brief=1

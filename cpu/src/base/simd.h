@@ -76,6 +76,9 @@ struct CellBlock {
   Matrix h_before, h, c_before, c;
   Matrix y;  ///< forward: a copy of h to write, if given; backward: its gradient
 
+  /// The states that the coming step will touch, to be fetched meanwhile.
+  Matrix h_ahead, c_ahead;
+
   const float* bias = nullptr;
   const float* vectors = nullptr;  ///< the cell's, end to end, from unit 0 on
 
@@ -132,6 +135,8 @@ struct Simd {
   /// y = weight x + bias, without packing. The bias may be null.
   void (*multiply_vector)(Matrix weight, Index rows, Index columns, const float* x,
                           const float* bias, float* y);
+  /// y [rows, outputs] = x weight^T, without packing.
+  void (*multiply_dots)(Matrix x, Index rows, Index depth, Matrix weight, Index outputs, Matrix y);
 
   /// These three convert `from` [rows, columns], and fill the rows of `to` up to whole vectors.
   /// The first is for a matrix whose rows are summed over, and the others for its columns.

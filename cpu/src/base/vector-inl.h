@@ -29,6 +29,17 @@ static_assert(kLanes * kPanelVectors <= kWidestPanel);
 HWY_INLINE Vec splat(float value) { return hn::Set(kFloats, value); }
 HWY_INLINE float sum_of(Vec v) { return hn::GetLane(hn::SumOfLanes(kFloats, v)); }
 
+/// The even and the odd lanes of two vectors laid end to end.
+HWY_INLINE void unzip(Vec first, Vec second, Vec& even, Vec& odd) {
+#if HWY_TARGET == HWY_SCALAR
+  even = first;
+  odd = second;
+#else
+  even = hn::ConcatEven(kFloats, second, first);
+  odd = hn::ConcatOdd(kFloats, second, first);
+#endif
+}
+
 /// All lanes of the vector at an offset from any pointer.
 struct Whole {
   Index offset = 0;

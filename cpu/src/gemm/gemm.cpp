@@ -21,6 +21,11 @@ constexpr Index kRepaysCopy = 256;
 constexpr Index kLeftFloats = 256 * 1024;
 constexpr Index kPanelFloats = std::max(kBlockRows, 2 * kGradientDepth) * kWidestPanel;
 
+/// Weights in place are read in long runs, a few rows at a time, which the processor fetches ahead.
+constexpr Index kInPlaceColumns = 256;
+constexpr Index kInPlaceDepth = 32;
+static_assert(kBlockRows * padded_stride(kPanelVectors * kInPlaceColumns) <= kLeftFloats);
+
 /// The multiply-adds that repay handing work to another thread.
 constexpr Index kLeastProductWork = 200'000;
 
@@ -49,13 +54,13 @@ Format format_for(const Simd& simd, Precision precision) {
 
 }  // namespace
 
-Gemm::Gemm(const Simd& simd, Team& team, Precision precision)
+Gemm::Gemm(const Simd& simd, Team& team, Precision precision, Allocator& allocator)
     : simd_(simd),
       team_(team),
       precision_(precision),
       format_(format_for(simd, precision)),
       multiply_(format_ == Format::paired ? simd.multiply_pairs : simd.multiply),
-      scratch_(team.size(), kPanelFloats + 2 * kLeftFloats) {}
+      scratch_(team.size(), kPanelFloats + 2 * kLeftFloats, allocator) {}
 
 Panels Gemm::cut(Index columns, Index parts, Index vectors) const {
   const Index all = divide_up(columns, simd_.lanes);
@@ -68,6 +73,10 @@ Packed Gemm::layout(Index depth, const Panels& panels, Index gates) const {
   const Index widest = divide_up(panels.columns, std::max<Index>(panels.count, 1));
   const Index stride = gates * round_up(widest, simd_.lanes);
   return {nullptr, depth, panels, gates, packed_depth(format_, depth) * stride};
+}
+
+Packed Gemm::in_place(Storage storage, Index depth, Index columns, Index parts, Index gates) const {
+  return {nullptr, depth, cut(columns, parts, kInPlaceColumns / simd_.lanes), gates, 0, storage};
 }
 
 void Gemm::pack(Matrix from, const Packed& to, Range panels) const {
@@ -98,10 +107,48 @@ Left Gemm::convert(int task, int buffer, Matrix x, Index rows, Index depth) cons
   return {converted.data, converted.stride};
 }
 
-Matrix Gemm::panel_result(int task) const { return {scratch_.from(task).data, panel_width()}; }
+Matrix Gemm::panel_result(int task, const Packed& right) const {
+  if (right.storage == Storage::packed) return {scratch_.from(task).data, panel_width()};
+  // In fp32, no left side is converted.
+  const Index widest = divide_up(right.panels.columns, right.panels.count);
+  return {scratch_.from(task, kPanelFloats).data,
+          padded_stride(right.gates * round_up(widest, simd_.lanes))};
+}
+
+void Gemm::multiply_in_place(const PanelProduct& product, const Packed& right,
+                             Range columns) const {
+  if (right.storage == Storage::in_place_transposed) {
+    const Matrix x{const_cast<float*>(product.left.data), product.left.row_stride};
+    for (Index gate = 0; gate < right.gates; ++gate) {
+      simd_.multiply_dots(x, product.rows, right.depth,
+                          right.source.from(gate * right.panels.columns + columns.begin),
+                          columns.size(),
+                          product.result.from(0, gate * round_up(columns.size(), simd_.lanes)));
+    }
+    return;
+  }
+  alignas(64) float panel[kInPlaceDepth * kWidestPanel];
+  for_blocks({0, right.depth}, kInPlaceDepth, 4, [&](Range depth) {
+    for_blocks({0, columns.size()}, panel_width(), simd_.lanes, [&](Range some) {
+      const Matrix weights = right.source.from(depth.begin, columns.begin + some.begin);
+      simd_.pack_rows(Format::fp32, weights, depth.size(), some.size(),
+                      {panel, round_up(some.size(), simd_.lanes)});
+      multiply_({.left = product.left.from(0, depth.begin),
+                 .panel = panel,
+                 .start = (depth.begin > 0 ? product.result : product.start).from(0, some.begin),
+                 .result = product.result.from(0, some.begin),
+                 .rows = product.rows,
+                 .depth = depth.size(),
+                 .columns = some.size()});
+    });
+  });
+}
 
 void Gemm::multiply_panel(PanelProduct product, const Packed& right, Index panel,
                           Index next) const {
+  if (right.storage != Storage::packed) {
+    return multiply_in_place(product, right, right.panels[panel]);
+  }
   const Left left = product.left;
   const Prefetch wanted = product.ahead[0];
   const Index all = packed_depth(format_, right.depth);
@@ -120,6 +167,15 @@ void Gemm::multiply_panel(PanelProduct product, const Packed& right, Index panel
 
 void Gemm::multiply(int task, const Linear& linear, Range all_rows, Range panels) const {
   const Packed& right = linear.right;
+  if (right.storage != Storage::packed) {
+    for (Index panel = panels.begin; panel < panels.end; ++panel) {
+      multiply_in_place({.left = {linear.x.row(all_rows.begin), linear.x.stride},
+                         .result = linear.y.from(all_rows.begin, right.panels[panel].begin),
+                         .rows = all_rows.size()},
+                        right, right.panels[panel]);
+    }
+    return;
+  }
   for_blocks(all_rows, kBlockRows, 6, [&](Range rows) {
     for_blocks({0, right.depth}, kBlockDepth, 8, [&](Range depth) {
       PanelProduct product{
@@ -204,7 +260,8 @@ void Gemm::add_gradient(int task, const GradientBlock& block, const GradientBloc
                     {panel_result(task).data, panels.padded(panel).size()});
     product.columns = columns.size();
     product.result = gradient.dweight.from(block.outputs.begin, block.inputs.begin + columns.begin);
-    product.start = product.result;
+    const bool is_first = gradient.overwrites && block.rows.begin == gradient.first_row;
+    product.start = is_first ? Matrix{} : product.result;
     const Matrix next_x = panel + 1 < panels.count ? block.x().from(0, columns.end) : next.x();
     const Range part = share(next.outputs.size(), panels.count, panel, kLine);
     product.ahead = {{{next_x, next_x ? panel_width() : 0, rows},
@@ -225,7 +282,12 @@ void Gemm::add_gradients(std::span<const WeightGradient> gradients, Index rows) 
     return each.x && each.dweight ? each.inputs : 0;
   };
   Index weights = 0;
-  for (const WeightGradient& each : gradients) weights += each.outputs * width_of(each);
+  for (const WeightGradient& each : gradients) {
+    weights += each.outputs * width_of(each);
+    if (each.overwrites && each.first_row >= rows) {
+      zero_rows(each.dweight, each.outputs, each.inputs);
+    }
+  }
   const int tasks = team_.tasks_for(rows * weights, kLeastProductWork);
   // Deeper blocks pass over the gradients less often. With narrower vectors that traffic is
   // hidden anyway, and a panel that stays in the L1 cache gains more.

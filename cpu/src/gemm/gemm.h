@@ -28,6 +28,9 @@ struct Panels {
   }
 };
 
+/// How a right side is read. One that meets few rows does not repay packing, and stays in place.
+enum class Storage { packed, in_place, in_place_transposed };
+
 /// A product's right side [depth, columns]. Its panels lie end to end.
 struct Packed {
   float* data = nullptr;
@@ -35,6 +38,8 @@ struct Packed {
   Panels panels;
   Index gates = 1;
   Index panel_size = 0;  ///< of the widest
+  Storage storage = Storage::packed;
+  Matrix source;  ///< what it stands for, with all its gates
 
   Matrix panel(Index index) const {
     return {data + index * panel_size, gates * panels.padded(index).size()};
@@ -50,7 +55,8 @@ struct WeightGradient {
   Index outputs = 0;
   Index inputs = 0;
   const std::int32_t* ids = nullptr;
-  Index first_row = 0;  ///< x is zero above it
+  Index first_row = 0;      ///< x is zero above it
+  bool overwrites = false;  ///< dweight, instead of adding to it
 };
 
 /// Matrix products in one precision. Functions that take a `task` run on the calling thread,
@@ -59,7 +65,7 @@ class Gemm {
  public:
   static constexpr std::size_t kMostGradients = 3;
 
-  Gemm(const Simd& simd, Team& team, Precision precision);
+  Gemm(const Simd& simd, Team& team, Precision precision, Allocator& allocator = heap());
 
   const Simd& simd() const { return simd_; }
   Team& team() const { return team_; }
@@ -71,6 +77,8 @@ class Gemm {
   Panels cut(Index columns, Index parts = 1, Index vectors = kPanelVectors) const;
   /// The layout, still without memory, in which each panel holds its columns of `gates` matrices.
   Packed layout(Index depth, const Panels& panels, Index gates = 1) const;
+  /// The same for a right side that needs no memory, only its `source`. It is for fp32 alone.
+  Packed in_place(Storage storage, Index depth, Index columns, Index parts, Index gates = 1) const;
   /// Fills some panels from a matrix [depth, columns], or one gate's part from its transpose.
   void pack(Matrix from, const Packed& to, Range panels) const;
   void pack_transposed(Matrix from, const Packed& to, Range panels, Index gate = 0) const;
@@ -80,13 +88,13 @@ class Gemm {
   /// `x` in the products' format. It stays valid until the task's next call with that `buffer`,
   /// which is 0 or 1.
   Left convert(int task, int buffer, Matrix x, Index rows, Index depth) const;
-  /// Room for `most_rows` rows of one panel's result.
-  Matrix panel_result(int task) const;
+  /// Room for the result of one panel of `right`, in as many rows as it may meet at once.
+  Matrix panel_result(int task, const Packed& right = {}) const;
   /// Completes `product`, of which the panel and depth are left out, with one panel of `right`.
   /// Unless it names a run to fetch, it fetches the weights ahead, up to those of panel `next`.
   void multiply_panel(PanelProduct product, const Packed& right, Index panel, Index next) const;
 
-  /// y [rows, columns] = x right + bias. The bias may be null.
+  /// y [rows, columns] = x right + bias. The bias may be null, and is if `right` is in place.
   struct Linear {
     Matrix x;
     Packed right;
@@ -111,6 +119,7 @@ class Gemm {
 
  private:
   void multiply(int task, const Linear& linear, Range all_rows, Range panels) const;
+  void multiply_in_place(const PanelProduct& product, const Packed& right, Range columns) const;
   /// The part of a weight gradient that a task makes at once.
   struct GradientBlock {
     const WeightGradient* of = nullptr;

@@ -257,16 +257,5 @@ void multiply(const PanelProduct& product) {
   take_tiles(tiles - taller, all_rows / tiles);
 }
 
-inline void multiply_vector(Matrix weight, Index rows, Index columns, const float* x,
-                            const float* bias, float* y) {
-  for (Index row = 0; row < rows; ++row) {
-    Vec sum = hn::Zero(kFloats);
-    for_vectors(columns, [&](auto at) HWY_ATTR {
-      sum = hn::MulAdd(at.load(weight.row(row)), at.load(x), sum);
-    });
-    y[row] = sum_of(sum) + (bias != nullptr ? bias[row] : 0);
-  }
-}
-
 }  // namespace cairnn::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -18,17 +18,6 @@ HWY_INLINE Vec pair_up(Vec first, Vec second) {
   return hn::Or(hn::BitCast(kFloats, low), round_to_bf16(second));
 }
 
-/// The even and the odd lanes of two vectors laid end to end.
-HWY_INLINE void unzip(Vec first, Vec second, Vec& even, Vec& odd) {
-#if HWY_TARGET == HWY_SCALAR
-  even = first;
-  odd = second;
-#else
-  even = hn::ConcatEven(kFloats, second, first);
-  odd = hn::ConcatOdd(kFloats, second, first);
-#endif
-}
-
 /// The vector at `offset` in a row of `count` floats that goes on with zeros.
 HWY_INLINE Vec load_padded(const float* row, Index offset, Index count) {
   if (offset + kLanes <= count) return Whole{offset}.load(row);

@@ -3,47 +3,67 @@
 #include "rnn/layer_pass.h"
 
 namespace cairnn::cpu {
-namespace {
 
-constexpr Index kChunkRowsPerTask = 384;
+Activations::Activations(const Simd& simd, const RnnSpec& layer, const Extent& extent,
+                         Index chunk_rows, Allocator& allocator) {
+  const Index rows = layer.training ? extent.rows : chunk_rows;
+  const Index h_stride = padded_stride(layer.width()), c_stride = padded_stride(layer.hidden_size);
+  const bool has_c = describe(layer.cell).has_cell_state;
+  gates = Buffer(rows, padded_stride(slot_columns_of(simd.cell(layer.cell), layer)), allocator);
+  h = Buffer(rows + extent.streams, h_stride, allocator);
+  if (has_c) c = Buffer(rows + extent.streams, c_stride, allocator);
+  if (extent.is_direct) return;
+  h_before = Buffer(rows, h_stride, allocator);
+  if (has_c) c_before = Buffer(rows, c_stride, allocator);
+}
 
-}  // namespace
-
-LayerPass::LayerPass(const RnnLayer& layer, bool reverse)
+LayerPass::LayerPass(const RnnLayer& layer, const Gemm& gemm, const Activations& activations,
+                     const Options& options, Allocator& allocator)
     : layer_(layer),
-      reverse_(reverse),
-      chunk_steps_(
-          spec_.one_hot && spec_.training
-              ? spec_.steps
-              : std::min(spec_.steps, divide_up(kChunkRowsPerTask * team_.size(), spec_.streams))),
-      gates_((spec_.training ? spec_.steps : chunk_steps_) * spec_.streams,
-             padded_stride(layer.slot_columns())),
-      schedule_(spec_, layer.grid.row_parts, reverse) {
-  const Index rows = spec_.steps * spec_.streams;
-  const Index h_stride = padded_stride(spec_.width()), c_stride = padded_stride(spec_.hidden_size);
-  const bool has_c = describe(spec_.cell).has_cell_state;
-  h_ = Buffer(rows + spec_.streams, h_stride);
-  if (has_c) c_ = Buffer(rows + spec_.streams, c_stride);
-  if (spec_.training) {
-    carry_ = Buffer(spec_.streams, c_stride);
-    dh_ = Buffer(spec_.streams, h_stride);
-    sums_ =
-        Buffer(layer.grid.row_parts, padded_stride(layer.slot_columns() + layer.vectors.size()));
+      gemm_(gemm),
+      kept_(activations),
+      options_(options),
+      schedule_(options.extent, layer.grid.row_parts, options.reverse) {
+  const LayerUse& use = layer.use;
+  const Index h_stride = padded_stride(spec_.width()), x_stride = padded_stride(spec_.input_size);
+  if (use.backward) {
+    carry_ = Buffer(most_streams_, padded_stride(spec_.hidden_size), allocator);
+    dh_ = Buffer(most_streams_, h_stride, allocator);
+    sums_ = Buffer(layer.grid.row_parts, padded_stride(layer.slot_columns() + layer.vectors.size()),
+                   allocator);
   }
-  if (spec_.is_plain() && !reverse) return;
-  const Index kept_rows = spec_.training ? rows : chunk_steps_ * spec_.streams;
-  h_before_ = Buffer(kept_rows, h_stride);
-  if (has_c) c_before_ = Buffer(kept_rows, c_stride);
-  if (spec_.training) dy_ = Buffer(rows, h_stride);
+  if (!options.gathers) return;
+  const Index rows =
+      use.backward ? std::max(options.forward_rows, options.backward_rows) : options.forward_rows;
+  if (use.backward) dy_ = Buffer(rows, h_stride, allocator);
   if (spec_.one_hot) {
     ids_.resize(rows);
   } else {
-    x_ = Buffer(rows, padded_stride(spec_.input_size));
-    if (spec_.training) dx_ = Buffer(rows, padded_stride(spec_.input_size));
+    x_ = Buffer(rows, x_stride, allocator);
+    if (use.input_gradient) dx_ = Buffer(rows, x_stride, allocator);
   }
 }
 
-LayerPass::Sequences LayerPass::sequences(Index step, int part, Range batch) const {
+void LayerPass::arrange(const Batch& batch, const StreamGroup& group, bool starts_from_zero) {
+  schedule_.arrange(batch, group);
+  call_streams_ = batch.streams;
+  starts_from_zero_ = starts_from_zero;
+}
+
+void LayerPass::take_chunk(Index first, Index direction, Index most_rows) {
+  const auto rows_of = [&](Range steps) {
+    return Range{schedule_.first_row(steps.begin), schedule_.first_row(steps.end)};
+  };
+  chunk_steps_ = {first, first + 1};
+  for (Index next = first + direction; next >= 0 && next < schedule_.steps(); next += direction) {
+    const Range longer{std::min(first, next), std::max(first, next) + 1};
+    if (rows_of(longer).size() > most_rows) break;
+    chunk_steps_ = longer;
+  }
+  chunk_rows_ = rows_of(chunk_steps_);
+}
+
+LayerPass::Running LayerPass::sequences(Index step, int part, Range batch) const {
   const auto row_at = [&](Index when) { return schedule_.rows(when, part).begin + batch.begin; };
   const Index running = std::min(batch.end, schedule_.rows(step, part).size());
   return {row_at(step), row_at(std::max<Index>(step - 1, -1)), row_at(-1),
@@ -52,10 +72,10 @@ LayerPass::Sequences LayerPass::sequences(Index step, int part, Range batch) con
 
 LayerPass::State LayerPass::state_before(Index row, Index row_before) const {
   if (schedule_.is_direct()) return {h_at(row_before), c_at(row_before)};
-  return {h_before_.from(row - first_kept_row_), c_before_.from(row - first_kept_row_)};
+  return {kept_.h_before.from(row - first_kept_row_), kept_.c_before.from(row - first_kept_row_)};
 }
 
-CellBlock LayerPass::block_at(const Stage& stage, const Sequences& batch, Range units,
+CellBlock LayerPass::block_at(const Stage& stage, const Running& batch, Range units,
                               Matrix y) const {
   const State before = state_before(batch.row, batch.row_before);
   // Under a projection, the cell's own output is only that stage's operand.
@@ -71,15 +91,36 @@ CellBlock LayerPass::block_at(const Stage& stage, const Sequences& batch, Range 
                .from(0, units.begin),
       .c_before = before.c.from(0, units.begin),
       .c = c_at(batch.row).from(0, units.begin),
-      .y = is_output ? y.from(batch.row, units.begin) : Matrix{},
+      .y = is_output ? y.from(batch.row - chunk_rows_.begin, units.begin) : Matrix{},
       .bias = layer_.bias.data() + units.begin,
       .vectors = layer_.vectors.data(),
   };
 }
 
-LayerPass::Input LayerPass::arranged(const Input& input) const {
-  if (schedule_.is_direct()) return input;
-  return {x_.from(0), spec_.one_hot ? ids_.data() : nullptr};
+Matrix LayerPass::gather(const Sequences& tensor, Index columns, const Buffer& room) const {
+  if (tensor.data == nullptr) return {};
+  if (const Matrix rows = schedule_.in_order(tensor, chunk_rows_)) return rows;
+  for_sources(tensor, columns, [&](Index i, Index offset) {
+    const float* from = tensor.data + offset;
+    float* to = room.from(i).data;
+    if (tensor.feature_stride == 1) {
+      std::copy_n(from, columns, to);
+    } else if (tensor.feature_stride == 0) {
+      std::fill_n(to, columns, *from);
+    } else {
+      for (Index k = 0; k < columns; ++k) to[k] = from[k * tensor.feature_stride];
+    }
+  });
+  return room.from(0);
+}
+
+LayerPass::Input LayerPass::gather(const Input& input) {
+  if (input.rows) return {.rows = input.rows.from(chunk_rows_.begin)};
+  if (!spec_.one_hot) return {.rows = gather(input.x, spec_.input_size, x_)};
+  if (!options_.gathers) return {.ids = input.ids + chunk_rows_.begin};
+  for_sources({.step_stride = call_streams_, .stream_stride = 1}, 1,
+              [&](Index i, Index offset) { ids_[i] = input.ids[offset]; });
+  return {.ids = ids_.data()};
 }
 
 void LayerPass::gather_state(Matrix state, Index columns, Matrix rows) const {
@@ -100,7 +141,7 @@ void LayerPass::scatter_state(Matrix rows, Index columns, Matrix state) const {
 // The copy lies beside the step's gates, where the weights' gradient wants it, and a reset can zero
 // it without touching the output.
 void LayerPass::hand_state_over(int task, Index step) const {
-  const Sequences batch = sequences(step, part_of(task), {0, schedule_.streams()});
+  const Running batch = sequences(step, part_of(task), {0, schedule_.streams()});
   const State before = state_before(batch.row, batch.row_before);
   const auto hand_over = [&](Matrix from, Index width, Matrix to) {
     const Range mine = layer_.grid.columns(task, width, kLine);
@@ -118,11 +159,14 @@ void LayerPass::forward_stage(int task, const Stage& stage, Index step, const In
   const Index running = schedule_.rows(step, part_of(task)).size();
   const bool is_zero = starts_from_zero_ && step == 0 && stage.operand == CellStage::kState;
   for_blocks({0, running}, Gemm::most_rows(stage.depth), 1, [&](Range some) {
-    const Sequences batch = sequences(step, part_of(task), some);
+    const Running batch = sequences(step, part_of(task), some);
     const Matrix source = operand_at(stage, batch.row, batch.row_before);
     PanelProduct product{.left = gemm_.convert(task, 0, source, batch.count, stage.depth),
-                         .result = gemm_.panel_result(task),
+                         .result = gemm_.panel_result(task, stage.weights),
                          .rows = batch.count};
+    const Index next_row = sequences(step + 1, part_of(task), some).row;
+    const bool fetches = spec_.training && next_row + batch.count <= schedule_.rows();
+    const State coming = fetches ? State{h_at(next_row), c_at(next_row)} : State{};
     const Panels& panels = stage.weights.panels;
     for_panels(task, panels, step, step + 1, some, [&](Index panel, Index next, Prefetch run) {
       const Range units = panels[panel];
@@ -136,7 +180,8 @@ void LayerPass::forward_stage(int task, const Stage& stage, Index step, const In
       CellBlock block = block_at(stage, batch, units, y);
       block.product = product.result;
       block.input = spec_.one_hot ? layer_.table.from(0, units.begin) : block.gates;
-      block.ids = spec_.one_hot ? input.ids + batch.row : nullptr;
+      block.ids = spec_.one_hot ? input.ids + (batch.row - chunk_rows_.begin) : nullptr;
+      fetch_ahead(block, coming, units);
       stage.forward(block);
     });
     if (stage.forward_rows != nullptr)
@@ -144,54 +189,58 @@ void LayerPass::forward_stage(int task, const Stage& stage, Index step, const In
   });
 }
 
-void LayerPass::run_steps(const Input& input, Matrix y) {
+void LayerPass::forward_chunk(const Input& input, const Sequences& y) {
+  const Input arranged = gather(input);
+  if (!spec_.one_hot) {
+    gemm_.multiply({.x = arranged.rows,
+                    .right = layer_.input_weights,
+                    .y = gates_at(chunk_rows_.begin),
+                    .rows = chunk_rows_.size()});
+  }
+  const Matrix y_rows = schedule_.in_order(y, chunk_rows_);
   const Index first_stage = schedule_.is_direct() ? 0 : 1;
   const Index phases = first_stage + std::ssize(layer_.stages);
-  for (Index begin = 0; begin < schedule_.steps(); begin += chunk_steps_) {
-    const Index end = end_of_kept_steps_ = std::min(begin + chunk_steps_, schedule_.steps());
-    const Index row = schedule_.first_row(begin);
-    first_kept_row_ = spec_.training ? 0 : row;
-    if (!spec_.one_hot) {
-      gemm_.multiply({.x = input.x.from(row),
-                      .right = layer_.input_weights,
-                      .y = gates_at(row),
-                      .rows = schedule_.first_row(end) - row});
-    }
-    run_phases((end - begin) * phases, [&](int task, Index done) {
-      const Index step = begin + done / phases, stage = done % phases - first_stage;
-      if (stage < 0) return hand_state_over(task, step);
-      forward_stage(task, layer_.stages[stage], step, input, y);
-    });
+  run_phases(chunk_steps_.size() * phases, [&](int task, Index done) {
+    const Index step = chunk_steps_.begin + done / phases, stage = done % phases - first_stage;
+    if (stage < 0) return hand_state_over(task, step);
+    forward_stage(task, layer_.stages[stage], step, arranged, y_rows);
+  });
+  if (y_rows || y.data == nullptr) return;
+  for_sources(y, spec_.width(), [&](Index i, Index offset) {
+    std::copy_n(h_at(chunk_rows_.begin + i).data, spec_.width(), y.data + offset);
+  });
+}
+
+void LayerPass::write_last_state(Range rows, const State& last) const {
+  for (Index first = -schedule_.streams(); first < 0; ++first) {
+    const Index row = schedule_.last_row_of(first), stream = schedule_.stream_of(first);
+    if (row < rows.begin || row >= rows.end) continue;
+    if (last.h) std::copy_n(h_at(row).data, spec_.width(), last.h.row(stream));
+    if (last.c) std::copy_n(c_at(row).data, spec_.hidden_size, last.c.row(stream));
   }
 }
 
-void LayerPass::forward(const RnnCall& call, const Input& input, const State& initial,
-                        const State& last, Matrix y) {
-  schedule_.arrange(call);
-  const Index streams = schedule_.streams(), width = spec_.width();
-  starts_from_zero_ = !initial.h;
-  gather_state(initial.h, width, h_at(-streams));
-  if (c_.data() != nullptr) gather_state(initial.c, spec_.hidden_size, c_at(-streams));
+void LayerPass::forward(const Input& input, const State& initial, const State& last,
+                        const Sequences& y) {
+  const Index streams = schedule_.streams();
+  const bool has_c = describe(spec_.cell).has_cell_state;
+  first_kept_row_ = 0;
+  gather_state(initial.h, spec_.width(), h_at(-streams));
+  if (has_c) gather_state(initial.c, spec_.hidden_size, c_at(-streams));
+  write_last_state({-streams, 0}, last);
 
-  if (schedule_.is_direct()) {
-    run_steps(input, y);
-  } else {
-    for_sources(spec_.one_hot ? 1 : spec_.input_size, [&](Index row, Index source) {
-      if (spec_.one_hot) {
-        ids_[row] = input.ids[source];
-      } else {
-        std::copy_n(input.x.row(source), spec_.input_size, x_.from(row).data);
-      }
-    });
-    run_steps(arranged(input), {});
-    for_sources(
-        width, [&](Index row, Index source) { std::copy_n(h_at(row).data, width, y.row(source)); });
-  }
-
-  for (Index first = -streams; first < 0; ++first) {
-    const Index row = schedule_.last_row_of(first), stream = schedule_.stream_of(first);
-    if (last.h) std::copy_n(h_at(row).data, width, last.h.row(stream));
-    if (last.c) std::copy_n(c_at(row).data, spec_.hidden_size, last.c.row(stream));
+  for (Index step = 0; step < schedule_.steps(); step = chunk_steps_.end) {
+    take_chunk(step, 1, options_.forward_rows);
+    if (!spec_.training && step > 0) {
+      // The chunk takes the place of the one before, of which only the last step is needed.
+      const Range before{schedule_.first_row(step - 1), chunk_rows_.begin};
+      const State from{h_at(before.begin), c_at(before.begin)};
+      first_kept_row_ = chunk_rows_.begin;
+      copy_rows(from.h, before.size(), spec_.width(), h_at(before.begin));
+      if (has_c) copy_rows(from.c, before.size(), spec_.hidden_size, c_at(before.begin));
+    }
+    forward_chunk(input, y);
+    write_last_state(chunk_rows_, last);
   }
 }
 

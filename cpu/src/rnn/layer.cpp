@@ -1,6 +1,7 @@
 #include "rnn/layer.h"
 
 #include <limits>
+#include <utility>
 
 namespace cairnn::cpu {
 namespace {
@@ -8,85 +9,20 @@ namespace {
 /// The weights, in floats, that stay in a core's L2 cache beside a step's activations.
 constexpr Index kCachedWeights = 192 * 1024;
 
-Buffer zeroed(Index rows, Index stride) {
-  Buffer buffer(rows, stride);
+Buffer zeroed(Index rows, Index stride, Allocator& allocator) {
+  Buffer buffer(rows, stride, allocator);
   std::fill_n(buffer.data(), buffer.size(), 0.0F);
   return buffer;
 }
 
 }  // namespace
 
-RnnLayer::RnnLayer(const Gemm& products, const RnnSpec& one_layer)
-    : gemm(products),
-      spec(one_layer),
-      cell(gemm.simd().cell(spec.cell)),
-      grid(choose_grid()),
-      weights_cached(spec.gate_units() * spec.width() <= kCachedWeights) {
-  lay_out_weights();
-  bias = Buffer(1, slot_columns());
-  Index per_unit = 0;
-  for (const CellVector& vector : describe(spec.cell).vectors) per_unit += vector.per_unit;
-  vectors = Buffer(1, per_unit * spec.hidden_size);
-  zeros = zeroed(1, spec.gate_units());
-  if (spec.one_hot) table = Buffer(spec.input_size, padded_stride(spec.gate_units()));
-  if (spec.one_hot && spec.training) {
-    table_gradient = zeroed(spec.input_size, padded_stride(spec.gate_units()));
-  }
-}
-
-void RnnLayer::add_stage(const CellStage& work, RnnWeight matrix, Index units, Index depth) {
-  const Panels panels = gemm.cut(units, grid.column_parts, kPanelVectors / work.gates);
-  Stage& stage = stages.emplace_back(
-      Stage{work, matrix, units, depth, gemm.layout(depth, panels, work.gates)});
-  const auto add_group = [&](Index first, Index end, Index first_slot) {
-    if (!spec.training || first == end) return;
-    stage.groups.push_back(
-        {{first * units, end * units},
-         first_slot,
-         gemm.layout((end - first) * units, gemm.cut(depth, grid.column_parts))});
-  };
-  if (matrix == kWeightHr) return add_group(0, 1, cell.slots + 1);
-  const Index end = work.first_gate + work.gates;
-  const Index first_split = describe(spec.cell).gates - cell.split_gates;
-  const Index split = std::clamp(first_split, work.first_gate, end);
-  add_group(work.first_gate, split, work.first_gate);
-  add_group(split, end, split + cell.split_gates);
-}
-
-void RnnLayer::lay_out_weights() {
-  for (const CellStage& each : cell.stages)
-    add_stage(each, kWeightHh, spec.hidden_size, spec.width());
-  if (is_projected()) {
-    CellStage projection = gemm.simd().projection;
-    projection.operand = cell.slots;
-    add_stage(projection, kWeightHr, spec.width(), spec.hidden_size);
-  }
-  if (!spec.one_hot) {
-    input_weights = gemm.layout(spec.input_size, gemm.cut(spec.gate_units()));
-    if (spec.training)
-      input_weights_back = gemm.layout(spec.gate_units(), gemm.cut(spec.input_size));
-  }
-  std::vector<Packed*> all{&input_weights, &input_weights_back};
-  for (Stage& stage : stages) all.push_back(&stage.weights);
-  for (Stage& stage : stages) {
-    for (GateGroup& group : stage.groups) all.push_back(&group.weights);
-  }
-  Index floats = 0;
-  for (const Packed* packed : all) floats += packed->size();
-  packed_ = Buffer(1, floats);
-  float* next = packed_.data();
-  for (Packed* packed : all) {
-    packed->data = next;
-    next += packed->size();
-  }
-}
-
-Grid RnnLayer::choose_grid() const {
+Grid choose_step_grid(const Simd& simd, const RnnSpec& spec, int threads) {
   // Costs are in vector multiply-adds. A tile of few sequences waits for its weights, and far
   // longer if they come from beyond the L2 cache.
   constexpr Index kMeetingCost = 12'000;
-  const Index lanes = gemm.simd().lanes;
-  const int threads = gemm.team().size();
+  const Index lanes = simd.lanes;
+  const CpuCell cell = simd.cell(spec.cell);
   const Index meetings = std::ssize(cell.stages);
   const Index unit_vectors = divide_up(spec.width(), lanes);
   const bool needs_whole_rows = cell.stages.back().forward_rows != nullptr;
@@ -108,21 +44,115 @@ Grid RnnLayer::choose_grid() const {
   return best;
 }
 
-void RnnLayer::set_weights(const RnnWeights& weights) {
-  const Matrix input = matrix_of(weights[kWeightIh]);
-  const int tasks = gemm.team().tasks_for(packed_.size() + table.size(), 16 * 1024);
-  gemm.team().run(tasks, [&](int task) {
-    const auto mine = [&](const Packed& packed) { return share(packed.panels.count, tasks, task); };
+RnnLayer::RnnLayer(const Gemm& products, const RnnSpec& one_layer, const LayerUse& uses,
+                   Allocator& allocator)
+    : gemm(products),
+      spec(one_layer),
+      use(uses),
+      cell(gemm.simd().cell(spec.cell)),
+      grid(choose_step_grid(gemm.simd(), spec, gemm.team().size())),
+      weights_cached(spec.gate_units() * spec.width() <= kCachedWeights) {
+  lay_out_weights(allocator);
+  bias = Buffer(1, slot_columns(), allocator);
+  Index per_unit = 0;
+  for (const CellVector& vector : describe(spec.cell).vectors) per_unit += vector.per_unit;
+  vectors = Buffer(1, per_unit * spec.hidden_size, allocator);
+  zeros = zeroed(1, spec.gate_units(), allocator);
+  if (spec.one_hot) table = Buffer(spec.input_size, padded_stride(spec.gate_units()), allocator);
+  if (spec.one_hot && use.backward) {
+    table_gradient = zeroed(spec.input_size, padded_stride(spec.gate_units()), allocator);
+  }
+}
+
+// In place, each result ends in a sum across lanes, which a short dot product does not hide.
+bool RnnLayer::repays_packing(Index depth) const {
+  constexpr Index kMostRowsInPlace = 128;
+  return !use.single_call || gemm.format() != Format::fp32 ||
+         spec.steps * spec.streams > std::clamp<Index>(depth / 4, 4, kMostRowsInPlace);
+}
+
+void RnnLayer::add_stage(const CellStage& work, RnnWeight matrix, Index units, Index depth) {
+  const Index parts = grid.column_parts;
+  Stage& stage = stages.emplace_back(Stage{work, matrix, units, depth});
+  if (use.forward) {
+    stage.weights =
+        repays_packing(depth)
+            ? gemm.layout(depth, gemm.cut(units, parts, kPanelVectors / work.gates), work.gates)
+            : gemm.in_place(Storage::in_place_transposed, depth, units, parts, work.gates);
+  }
+  // Going backwards, weights in place are copied in small pieces, at every step.
+  const bool packs = spec.steps > 2 || repays_packing(spec.gate_units());
+  const auto add_group = [&](Index first, Index end, Index first_slot) {
+    if (!use.backward || first == end) return;
+    const Index rows = (end - first) * units;
+    stage.groups.push_back({{first * units, end * units},
+                            first_slot,
+                            packs ? gemm.layout(rows, gemm.cut(depth, parts))
+                                  : gemm.in_place(Storage::in_place, rows, depth, parts)});
+  };
+  if (matrix == kWeightHr) return add_group(0, 1, cell.slots + 1);
+  const Index end = work.first_gate + work.gates;
+  const Index first_split = describe(spec.cell).gates - cell.split_gates;
+  const Index split = std::clamp(first_split, work.first_gate, end);
+  add_group(work.first_gate, split, work.first_gate);
+  add_group(split, end, split + cell.split_gates);
+}
+
+void RnnLayer::lay_out_weights(Allocator& allocator) {
+  for (const CellStage& each : cell.stages)
+    add_stage(each, kWeightHh, spec.hidden_size, spec.width());
+  if (is_projected()) {
+    CellStage projection = gemm.simd().projection;
+    projection.operand = cell.slots;
+    add_stage(projection, kWeightHr, spec.width(), spec.hidden_size);
+  }
+  const auto for_input = [&](Storage in_place, Index depth, Index columns) {
+    return repays_packing(depth) ? gemm.layout(depth, gemm.cut(columns))
+                                 : gemm.in_place(in_place, depth, columns, gemm.team().size());
+  };
+  if (!spec.one_hot && use.forward) {
+    input_weights = for_input(Storage::in_place_transposed, spec.input_size, spec.gate_units());
+  }
+  if (!spec.one_hot && use.input_gradient) {
+    input_weights_back = for_input(Storage::in_place, spec.gate_units(), spec.input_size);
+  }
+  const auto for_all = [&](const auto& visit) {
+    visit(input_weights);
+    visit(input_weights_back);
+    for (Stage& stage : stages) visit(stage.weights);
+    for (Stage& stage : stages) {
+      for (GateGroup& group : stage.groups) visit(group.weights);
+    }
+  };
+  Index floats = 0;
+  for_all([&](const Packed& packed) { floats += packed.size(); });
+  packed_ = Buffer(1, floats, allocator);
+  float* next = packed_.data();
+  for_all([&](Packed& packed) { packed.data = std::exchange(next, next + packed.size()); });
+}
+
+void RnnLayer::set_weights(const RnnWeights& weights, Team& team) {
+  input_weights.source = input_weights_back.source = matrix_of(weights[kWeightIh]);
+  for (Stage& stage : stages) {
+    const Matrix matrix = matrix_of(weights[stage.matrix]);
+    stage.weights.source = matrix.from(stage.first_gate * stage.units);
+    for (GateGroup& group : stage.groups) group.weights.source = matrix.from(group.rows.begin);
+  }
+  const int tasks = team.tasks_for(packed_.size() + table.size(), 16 * 1024);
+  team.run(tasks, [&](int task) {
+    const auto mine = [&](const Packed& packed) {
+      return packed.size() > 0 ? share(packed.panels.count, tasks, task) : Range{};
+    };
+    const Matrix input = input_weights.source;
     gemm.pack_transposed(input, input_weights, mine(input_weights));
     gemm.pack(input, input_weights_back, mine(input_weights_back));
     for (const Stage& stage : stages) {
-      const Matrix matrix = matrix_of(weights[stage.matrix]);
       for (Index gate = 0; gate < stage.gates; ++gate) {
-        gemm.pack_transposed(matrix.from((stage.first_gate + gate) * stage.units), stage.weights,
+        gemm.pack_transposed(stage.weights.source.from(gate * stage.units), stage.weights,
                              mine(stage.weights), gate);
       }
       for (const GateGroup& group : stage.groups) {
-        gemm.pack(matrix.from(group.rows.begin), group.weights, mine(group.weights));
+        gemm.pack(group.weights.source, group.weights, mine(group.weights));
       }
     }
     if (spec.one_hot) {

@@ -1,7 +1,4 @@
-#include <string>
-
-#include "cairnn/core/error.h"
-#include "rnn/layer_pass.h"
+#include "rnn/stack.h"
 
 namespace cairnn::cpu {
 namespace {
@@ -9,28 +6,48 @@ namespace {
 class StackPass final : public RnnPass {
  public:
   StackPass(const RnnSpec& spec, const std::vector<RnnLayer>& layers) : spec_(spec) {
+    const Extent extent{spec.steps, spec.streams, spec.steps * spec.streams,
+                        !spec.ragged && !spec.resets};
+    activations_.reserve(layers.size());
     passes_.reserve(layers.size());
     for (const RnnLayer& layer : layers) {
-      passes_.emplace_back(layer, std::ssize(passes_) % spec.directions() == 1);
+      const bool reverse = std::ssize(passes_) % spec.directions() == 1;
+      // Going backwards there is one chunk, as in release 0.1, whose runs resume with its rounding.
+      const LayerPass::Options options{
+          .extent = extent,
+          .reverse = reverse,
+          .forward_rows =
+              layer.spec.one_hot && spec.training
+                  ? extent.rows
+                  : chunk_rows_for(extent, kChunkRowsPerTask * layer.gemm.team().size()),
+          .backward_rows = extent.rows,
+          .gathers = reverse || !extent.is_direct};
+      activations_.emplace_back(layer.gemm.simd(), layer.spec, extent, options.forward_rows,
+                                heap());
+      passes_.emplace_back(layer, layer.gemm, activations_.back(), options);
     }
     const auto add_buffers = [&](std::vector<Buffer>& buffers, Index count) {
       while (std::ssize(buffers) < count) {
-        buffers.emplace_back(spec.steps * spec.streams,
-                             padded_stride(spec.directions() * spec.width()));
+        buffers.emplace_back(extent.rows, padded_stride(spec.directions() * spec.width()));
       }
     };
-    if (!spec.is_plain()) add_buffers(outputs_, spec.layers - 1);
+    if (!spec.is_plain() || !spec.training) add_buffers(outputs_, spec.layers - 1);
     if (spec.training) add_buffers(between_, std::min(spec.directions(), spec.layers - 1));
   }
 
   void forward(const RnnCall& call) override {
     require_fit(spec_, call);
+    const Batch batch{call.x.shape[0], call.x.shape[1], call.lengths.as<std::int32_t>(),
+                      call.resets.as<std::int32_t>()};
     for (Index index = 0; index < std::ssize(passes_); ++index) {
       const Index layer = index / spec_.directions();
       const Matrix lower = layer < std::ssize(outputs_) ? outputs_[layer].from(0) : Matrix{};
       const Matrix y = layer + 1 == spec_.layers ? matrix_of(call.y) : lower;
-      passes_[index].forward(call, input_of(layer, call.x), part_of(call.initial, index),
-                             part_of(call.last, index), y.from(0, column_of(index)));
+      passes_[index].arrange(batch, {.count = batch.streams}, !call.initial.h);
+      passes_[index].forward(input_of(layer, call.x),
+                             state_of(call.initial.h, call.initial.c, index),
+                             state_of(call.last.h, call.last.c, index),
+                             columns_of(time_major(y, batch.streams), spec_, index));
     }
     zero_padding(call, call.y);
   }
@@ -39,34 +56,29 @@ class StackPass final : public RnnPass {
     if (!spec_.training) throw InputError("backward needs a recurrent plan made for training");
     const Tensor dx = spec_.one_hot ? Tensor{} : gradients.x;
     const auto below = [&](Index layer) {
-      return layer == 0 ? matrix_of(dx) : between_[layer % between_.size()].from(0);
+      const Matrix rows = layer == spec_.layers ? matrix_of(gradients.y)
+                          : layer == 0          ? matrix_of(dx)
+                                                : between_[layer % between_.size()].from(0);
+      return time_major(rows, call.x.shape[1]);
     };
     for (Index layer = spec_.layers - 1; layer >= 0; --layer) {
-      const Matrix dy = layer + 1 == spec_.layers ? matrix_of(gradients.y) : below(layer + 1);
       for (Index way = 0; way < spec_.directions(); ++way) {
         const Index index = layer * spec_.directions() + way;
         passes_[index].backward(
             input_of(layer, call.x),
-            {dy.from(0, column_of(index)), below(layer), part_of(gradients.initial, index),
-             part_of(gradients.last, index), gradients.weights[index]});
+            {columns_of(below(layer + 1), spec_, index), below(layer),
+             state_of(gradients.initial.h, gradients.initial.c, index),
+             state_of(gradients.last.h, gradients.last.c, index), gradients.weights[index]});
       }
     }
     if (dx) zero_padding(call, dx);
   }
 
  private:
-  Index column_of(Index index) const { return index % spec_.directions() * spec_.width(); }
-
-  static LayerPass::State part_of(const RnnState& state, Index index) {
-    return {matrix_of(state.h).from(index * state.h.shape[1]),
-            matrix_of(state.c).from(index * state.c.shape[1])};
-  }
-
   LayerPass::Input input_of(Index layer, const Tensor& x) const {
-    if (layer > 0)
-      return {outputs_.empty() ? passes_[layer - 1].output() : outputs_[layer - 1].from(0)};
-    if (spec_.one_hot) return {.ids = x.as<std::int32_t>()};
-    return {.x = matrix_of(x)};
+    if (layer == 0 && spec_.one_hot) return {.ids = x.as<std::int32_t>()};
+    if (layer > 0 && outputs_.empty()) return {.rows = activations_[layer - 1].h.from(x.shape[1])};
+    return {.x = time_major(layer == 0 ? matrix_of(x) : outputs_[layer - 1].from(0), x.shape[1])};
   }
 
   static void zero_padding(const RnnCall& call, const Tensor& sequences) {
@@ -79,8 +91,9 @@ class StackPass final : public RnnPass {
   }
 
   const RnnSpec& spec_;
+  std::vector<Activations> activations_;
   std::vector<LayerPass> passes_;
-  /// Each lower layer's y. A plain stack has none: it reads a layer's own activations.
+  /// Each lower layer's y. In training, a plain stack reads a layer's own activations instead.
   std::vector<Buffer> outputs_;
   /// The gradient between two layers. One direction is done with a row before it writes its own
   /// there, but two directions need two buffers that take turns.
@@ -89,17 +102,20 @@ class StackPass final : public RnnPass {
 
 class LayerStack final : public RnnPlan {
  public:
-  LayerStack(const Gemm& gemm, const RnnSpec& spec) : spec_(spec), precision_(gemm.precision()) {
+  LayerStack(const Gemm& gemm, const RnnSpec& spec) : spec_(spec), gemm_(gemm) {
+    const LayerUse use{.backward = spec.training, .input_gradient = spec.training};
     layers_.reserve(spec.layers * spec.directions());
     for (Index index = 0; index < spec.layers * spec.directions(); ++index) {
-      layers_.emplace_back(gemm, spec.layer(index / spec.directions()));
+      layers_.emplace_back(gemm, spec.layer(index / spec.directions()), use);
     }
   }
 
-  RnnChoice choice() const override { return {"cpu", precision_}; }
+  RnnChoice choice() const override { return {"cpu", gemm_.precision()}; }
 
   void set_weights(std::span<const RnnWeights> weights) override {
-    for (std::size_t i = 0; i < layers_.size(); ++i) layers_[i].set_weights(weights[i]);
+    for (std::size_t i = 0; i < layers_.size(); ++i) {
+      layers_[i].set_weights(weights[i], gemm_.team());
+    }
   }
 
   std::unique_ptr<RnnPass> make_pass() override {
@@ -108,21 +124,15 @@ class LayerStack final : public RnnPlan {
 
  private:
   RnnSpec spec_;
-  Precision precision_;
+  const Gemm& gemm_;
   std::vector<RnnLayer> layers_;
 };
 
 }  // namespace
 
 std::unique_ptr<RnnPlan> make_rnn_plan(const Gemm& gemm, const RnnSpec& spec) {
-  if (std::min({spec.input_size, spec.hidden_size, spec.layers, spec.steps, spec.streams}) < 1) {
-    throw InputError("a recurrent plan's sizes must all be at least 1");
-  }
+  require_runnable(spec);
   if (!spec.dropout.empty()) throw InputError("cpu: a recurrent plan takes no dropout");
-  if (Gemm::most_rows(spec.gate_units()) < 1) {
-    throw InputError("cpu: a hidden size of " + std::to_string(spec.hidden_size) +
-                     " is too large; use fewer units");
-  }
   return std::make_unique<LayerStack>(gemm, spec);
 }
 

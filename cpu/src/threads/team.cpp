@@ -19,6 +19,7 @@
 #include <atomic>
 #include <chrono>
 #include <csignal>
+#include <exception>
 #include <string>
 #include <system_error>
 
@@ -160,23 +161,45 @@ struct alignas(128) Team::Mailbox {
   }
 };
 
-Team::Team(int size)
+Team::Team(int size, WithoutThreads /*unused*/)
     : size_(size),
       mailboxes_(std::make_unique<Mailbox[]>(size)),
       processors_(std::make_unique<ProcessorMap>(size)),
-      partial_sums_(size) {
+      partial_sums_(size) {}
+
+Team::Team(int size) : Team(size, WithoutThreads{}) {
+  if (size == 1) return;
   threads_.reserve(size);
   const BlockSignals blocked;
   try {
     for (int k = 1; k < size; ++k) threads_.emplace_back([this, k] { serve(k); });
   } catch (const std::system_error& error) {
-    stop();
     throw DeviceError("cpu: cannot start " + std::to_string(size) + " threads (" + error.what() +
                       "); ask for fewer");
   }
 }
 
 Team::~Team() { stop(); }
+
+void Team::borrow(int size, const ParallelRegion& region, const std::function<void(Team&)>& work) {
+  if (size == 1 || !region) {
+    Team own(size);
+    return work(own);
+  }
+  Team team(size, WithoutThreads{});
+  std::exception_ptr failure;
+  region([&](int k) {
+    if (k >= size) return;
+    if (k > 0) return team.serve(k);
+    try {
+      work(team);
+    } catch (...) {
+      failure = std::current_exception();
+    }
+    team.stop();
+  });
+  if (failure) std::rethrow_exception(failure);
+}
 
 void Team::stop() {
   for (int k = 1; k < size_; ++k) {

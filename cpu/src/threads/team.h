@@ -1,10 +1,12 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <thread>
 #include <vector>
 
 #include "base/matrix.h"
+#include "cairnn/cpu/rnn.h"
 
 namespace cairnn::cpu {
 
@@ -21,6 +23,11 @@ class Team {
   /// `size` counts the driver. The other threads block all signals.
   explicit Team(int size);
   ~Team();
+
+  /// Calls work(team) on this thread, with a team of the threads that `region` lends, or else of
+  /// new ones. They stay for the whole call, so a meeting costs the same whoever owns them.
+  static void borrow(int size, const ParallelRegion& region,
+                     const std::function<void(Team&)>& work);
 
   int size() const { return size_; }
 
@@ -63,6 +70,9 @@ class Team {
   struct Mailbox;
   class ProcessorMap;
 
+  struct WithoutThreads {};
+
+  Team(int size, WithoutThreads /*unused*/);
   void dispatch(int tasks, Job job);
   void serve(int k);
   void stop();

@@ -48,6 +48,21 @@ TEST(Team, WaitsForASlowTask) {
   EXPECT_TRUE(finished);
 }
 
+TEST(Team, WorksOnBorrowedThreadsAndReturnsThemAfterAFailure) {
+  std::thread::id lent, used;
+  const ParallelRegion region = [&](const std::function<void(int)>& body) {
+    const std::jthread other(body, 1);
+    lent = other.get_id();
+    body(0);
+  };
+  const auto work = [&](Team& team) {
+    run_on_worker(team, [&] { used = std::this_thread::get_id(); });
+    throw std::range_error("after the work");
+  };
+  EXPECT_THROW(Team::borrow(2, region, work), std::range_error);
+  EXPECT_EQ(used, lent);
+}
+
 TEST(Team, LeavesSignalsToTheDriver) {
   const auto blocks_interrupts = [] {
     sigset_t blocked;

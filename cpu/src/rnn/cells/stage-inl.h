@@ -58,6 +58,8 @@ void run_stage(const CellBlock& shared) {
 #pragma GCC unroll 8
     for (Vec& sum : sums) sum = hn::Zero(kFloats);
     for (Index sequence = 0; sequence < block.batch; ++sequence) {
+      if (block.h_ahead) __builtin_prefetch(block.h_ahead.row(sequence) + at.offset, 0, 2);
+      if (block.c_ahead) __builtin_prefetch(block.c_ahead.row(sequence) + at.offset, 0, 2);
       const Units<decltype(at)> units{block, sequence, at, sums};
       kForward ? Math::forward(block, units) : Math::backward(block, units);
     }
