@@ -30,12 +30,14 @@ nanobind_add_module(_core STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN ca
   src/language_model.cpp
   src/load.cpp
   src/long_call.cpp
-  src/module.cpp)
+  src/module.cpp
+  src/rnn.cpp
+  src/rnn_tensors.cpp)
 # nanobind's own sources are not written to our warnings.
 get_target_property(nanobind_library _core LINK_LIBRARIES)
 target_compile_options(${nanobind_library} PRIVATE -w)
 target_compile_definitions(_core PRIVATE CAIRNN_VERSION="${cairnn_VERSION}")
-target_link_libraries(_core PRIVATE cairnn::ckpt cairnn::lm)
+target_link_libraries(_core PRIVATE cairnn::ckpt cairnn::cpu cairnn::lm)
 target_link_options(_core PRIVATE
   "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/src/exports.map")
 install(TARGETS _core LIBRARY DESTINATION cairnn)

@@ -31,3 +31,35 @@ class LanguageModel:
     def score(self, texts: Sequence[bytes], /) -> list[float]: ...
 
 def load(path: bytes, /) -> dict[str, NDArray[Any]]: ...
+
+# Tensors are DLPack capsules, or None. `inputs` and their gradients are x, h, c and then the
+# weights, and `outputs` and theirs are y, h and c. cairnn/cpu/rnn.h has the meanings.
+def rnn_forward(
+    stack: tuple[str, int, int, int, int, bool, bool],
+    inputs: list[object],
+    batch_sizes: object,
+    resets: object,
+    bf16: bool,
+    threads: int,
+    outputs: list[object],
+    for_backward: bool,
+    /,
+) -> object: ...
+def rnn_backward(
+    stack: tuple[str, int, int, int, int, bool, bool],
+    inputs: list[object],
+    batch_sizes: object,
+    resets: object,
+    bf16: bool,
+    threads: int,
+    reserve: object,
+    output_gradients: list[object],
+    input_gradients: list[object],
+    /,
+) -> None: ...
+
+# Uninitialised floats from the kernels' pool, for from_dlpack.
+def empty(shape: Sequence[int], /) -> object: ...
+
+# The addresses of GOMP_parallel and omp_get_thread_num. With 0, a call starts its own threads.
+def use_openmp(parallel: int, thread_number: int, /) -> None: ...

@@ -5,6 +5,7 @@
 #include "errors.h"
 #include "language_model.h"
 #include "load.h"
+#include "rnn.h"
 
 NB_MODULE(_core, module) {
   using namespace cairnn::python;
@@ -14,4 +15,5 @@ NB_MODULE(_core, module) {
   bind_errors(module);
   bind_language_model(module);
   bind_load(module);
+  bind_rnn(module);
 }
