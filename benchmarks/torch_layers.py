@@ -32,11 +32,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import cairnn.torch
 import torch
 from torch import nn
 from torch.nn.utils.rnn import pack_padded_sequence
-
-import cairnn.torch
 
 USES = {
     "rainfall": "lstm,1x128,32,256x365,last,batch_first",

@@ -18,14 +18,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import cairnn.torch
 import neuralforecast
 import pandas
 import sb3_contrib
 import stable_baselines3.common.env_util
 import stable_baselines3.common.logger
 import torch
-
-import cairnn.torch
 
 Prepare = Callable[[torch.nn.Module], object]
 
@@ -62,6 +61,18 @@ def control(prepare: Prepare) -> list[float]:
     return losses
 
 
+def nudge(model: torch.nn.Module) -> None:
+    """Changes each weight by one rounding, to show how far training magnifies that alone."""
+    with torch.no_grad():
+        for each in model.parameters():
+            each.mul_(1 + torch.finfo(each.dtype).eps)
+
+
+def distance(losses: list[float], expected: list[float]) -> str:
+    apart = [abs(a / b - 1) for a, b in zip(losses, expected, strict=True)]
+    return f"{statistics.median(apart):.0e}, {max(apart):.0e}"
+
+
 def timed(job: Callable[[Prepare], list[float]], prepare: Prepare) -> tuple[float, list[float]]:
     start = time.perf_counter()
     with contextlib.redirect_stdout(sys.stderr):
@@ -85,8 +96,8 @@ def main() -> None:
         "sb3-contrib RecurrentPPO": control,
     }
     print(f"PyTorch {torch.__version__}, {torch.get_num_threads()} threads\n")
-    print("| job | PyTorch, s | cairnn, s | ratio | last losses | losses differ by, median; most |")
-    print("|---|--:|--:|--:|--:|--:|")
+    print("| job | PyTorch, s | cairnn, s | ratio | last losses | apart: median, most | nudged |")
+    print("|---|--:|--:|--:|--:|--:|--:|")
     for name, job in jobs.items():
         turns = [
             (timed(job, lambda model: model), timed(job, cairnn.torch.accelerate))
@@ -94,11 +105,11 @@ def main() -> None:
         ]
         stock, ours = (statistics.median(turn[side][0] for turn in turns) for side in (0, 1))
         (_, expected), (_, actual) = turns[0]
-        apart = [abs(a / b - 1) for a, b in zip(actual, expected, strict=True)]
+        _, nudged = timed(job, nudge)
         print(
             f"| {name} | {stock:.1f} | {ours:.1f} | {stock / ours:.2f} "
             f"| {expected[-1]:.5g}, {actual[-1]:.5g} "
-            f"| {statistics.median(apart):.1e}; {max(apart):.1e} |",
+            f"| {distance(actual, expected)} | {distance(nudged, expected)} |",
             flush=True,
         )
 

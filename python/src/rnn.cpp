@@ -7,7 +7,6 @@
 #include <nanobind/stl/vector.h>
 
 #include <atomic>
-#include <numeric>
 
 #include "cairnn/core/error.h"
 #include "long_call.h"
@@ -64,8 +63,8 @@ class Call {
                   .hidden_size = nb::cast<std::int64_t>(stack[2]),
                   .layers = nb::cast<std::int64_t>(stack[3]),
                   .projection_size = nb::cast<std::int64_t>(stack[4]),
-                  .bidirectional = nb::cast<bool>(stack[5]),
-                  .bias = nb::cast<bool>(stack[6]),
+                  .bidirectional = static_cast<bool>(nb::bool_(stack[5])),
+                  .bias = static_cast<bool>(nb::bool_(stack[6])),
                   .batch_sizes = CallTensors::elements<const std::int64_t>(batch_sizes),
                   .resets = CallTensors::elements<const std::int32_t>(resets),
                   .precision = bf16 ? Precision::bf16 : Precision::fp32,
@@ -74,8 +73,9 @@ class Call {
     if (const auto sizes = arguments.batch_sizes; !sizes.empty()) {
       arguments.steps = std::ssize(sizes);
       arguments.streams = sizes.front();
-      rows_ = {
-          static_cast<std::int64_t>(std::reduce(sizes.begin(), sizes.end(), std::uint64_t{0}))};
+      std::uint64_t rows = 0;  // it wraps only for sizes that the library refuses
+      for (const std::int64_t size : sizes) rows += size;
+      rows_ = {static_cast<std::int64_t>(rows)};
     } else {
       const auto& x = CallTensors::describe(inputs[0], nb::dtype<float>());
       if (x.ndim != 3) throw InputError("sequences that are not packed have three axes");

@@ -51,7 +51,7 @@ TEST(Pool, NeverLendsAByteTwiceOrMapsMuchMoreThanItsPeak) {
 TEST(Pool, ForgetsAnOldPeak) {
   Pool pool(Pool::Clock::duration::zero());
   pool.allocate(256 * kMiB);
-  for (int period = 0; period < 2; ++period) pool.allocate(kMiB);
+  pool.allocate(kMiB);
   EXPECT_LE(pool.mapped_bytes(), 2 * kMiB + Pool::kSpareBytes);
 }
 

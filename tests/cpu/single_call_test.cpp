@@ -15,6 +15,14 @@ namespace {
 
 using Floats = std::vector<float>;
 
+cpu::ParallelRegion region_of(int threads) {
+  return [threads](const std::function<void(int)>& body) {
+    std::vector<std::jthread> others;
+    for (int k = 1; k < threads; ++k) others.emplace_back(body, k);
+    body(0);
+  };
+}
+
 /// A random problem, and its packed form in the caller's memory.
 class PackedProblem {
  public:
@@ -137,6 +145,7 @@ void expect_call_solves(const RnnSpec& spec, int threads) {
   SCOPED_TRACE(std::string(describe(spec.cell).name) + " " + std::to_string(spec.hidden_size));
   PackedProblem call(spec);
   call.arguments.threads = threads;
+  call.arguments.region = region_of(threads);
   EXPECT_EQ(call.expect_forward(/*for_backward=*/false).bytes, 0);
   const cpu::RnnReserve reserve = call.expect_forward(/*for_backward=*/true);
   call.expect_backward({reserve.memory.get(), reserve.bytes});
@@ -182,7 +191,17 @@ TEST(SingleCall, RepeatsTheForwardPassForAReserveThatIsUsedOrEmpty) {
   call.expect_backward(moved);
   call.expect_backward(moved);
   call.expect_backward({});
-  EXPECT_THROW(call.expect_backward(std::span(moved).subspan(64)), InputError);
+}
+
+TEST(SingleCall, RepeatsTheForwardPassForAReserveFromOtherThreads) {
+  PackedProblem call({Cell::gru, 8, 48, 1, 12, 16});
+  call.arguments.region = region_of(2);
+  for (const int threads : {1, 2}) {
+    call.arguments.threads = threads;
+    const cpu::RnnReserve reserve = call.expect_forward(/*for_backward=*/true);
+    call.arguments.threads = 3 - threads;
+    call.expect_backward({reserve.memory.get(), reserve.bytes});
+  }
 }
 
 TEST(SingleCall, WorksWithAnyNumberOfLentThreads) {
@@ -191,9 +210,7 @@ TEST(SingleCall, WorksWithAnyNumberOfLentThreads) {
   for (const int lent : {1, 2, 5}) {
     int regions = 0;
     call.arguments.region = [&](const std::function<void(int)>& body) {
-      std::vector<std::jthread> others;
-      for (int k = 1; k < lent; ++k) others.emplace_back(body, k);
-      body(0);
+      region_of(lent)(body);
       ++regions;
     };
     call.expect_forward(/*for_backward=*/false);

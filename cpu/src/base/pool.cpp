@@ -22,7 +22,12 @@ std::size_t whole(std::size_t bytes, std::size_t grain) {
 Pool& Pool::shared() {
   static Pool* const pool = [] {
     const auto unlock = [] { shared().mutex_.unlock(); };
-    pthread_atfork([] { shared().mutex_.lock(); }, unlock, unlock);
+    // Free pages that a child shared would have to be copied before their next use.
+    const auto prepare = [] {
+      shared().mutex_.lock();
+      shared().trim(0);
+    };
+    pthread_atfork(prepare, unlock, unlock);
     return new Pool;
   }();
   return *pool;
@@ -38,8 +43,9 @@ Memory Pool::allocate(std::size_t bytes) {
   bytes = whole(bytes, kGrain);
   const std::lock_guard lock(mutex_);
   if (const Clock::time_point now = Clock::now(); now >= period_end_) {
+    peak_before_ = now < period_end_ + period_ ? peak_ : 0;
+    peak_ = in_use_;
     period_end_ = now + period_;
-    peak_before_ = std::exchange(peak_, in_use_);
     trim(allowance());
   }
 

@@ -7,9 +7,9 @@ namespace cairnn::cpu {
 Activations::Activations(const Simd& simd, const RnnSpec& layer, const Extent& extent,
                          Index chunk_rows, Allocator& allocator) {
   const Index rows = layer.training ? extent.rows : chunk_rows;
-  const Index h_stride = padded_stride(layer.width()), c_stride = padded_stride(layer.hidden_size);
+  const Index h_stride = kept_stride(layer.width()), c_stride = kept_stride(layer.hidden_size);
   const bool has_c = describe(layer.cell).has_cell_state;
-  gates = Buffer(rows, padded_stride(slot_columns_of(simd.cell(layer.cell), layer)), allocator);
+  gates = Buffer(rows, kept_stride(slot_columns_of(simd.cell(layer.cell), layer)), allocator);
   h = Buffer(rows + extent.streams, h_stride, allocator);
   if (has_c) c = Buffer(rows + extent.streams, c_stride, allocator);
   if (extent.is_direct) return;

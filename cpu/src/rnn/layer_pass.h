@@ -5,6 +5,12 @@
 
 namespace cairnn::cpu {
 
+/// The stride of rows that are kept for a whole call. Padding would multiply a narrow layer's
+/// memory.
+constexpr Index kept_stride(Index columns) {
+  return columns <= 2 * kLine ? columns : padded_stride(columns);
+}
+
 /// What a forward pass leaves for the backward one, in the rows of a Schedule. Without training,
 /// it has room for one chunk.
 struct Activations {

@@ -2,8 +2,8 @@
 // before their use, unless the call is too short to repay that.
 //
 // If a core can cache a whole layer, the streams are split into groups, one for each thread. A
-// group runs a layer from end to end with no meeting, and makes its own share of the weights'
-// gradients while a chunk is still in its cache. Otherwise one group has the whole team.
+// group runs a layer from end to end without waiting for another, and makes its own share of the
+// weights' gradients while a chunk is still in its cache. Otherwise one group has the whole team.
 //
 // Invariant: the reserve's layout follows from the arguments alone, and it holds no address.
 
@@ -16,8 +16,10 @@
 namespace cairnn::cpu {
 namespace {
 
-/// The multiply-adds of a layer that repay waking another thread.
+/// The multiply-adds of a layer that repay handing work to a lent thread.
 constexpr Index kLeastCallWork = 250'000;
+/// And those that repay starting one, whose turn on a busy machine may be milliseconds away.
+constexpr Index kLeastOwnThreadWork = 20'000'000;
 /// A layer with at most these weights is run in groups, if each gets these rows.
 constexpr Index kMostGroupedWeights = 256 * 1024;
 constexpr Index kLeastGroupRows = 64;
@@ -33,13 +35,14 @@ const Simd& host_simd() {
 
 /// How a call is shared out among threads.
 struct Division {
-  Division(const CheckedArguments& checked, int most_threads, bool training) {
+  Division(const CheckedArguments& checked, const RnnArguments& arguments, bool training) {
     const RnnSpec& spec = checked.spec();
     const Index widest_input = std::max(spec.input_size, spec.layer(spec.layers - 1).input_size);
     const Index weights = spec.gate_units() * (widest_input + spec.width());
     // With few rows, the time goes into reading the weights.
     const double work = static_cast<double>(weights) * static_cast<double>(checked.rows() + 3);
-    threads = static_cast<int>(std::clamp<double>(work / kLeastCallWork, 1, most_threads));
+    const double least = arguments.region ? kLeastCallWork : kLeastOwnThreadWork;
+    threads = static_cast<int>(std::clamp<double>(work / least, 1, arguments.threads));
     const Grid grid = choose_step_grid(host_simd(), spec, threads);
     // Steps that wait for cached weights gain nothing from threads, and the rest is too little.
     if (!training && spec.streams <= 2 && grid.column_parts == 1 &&
@@ -50,6 +53,9 @@ struct Division {
     const int count = is_grouped ? threads : 1;
     for (int k = 0; k < count; ++k) add_group(checked.batch(), count, k, is_grouped);
   }
+
+  /// For one call, divisions with the same label put its rows in the same order.
+  int label() const { return groups.size() > 1 ? -threads : threads; }
 
   struct Group {
     StreamGroup streams;
@@ -87,13 +93,16 @@ struct Kept {
     const Index count = spec.training ? (spec.is_plain() ? 0 : spec.layers - 1)
                                       : std::min(spec.directions(), spec.layers - 1);
     while (std::ssize(outputs) < count) {
-      outputs.emplace_back(rows, padded_stride(spec.directions() * spec.width()), allocator);
+      outputs.emplace_back(rows, kept_stride(spec.directions() * spec.width()), allocator);
     }
   }
 
-  /// Whether the gates are still values, and not yet gradients.
-  std::atomic_ref<float> is_unused() const { return std::atomic_ref(*mark.data()); }
+  /// Returns the label that it had.
+  int relabel(int label) const {
+    return std::atomic_ref(*reinterpret_cast<int*>(mark.data())).exchange(label);
+  }
 
+  /// The label of the Division that ordered the rows, or 0 once the gates have become gradients.
   Buffer mark;
   /// For each direction of each layer, or without training for all in turn: those of each group.
   std::vector<Activations> activations;
@@ -108,11 +117,12 @@ class SingleCall {
         checked_(arguments),
         spec_(checked_.spec()),
         weights_(checked_.by_layer(arguments.weights, /*may_be_absent=*/false)),
-        division_(checked_, arguments.threads, training) {
+        division_(checked_, arguments, training) {
     spec_.training = training;
   }
 
   const CheckedArguments& checked() const { return checked_; }
+  int label() const { return division_.label(); }
   Allocator& scratch() { return scratch_; }
   Kept lay_out(Allocator& allocator) const {
     return {spec_, checked_.rows(), division_, allocator};
@@ -142,7 +152,7 @@ class SingleCall {
                 std::span<const RnnWeights> of_weights) {
     std::vector<Buffer> flowing;
     while (std::ssize(flowing) < std::min(spec_.directions(), spec_.layers - 1)) {
-      flowing.emplace_back(checked_.rows(), padded_stride(spec_.directions() * spec_.width()),
+      flowing.emplace_back(checked_.rows(), kept_stride(spec_.directions() * spec_.width()),
                            scratch_);
     }
     const auto run_direction = [&](Index layer, Index index) {
@@ -277,7 +287,7 @@ RnnReserve rnn_forward(const RnnArguments& arguments, const RnnValues& output, b
   Arena arena({reserve.memory.get(), bytes});
   const Kept kept = call.lay_out(arena);
   call.forward(kept, output);
-  kept.is_unused() = 1;
+  kept.relabel(call.label());
   return reserve;
 }
 
@@ -288,13 +298,10 @@ void rnn_backward(const RnnArguments& arguments, std::span<std::byte> reserve,
   call.checked().check(output_gradients, /*is_written=*/false);
   call.checked().check(input_gradients, /*is_written=*/true);
   const auto of_weights = call.checked().by_layer(weight_gradients, /*may_be_absent=*/true);
-  if (!reserve.empty()) {
-    if (reserve.size() != call.reserve_bytes() ||
-        reinterpret_cast<std::uintptr_t>(reserve.data()) % alignof(float) != 0) {
-      throw InputError("the reserve is not that of a forward call with these arguments");
-    }
+  if (reserve.size() == call.reserve_bytes() &&
+      reinterpret_cast<std::uintptr_t>(reserve.data()) % alignof(float) == 0) {
     Arena arena(reserve);
-    if (const Kept kept = call.lay_out(arena); kept.is_unused().exchange(0) == 1) {
+    if (const Kept kept = call.lay_out(arena); kept.relabel(0) == call.label()) {
       return call.backward(kept, output_gradients, input_gradients, of_weights);
     }
   }

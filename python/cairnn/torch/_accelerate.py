@@ -14,7 +14,7 @@ _OURS: dict[type, type] = {nn.LSTM: LSTM, nn.GRU: GRU, nn.RNN: RNN}
 
 
 def _new_layer(stock: type) -> Any:
-    """Pickles of accelerated subclasses name this function, so it must stay where it is."""
+    """Pickles of accelerated subclasses name this function, so it must keep its name and module."""
     return object.__new__(_accelerated_class(stock))
 
 
@@ -28,8 +28,11 @@ def _accelerated_class(stock: type) -> type:
     def reduce(layer: nn.Module, _protocol: int) -> tuple[Any, ...]:
         return _new_layer, (stock,), layer.__getstate__()
 
+    members: dict[str, Any] = {"_stock_class": stock}
+    if (stock.__reduce__, stock.__reduce_ex__) == (object.__reduce__, object.__reduce_ex__):
+        members["__reduce_ex__"] = reduce
     # Ours comes between a subclass and torch.nn's class, where super().forward() finds it.
-    return type(stock.__name__, (stock, ours), {"_stock_class": stock, "__reduce_ex__": reduce})
+    return type(stock.__name__, (stock, ours), members)
 
 
 def accelerate(model: Model) -> Model:

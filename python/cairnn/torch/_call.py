@@ -65,7 +65,7 @@ def _run_with_dropout(
 def call(
     layer: Any, run: Run, stack: Stack, given: Any, inputs: list[Tensor | None], resets: Any
 ) -> tuple[Any, Tensor, Tensor | None]:
-    """Runs `inputs` as they were given, and gives the results in that form. It changes the list."""
+    """Runs `inputs` as they were given, and gives the results in that form. It changes `inputs`."""
     x: Tensor = inputs[0]
     shape = x.shape
     is_packed = given is not x
@@ -93,7 +93,8 @@ def call(
         resets = None if resets is None else resets.t()
     else:
         batch = shape[1]
-    if shape[is_batched and not is_packed and layer.batch_first] == 0:
+    time_axis = 1 if len(shape) == 3 and layer.batch_first else 0
+    if shape[time_axis] == 0:
         raise RuntimeError("Expected sequence length to be larger than 0 in RNN")
     if resets is not None:
         resets = resets.to(torch.int32).contiguous()

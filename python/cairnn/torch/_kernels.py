@@ -1,7 +1,8 @@
 """A stack on cairnn's kernels, under autograd.
 
-Invariant: nothing outlives a call but its reserve, which autograd holds as any saved tensor. So no
-copy of the weights can go stale, and checkpointing and the hooks on saved tensors work as usual.
+Invariant: nothing outlives a call but its reserve, the activations that its backward pass needs,
+which autograd holds as any saved tensor. So no copy of the weights can go stale, and checkpointing
+and the hooks on saved tensors work as usual.
 """
 
 import ctypes
@@ -24,7 +25,7 @@ _LEAST_POOLED_ELEMENTS = 1 << 18
 
 def _borrow_threads() -> None:
     """PyTorch's threads spin between its operations, so ours would compete with them for cores."""
-    # The dynamic loader bound PyTorch's own calls by looking in the same two places.
+    # Look as the dynamic loader did for PyTorch: in the whole process, then in its own libraries.
     for library in (ctypes.CDLL(None), ctypes.CDLL(torch._C.__file__)):
         if hasattr(library, "GOMP_parallel"):
             functions = (library.GOMP_parallel, library.omp_get_thread_num)
@@ -86,13 +87,6 @@ def _forward(
     return (y, h, c), reserve
 
 
-def _new_gradient(tensor: Tensor, is_x: bool) -> Tensor:
-    """That of a batch-first x is batch-first too, which spares the layer below a copy."""
-    if is_x and tensor.dim() == 3 and tensor.stride(0) < tensor.stride(1):
-        return _new_gradient(tensor.transpose(0, 1), False).transpose(0, 1)
-    return _new_tensor(tensor, *tensor.shape)
-
-
 def _differentiate_stepwise(ctx: Any, inputs: Inputs, gradients: Inputs) -> list[Tensor | None]:
     """The same gradients, from operations that autograd can differentiate again, and vmap batch."""
     needed = ctx.needs_input_grad[3:]
@@ -134,8 +128,8 @@ class CairnnRnn(torch.autograd.Function):
         if torch.is_grad_enabled() or batched or not are_plain(given):
             return None, None, None, *_differentiate_stepwise(ctx, inputs, gradients)
         results = [
-            _new_gradient(each, index == 0) if ctx.needs_input_grad[3 + index] else None
-            for index, each in enumerate(inputs)
+            _new_tensor(each, *each.shape) if needed else None
+            for each, needed in zip(inputs, ctx.needs_input_grad[3:], strict=True)
         ]
         batch_sizes, resets, reserve = _capsules([*ctx.layout[1:], reserve])
         _core.rnn_backward(
@@ -153,6 +147,13 @@ class CairnnRnn(torch.autograd.Function):
 
 
 def run(stack: Stack, layout: Layout, inputs: Inputs, bf16: bool = False) -> Outputs:
-    if torch.is_grad_enabled() and any(each is not None and each.requires_grad for each in inputs):
-        return CairnnRnn.apply(stack, layout, bf16, *inputs)
-    return _forward(stack, layout, bf16, inputs, False)[0]
+    if not torch.is_grad_enabled() or not any(
+        each is not None and each.requires_grad for each in inputs
+    ):
+        return _forward(stack, layout, bf16, inputs, False)[0]
+    x: Tensor = inputs[0]
+    weight_ih: Tensor = inputs[3]
+    # Here torch.nn saves a copy of x or nothing, so programs may go on to change it, as by x += y.
+    if bf16 or not x.is_contiguous() or not weight_ih.requires_grad:
+        x = x.clone(memory_format=torch.contiguous_format)
+    return CairnnRnn.apply(stack, layout, bf16, x, *inputs[1:])

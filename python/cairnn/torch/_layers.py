@@ -16,19 +16,53 @@ from cairnn.torch import _call, _kernels, _stepwise
 from cairnn.torch._stack import MODES_WITH_C, Inputs, Layout, Outputs, Stack
 
 _AUTOCAST_TYPES = (torch.float32, torch.bfloat16)
-_fields_of_stack = operator.attrgetter(*Stack._fields)
+_STEPS_OF_FORWARD = (
+    "_update_flat_weights",
+    "check_forward_args",
+    "check_hidden_size",
+    "check_input",
+    "get_expected_cell_size",
+    "get_expected_hidden_size",
+    "permute_hidden",
+)
+
+
+def _stack_of(layer: Any) -> Stack:
+    return Stack(
+        layer.mode,
+        layer.input_size,
+        layer.hidden_size,
+        layer.num_layers,
+        layer.proj_size,
+        layer.bidirectional,
+        layer.bias,
+    )
 
 
 def _run_under_autocast(stack: Stack, layout: Layout, inputs: Inputs) -> Outputs:
     """The kernels take and give float32. The results get the type that torch.nn's would have."""
-    is_lowered = stack.mode.startswith("RNN") or (
-        stack.mode in MODES_WITH_C and layout.batch_sizes is None
-    )
     x: Tensor = inputs[0]
-    dtype = torch.bfloat16 if is_lowered else (x if inputs[1] is None else inputs[1]).dtype
+    kept = (x if inputs[1] is None else inputs[1]).dtype
+    # There, oneDNN's LSTM and the last product of a step give bf16, and gates keep the state's type.
+    by_onednn = stack.mode in MODES_WITH_C and layout.batch_sizes is None and not stack.proj_size
+    ends_in_product = stack.proj_size or stack.mode.startswith("RNN")
+    h_type = torch.bfloat16 if by_onednn or ends_in_product else kept
     widened = [None if each is None else each.float() for each in inputs]
     y, h, c = _kernels.run(stack, layout, widened, bf16=True)
-    return y.to(dtype), h.to(dtype), None if c is None else c.to(dtype)
+    return y.to(h_type), h.to(h_type), None if c is None else c.to(h_type if by_onednn else kept)
+
+
+def _run_builtin(stack: Stack, layout: Layout, inputs: Inputs) -> Outputs:
+    """The operation that the parent class calls. Older compilers cannot trace that class itself."""
+    state = _stepwise.initial_state(stack, layout, inputs)
+    operation = getattr(torch, stack.mode.lower())
+    middle = (state if len(state) == 2 else state[0], inputs[3:], stack.bias, stack.num_layers)
+    rest = (*middle, 0.0, torch.is_grad_enabled(), stack.bidirectional)
+    if layout.batch_sizes is None:
+        y, h, *c = operation(inputs[0], *rest, False)
+    else:
+        y, h, *c = operation(inputs[0], layout.batch_sizes, *rest)
+    return y, h, c[0] if c else None
 
 
 def _choose_kernels(inputs: Inputs) -> _call.Run | None:
@@ -46,11 +80,11 @@ def _choose_kernels(inputs: Inputs) -> _call.Run | None:
 
 
 def _dispatch(layer: Any, given: Any, hx: Any, resets: Any, is_traced: bool = False) -> Any:
-    weights = layer._flat_weights
+    names, weights = layer._flat_weights_names, layer._flat_weights
+    if is_traced:
+        weights = [getattr(layer, name) for name in names]
     # torch.nn's own check that none was replaced takes as long as a small step.
-    if is_traced or not all(
-        map(operator.is_, map(layer._parameters.get, layer._flat_weights_names), weights)
-    ):
+    elif not all(map(operator.is_, map(layer._parameters.get, names), weights)):
         layer._update_flat_weights()
         weights = layer._flat_weights
     has_c = layer.mode in MODES_WITH_C
@@ -61,7 +95,10 @@ def _dispatch(layer: Any, given: Any, hx: Any, resets: Any, is_traced: bool = Fa
         h, c = hx
     inputs = [given.data if isinstance(given, PackedSequence) else given, h, c, *weights]
 
-    run = None if is_traced else _choose_kernels(inputs)
+    if is_traced:
+        run = _run_builtin if resets is None and layer._stock_class is not None else None
+    else:
+        run = _choose_kernels(inputs)
     if run is None:
         if isinstance(given, torch.fx.Proxy):
             # To torch.fx, the parent class is a leaf, which it records and does not enter.
@@ -75,7 +112,7 @@ def _dispatch(layer: Any, given: Any, hx: Any, resets: Any, is_traced: bool = Fa
         if not isinstance(inputs[0], Tensor):
             raise TypeError(f"input must be a tensor or a PackedSequence, got {type(given)}")
         run = _stepwise.run
-    y, h, c = _call.call(layer, run, Stack(*_fields_of_stack(layer)), given, inputs, resets)
+    y, h, c = _call.call(layer, run, _stack_of(layer), given, inputs, resets)
     return y, (h, c) if has_c else h
 
 
@@ -86,14 +123,29 @@ _dispatch_uncompiled = torch._disable_dynamo(_dispatch)
 class _Layer(nn.RNNBase):
     _stock_class: type[nn.RNNBase] | None = None
     """What computes the same with PyTorch alone."""
+    _overridden_steps = ""
+    """The parts of torch.nn's forward that a subclass has changed, so that it must be used."""
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        cls._overridden_steps = ", ".join(
+            f"{base.__name__}.{name}"
+            for base in cls.__mro__
+            for name in _STEPS_OF_FORWARD
+            if name in vars(base) and base.__module__ != nn.RNNBase.__module__
+        )
 
     def forward(self, input: Any, hx: Any = None, *, resets: Any = None) -> Any:
         """As torch.nn's. `resets` has a bool for each step of each sequence, laid out as `input`
         less its last axis, or packed as it is. True zeroes the state before that step."""
+        if self._overridden_steps:
+            if resets is not None or self._stock_class is None:
+                raise NotImplementedError(f"this call would skip {self._overridden_steps}")
+            return super().forward(input, hx)
         # torch.compile cannot be at work before its compiler is imported, which takes seconds.
         if "torch._dynamo" not in sys.modules:
             return _dispatch(self, input, hx, resets)
-        # It leaves recurrent layers out of its graphs, unless it is asked for them, as by export.
+        # Its graphs leave recurrent layers out, unless allow_rnn is set, as it is by export.
         if torch.compiler.is_compiling() and torch._dynamo.config.allow_rnn:
             return _dispatch(self, input, hx, resets, is_traced=True)
         return _dispatch_uncompiled(self, input, hx, resets)
@@ -135,7 +187,7 @@ class LayerNormLSTM(_Layer):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__("LSTM", *args, **kwargs)
         self.mode = "LAYER_NORM_LSTM"
-        names = _stepwise.weight_names(Stack(*_fields_of_stack(self)))
+        names = _stepwise.weight_names(_stack_of(self))
         for group in self._all_weights:
             suffix = group[0].removeprefix("weight_ih")
             for name in names[len(group) :]:
@@ -155,4 +207,4 @@ class LayerNormLSTM(_Layer):
                 nn.init.constant_(parameter, float(name.startswith("gain")))
 
     def flatten_parameters(self) -> None:
-        """That is for cuDNN, which lacks this cell."""
+        """Does nothing: it prepares weights for cuDNN, which lacks this cell."""

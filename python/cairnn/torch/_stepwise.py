@@ -80,15 +80,22 @@ def _run_direction(
     return join(outputs[::-1] if reverse else outputs), state
 
 
+def initial_state(stack: Stack, layout: Layout, inputs: Inputs) -> list[Tensor]:
+    """h, and c if the cell has one, with zeros for what is absent."""
+    x: Tensor = inputs[0]
+    count = stack.num_layers * (1 + stack.bidirectional)
+    widths = [stack.proj_size or stack.hidden_size, stack.hidden_size]
+    return [
+        x.new_zeros(count, layout.batch, widths[k]) if inputs[1 + k] is None else inputs[1 + k]
+        for k in range(2 if stack.mode in MODES_WITH_C else 1)
+    ]
+
+
 def run(stack: Stack, layout: Layout, inputs: Inputs) -> Outputs:
     x: Tensor = inputs[0]
     directions = 1 + stack.bidirectional
     count = stack.num_layers * directions
-    widths = [stack.proj_size or stack.hidden_size, stack.hidden_size]
-    initial = [
-        x.new_zeros(count, layout.batch, width) if given is None else given
-        for given, width in zip(inputs[1 : 2 + (stack.mode in MODES_WITH_C)], widths, strict=False)
-    ]
+    initial = initial_state(stack, layout, inputs)
     names = weight_names(stack)
     last = []
     for first in range(0, count, directions):

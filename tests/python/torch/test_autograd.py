@@ -4,6 +4,7 @@ import copy
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 
+import cairnn.torch
 import pytest
 import torch
 from torch import nn
@@ -11,8 +12,6 @@ from torch.autograd import forward_ad
 from torch.nn.utils import parametrize, prune
 from torch.nn.utils.rnn import pack_sequence
 from torch.utils.checkpoint import checkpoint
-
-import cairnn.torch
 
 
 @pytest.fixture(params=["LSTM", "GRU", "RNN"])
@@ -96,6 +95,33 @@ def test_a_change_of_what_backward_needs_is_refused(agree, changed):
     agree(use)
 
 
+def test_a_residual_added_in_place_to_batch_first_input(agree):
+    def use(layer, x):
+        x = x * 1
+        x += layer(x)[0][..., :24]
+        loss_of(x).backward()
+
+    agree(use, batch_first=True)
+
+
+def test_a_residual_added_in_place_around_a_frozen_layer(agree):
+    def use(layer, x):
+        x = x * 1
+        x += layer.requires_grad_(False)(x)[0][..., :24]
+        loss_of(x).backward()
+
+    agree(use)
+
+
+def test_batch_first_input_from_inference_mode(agree):
+    def use(layer, x):
+        with torch.inference_mode():
+            features = x * 1
+        loss_of(layer(features)[0]).backward()
+
+    agree(use, batch_first=True)
+
+
 def test_resets_may_be_overwritten_before_backward():
     layer, x = cairnn.torch.GRU(3, 4), torch.randn(6, 2, 3, requires_grad=True)
     done = torch.rand(6, 2) < 0.5
@@ -161,6 +187,16 @@ def test_the_thread_count_may_change_before_backward(agree):
     def use(layer, x):
         torch.set_num_threads(3)
         y, _ = layer(x)
+        torch.set_num_threads(1)
+        loss_of(y).backward()
+
+    agree(use)
+
+
+def test_the_thread_count_may_change_before_a_recomputation(agree):
+    def use(layer, x):
+        torch.set_num_threads(2)
+        y = checkpoint(lambda x: layer(x)[0], x, use_reentrant=False)
         torch.set_num_threads(1)
         loss_of(y).backward()
 

@@ -1,11 +1,10 @@
 """Wrong shapes, types and lengths get an exception."""
 
+import cairnn.torch
 import pytest
 import torch
 from torch import nn
 from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence
-
-import cairnn.torch
 
 X, H = torch.ones(5, 3, 4), torch.ones(2, 3, 6)
 DONE = torch.zeros(5, 3, dtype=torch.bool)

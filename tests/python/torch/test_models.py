@@ -5,11 +5,10 @@ import io
 import pickle
 import sys
 
+import cairnn.torch
 import pytest
 import torch
 from torch import nn
-
-import cairnn.torch
 
 
 class Doubled(nn.GRU):
@@ -103,6 +102,11 @@ def through_a_file(scripted):
     return torch.jit.load(io.BytesIO(file.getvalue()))
 
 
+def with_torchscript(name):
+    is_gone = not hasattr(torch.jit, name)
+    return pytest.param(name, marks=pytest.mark.skipif(is_gone, reason="PyTorch has dropped it"))
+
+
 CAPTURES = {
     "trace": lambda model, x: through_a_file(torch.jit.trace(model, x)),
     "script": lambda model, x: through_a_file(torch.jit.script(model)),
@@ -113,14 +117,17 @@ CAPTURES = {
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("capture", CAPTURES)
+@pytest.mark.parametrize(
+    "capture",
+    [with_torchscript("trace"), with_torchscript("script"), "export", "strict_export", "fx"],
+)
 def test_captured_graphs_follow_new_input(x, capture):
     stock, ours = stock_and_ours()
     torch.testing.assert_close(CAPTURES[capture](ours, x)(x + 1), stock(x + 1))
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("capture", ["trace", "export", "fx"])
+@pytest.mark.parametrize("capture", [with_torchscript("trace"), "export", "strict_export", "fx"])
 def test_captured_resets_are_not_constants(x, capture):
     class Agent(nn.Module):
         def __init__(self):
@@ -155,6 +162,18 @@ def test_an_empty_batch(x):
     assert ours(x[:, :0]).shape == stock(x[:, :0]).shape
     layer = cairnn.torch.LayerNormLSTM(4, 6)
     assert layer(x[:, :0], resets=x[:, :0, 0] > 0)[0].shape == (7, 0, 6)
+
+
+def test_a_subclass_that_changes_a_part_of_forward_keeps_its_results(x):
+    class Negated(nn.GRU):
+        def permute_hidden(self, hx, permutation):
+            return -hx
+
+    layer = Negated(4, 5)
+    expected = layer(x)
+    torch.testing.assert_close(cairnn.torch.accelerate(layer)(x), expected)
+    with pytest.raises(NotImplementedError, match="Negated.permute_hidden"):
+        layer(x, resets=x[..., 0] > 0)
 
 
 def test_only_modules_are_accelerated():

@@ -40,27 +40,22 @@ def finish(*processes):
 
 def test_the_work_is_shared_by_pytorchs_own_threads():
     script = """
-    def ticks():
-        stats = {task: open(f"/proc/self/task/{task}/stat").read() for task in tasks}
-        return {task: int(text.rpartition(")")[2].split()[11]) for task, text in stats.items()}
-
-    layer, x = cairnn.torch.LSTM(256, 256), torch.randn(200, 64, 256).tanh()
-    tasks = os.listdir("/proc/self/task")
-    for threads in (2, 1):
+    layer, x = cairnn.torch.LSTM(64, 64), torch.randn(30, 16, 64)
+    for threads in (1, 3):
         torch.set_num_threads(threads)
-        before = ticks()
-        for _ in range(10):
-            layer(x)
-        spent = [after - before[task] for task, after in ticks().items()]
-        assert sum(each > max(spent) / 4 for each in spent) == threads, spent
-        assert set(os.listdir("/proc/self/task")) <= set(tasks)
+        before = status("Threads")
+        layer(x)
+        assert status("Threads") == before + threads - 1
+        # The threads that the layer's call left behind are the ones that PyTorch needs.
+        torch.ones(1 << 22).tanh()
+        assert status("Threads") == before + threads - 1
     """
     finish(start(script))
 
 
 def test_forked_workers_do_not_hang():
     script = """
-    layer, x = cairnn.torch.GRU(64, 128), torch.randn(30, 8, 64)
+    layer, x = cairnn.torch.GRU(64, 128), torch.randn(100, 8, 64)
     expected = layer(x)[0].detach()
 
     class Encoded(torch.utils.data.Dataset):
@@ -71,7 +66,8 @@ def test_forked_workers_do_not_hang():
             return layer(x)[0].detach()
 
     options = {"batch_size": None, "num_workers": 2, "multiprocessing_context": "fork"}
-    torch.testing.assert_close(list(torch.utils.data.DataLoader(Encoded(), **options)), [expected] * 4)
+    loader = torch.utils.data.DataLoader(Encoded(), **options)
+    torch.testing.assert_close(list(loader), [expected] * 4)
 
     # Unlike a loader's worker, this child keeps two threads.
     if (child := os.fork()) == 0:
@@ -110,7 +106,7 @@ def test_memory_stays_flat_and_below_pytorchs_with_changing_shapes(kind):
         layer(torch.randn(steps, batch, 8))[0].sum().backward()
     train(1, 1)
     base = status("VmRSS")
-    for count in (100, 0 if sys.argv[2] == "stock" else 5000):
+    for count in (100, 0 if sys.argv[2] == "stock" else 10_000):
         train(400, 128)
         for _ in range(count):
             train(round(400 ** random.random()), round(40 ** random.random()))
@@ -120,5 +116,17 @@ def test_memory_stays_flat_and_below_pytorchs_with_changing_shapes(kind):
         [int(word) for word in output.split()]
         for output in finish(start(script, kind, "ours"), start(script, kind, "stock"))
     )
-    assert ours[1] <= 1.25 * ours[0]
+    assert ours[1] <= 1.15 * ours[0]
     assert ours[1] <= stock[1]
+
+
+def test_a_narrow_layer_needs_no_more_memory_than_pytorchs():
+    script = """
+    layer = (cairnn.torch if sys.argv[1] == "ours" else nn).RNN(1, 2)
+    layer(torch.ones(1, 1, 1))[0].sum().backward()
+    base = status("VmRSS")
+    layer(torch.ones(1000, 4096, 1))[0].sum().backward()
+    print(status("VmHWM") - base)
+    """
+    ours, stock = map(int, finish(start(script, "ours"), start(script, "stock")))
+    assert ours <= stock

@@ -3,12 +3,11 @@
 import copy
 import random
 
+import cairnn.torch
 import pytest
 import torch
 from torch import nn
 from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_sequence
-
-import cairnn.torch
 
 
 def random_layer(rng, kinds=("LSTM", "LSTM", "GRU", "RNN"), module=nn):
@@ -149,18 +148,20 @@ def test_autocast_is_as_close_as_bf16_allows(seed, kernels_only):
     assert_close(actual, expected, tolerance=8e-2)  # 20 roundings, as for bf16 on any device
 
 
-@pytest.mark.parametrize("kind", ["LSTM", "GRU", "RNN"])
+@pytest.mark.filterwarnings("ignore:LSTM with projections")
+@pytest.mark.parametrize("kind", ["LSTM", "projected", "GRU", "RNN"])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize("packed", [False, True])
 def test_autocast_gives_the_types_that_pytorch_gives(kind, dtype, packed):
-    layer, x = getattr(nn, kind)(4, 5), torch.randn(3, 2, 4).to(dtype)
+    layer = nn.LSTM(4, 5, proj_size=3) if kind == "projected" else getattr(nn, kind)(4, 5)
+    x = torch.randn(3, 2, 4).to(dtype)
     x = pack_padded_sequence(x, [3, 2]) if packed else x
     with torch.autocast("cpu"):
         if kind == "LSTM" and not packed and not torch.ops.mkldnn._is_mkldnn_bf16_supported():
             pytest.skip("PyTorch has no bf16 LSTM on this processor")
         expected, actual = layer(x), cairnn.torch.accelerate(layer)(x)
     assert actual[0].data.dtype == expected[0].data.dtype
-    assert actual[1][0].dtype == expected[1][0].dtype
+    assert [each.dtype for each in actual[1]] == [each.dtype for each in expected[1]]
 
 
 def by_episodes(layer, problem, resets, run_episode):

@@ -78,8 +78,8 @@ Memory allocate_reused(std::size_t bytes);
 RnnReserve rnn_forward(const RnnArguments& arguments, const RnnValues& output, bool for_backward);
 
 /// Takes the arguments of a forward call, and overwrites the gradients of its input and, in their
-/// order, of its weights. It uses the reserve up; with one that is used or empty, it first repeats
-/// the forward call.
+/// order, of its weights. It uses the reserve up. If that is used, empty, or from another number
+/// of threads, it first repeats the forward call.
 void rnn_backward(const RnnArguments& arguments, std::span<std::byte> reserve,
                   const RnnValues& output_gradients, const RnnValues& input_gradients,
                   std::span<const Tensor> weight_gradients);
