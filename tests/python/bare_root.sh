@@ -14,7 +14,7 @@ scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
 # use_package FOLDER
-# FOLDER holds corpus.txt and a virtual environment, venv, with the package.
+# FOLDER holds corpus.txt, README.md and a virtual environment, venv, with the package and PyTorch.
 use_package() {
   set -eu
   cd "$1"
@@ -29,6 +29,10 @@ print(model.sample("Stone", length=60, seed=1))
 learned, shuffled = model.score(["of the cairn weighs", "shgiew nriac eht fo"])
 assert learned < 1 < shuffled, (learned, shuffled)
 END
+  # shellcheck disable=SC2016
+  sed -n '/^```python$/,/^```$/{/^```/!p}' README.md >readme.py
+  grep -q accelerate readme.py
+  venv/bin/python readme.py
 }
 
 check_wheel() {
@@ -44,19 +48,19 @@ check_wheel() {
   # This is the root's Python too, since both are of one release.
   PYTHON=/usr/bin/python3 "$root/tools/wheel.sh" "$bare$folder" "${options[@]}"
   PYTHON=/usr/bin/python3 python_environment "$scratch/fetch" pip
-  "$scratch/fetch/bin/pip" download --quiet --dest "$bare$folder" "$bare$folder"/cairnn-*.whl
-  cp "$root/tests/fixtures/run_v1/corpus.txt" "$bare$folder"
+  "$scratch/fetch/bin/pip" download --quiet --dest "$bare$folder" "$bare$folder"/cairnn-*.whl torch
+  cp "$root/tests/fixtures/run_v1/corpus.txt" "$root/README.md" "$bare$folder"
   chroot "$bare" env -i PATH=/usr/bin bash -ec "
     python3 -m venv $folder/venv
-    $folder/venv/bin/pip install --quiet --no-index --find-links $folder cairnn
+    $folder/venv/bin/pip install --quiet --no-index --find-links $folder 'cairnn[torch]'
     $(declare -f use_package)
     use_package $folder"
 }
 
 check_git_url() {
   CMAKE_BUILD_PARALLEL_LEVEL=$(job_count) python_environment "$scratch/venv" "${options[@]}" \
-    "git+file://$root"
-  cp "$root/tests/fixtures/run_v1/corpus.txt" "$scratch"
+    "git+file://$root" torch
+  cp "$root/tests/fixtures/run_v1/corpus.txt" "$root/README.md" "$scratch"
   (use_package "$scratch")
 }
 

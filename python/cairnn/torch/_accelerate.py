@@ -29,7 +29,9 @@ def _accelerated_class(stock: type) -> type:
         return _new_layer, (stock,), layer.__getstate__()
 
     members: dict[str, Any] = {"_stock_class": stock}
-    if (stock.__reduce__, stock.__reduce_ex__) == (object.__reduce__, object.__reduce_ex__):
+    if all(
+        getattr(stock, name) is getattr(object, name) for name in ("__reduce__", "__reduce_ex__")
+    ):
         members["__reduce_ex__"] = reduce
     # Ours comes between a subclass and torch.nn's class, where super().forward() finds it.
     return type(stock.__name__, (stock, ours), members)

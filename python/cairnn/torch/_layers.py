@@ -43,7 +43,7 @@ def _run_under_autocast(stack: Stack, layout: Layout, inputs: Inputs) -> Outputs
     """The kernels take and give float32. The results get the type that torch.nn's would have."""
     x: Tensor = inputs[0]
     kept = (x if inputs[1] is None else inputs[1]).dtype
-    # There, oneDNN's LSTM and the last product of a step give bf16, and gates keep the state's type.
+    # In torch.nn, products and oneDNN's LSTM give bf16, and gating keeps the state's type.
     by_onednn = stack.mode in MODES_WITH_C and layout.batch_sizes is None and not stack.proj_size
     ends_in_product = stack.proj_size or stack.mode.startswith("RNN")
     h_type = torch.bfloat16 if by_onednn or ends_in_product else kept
@@ -95,6 +95,7 @@ def _dispatch(layer: Any, given: Any, hx: Any, resets: Any, is_traced: bool = Fa
         h, c = hx
     inputs = [given.data if isinstance(given, PackedSequence) else given, h, c, *weights]
 
+    run: _call.Run | None
     if is_traced:
         run = _run_builtin if resets is None and layer._stock_class is not None else None
     else:
