@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
-"""Draws the README's chart. It needs Matplotlib.
+"""Draws a benchmark's ratios as bars. It needs Matplotlib.
 
-example:
+examples:
+  benchmarks/torch_layers.py --json | benchmarks/chart.py "Two Zen 4 cores" docs/torch.svg
   benchmarks/train_vs_pytorch.py --json | benchmarks/chart.py "Two Zen 3 cores" docs/speed.svg
 """
 
@@ -27,7 +28,7 @@ def draw(rows: list[tuple[str, float]], title: str, output: Path) -> None:
     axes.invert_yaxis()
     axes.margins(x=0.1)
     axes.spines[["top", "right"]].set_visible(False)
-    axes.set_xlabel("training speed, as a multiple of PyTorch's (the line)")
+    axes.set_xlabel("speed, as a multiple of PyTorch's (the line)")
     axes.set_title(title, loc="left")
     figure.savefig(output, metadata={"Date": None, "Creator": None})
 
@@ -42,7 +43,7 @@ def main() -> None:
     rows = [
         (result["row"].removesuffix(", fp32"), result["ratio"])
         for result in json.load(sys.stdin)
-        if result["row"].endswith(", fp32") and result["ratio"]
+        if ("shape" in result or result["row"].endswith(", fp32")) and result["ratio"]
     ]
     if not rows:
         parser.error("the input has no row of fp32 training")
