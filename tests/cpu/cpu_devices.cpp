@@ -72,6 +72,27 @@ TEST(CpuDevice, DescribesItsThreadsAndInstructionSet) {
   }
 }
 
+TEST(CpuDevice, MultipliesWeightsInPlaceInEveryInstructionSet) {
+  for (const std::int64_t target : hwy::SupportedAndGeneratedTargets()) {
+    hwy::SetSupportedTargetsForTest(target);
+    const cpu::Simd simd = cpu::best_simd();
+    hwy::SetSupportedTargetsForTest(0);
+    for (const cpu::Index rows : {1, 2, 7, 8}) {
+      for (const auto& [depth, outputs] : {std::pair{3, 37}, {32, 16}, {43, 5}}) {
+        // Small whole numbers, so that every order of summing is exact.
+        std::vector<float> x(rows * depth), weight(outputs * depth), y(rows * outputs);
+        std::ranges::generate(x, [n = 0]() mutable { return n++ % 7 - 3; });
+        std::ranges::generate(weight, [n = 0]() mutable { return n++ % 11 - 5; });
+        simd.multiply_dots({x.data(), depth}, rows, depth, {weight.data(), depth}, outputs,
+                           {y.data(), outputs});
+        const Doubles expected =
+            affine({x.begin(), x.end()}, {weight.begin(), weight.end()}, Doubles(outputs));
+        EXPECT_EQ(y, to_floats(expected)) << simd.name << ", " << rows << " rows";
+      }
+    }
+  }
+}
+
 TEST(CpuDevice, RefusesTf32AndAbsurdThreadCounts) {
   EXPECT_THROW(make_cpu_device({.precision = Precision::tf32}), InputError);
   EXPECT_THROW(make_cpu_device({.threads = -1}), InputError);
