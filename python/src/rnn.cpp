@@ -1,5 +1,5 @@
-// The calls take DLPack capsules in tuples, as cairnn/_core.pyi spells out. A step of a stream
-// takes about ten microseconds in all, so nothing here converts or keeps a tensor.
+// The calls take DLPack capsules in lists, as cairnn/_core.pyi spells out. A step of a stream takes
+// only microseconds, so they read the capsules where they lie, and keep none.
 
 #include "rnn.h"
 
