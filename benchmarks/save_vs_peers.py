@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
 """Measures cairnn's saves beside other ways to save, in turns and on the same disk.
 
-It needs PyTorch, safetensors and fio. The parts are:
+It needs PyTorch, safetensors, fio and the Python package. The parts are:
   peers        the stall, the time until durable, and cairnn's peak memory
+  small        the same times for a PyTorch module of 10,000 small tensors
   tensors      a checkpoint of 100,000 tensors against one of 10,000
   checkpoints  a run of 1,000 checkpoints against one of 100
 
@@ -30,6 +31,9 @@ import safetensors.torch
 import torch
 import torch.distributed.checkpoint
 
+from cairnn.torch import Checkpointer
+from cairnn.torch import save as save_in_background
+
 MIB = 1 << 20
 TENSORS = 64
 
@@ -38,6 +42,14 @@ PEAK_KIB = """
 import resource, subprocess, sys
 subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
 print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
+
+SAVES_IN_A_ROW = """
+import sys, torch, cairnn.torch
+state = dict(enumerate(torch.ones(int(sys.argv[2]) // 4).chunk(64)))
+with cairnn.torch.Checkpointer(sys.argv[1], keep=1, state=state) as run:
+    for step in range(int(sys.argv[3])):
+        run.save(step)
 """
 
 Figures = dict[str, float]
@@ -125,9 +137,9 @@ class Cairnn:
 class Peers:
     """Each peer has its default settings, and is durable once its files and names are synced."""
 
-    def __init__(self, size: int, folder: Path) -> None:
-        self.size, self.folder = size, folder
-        self.state = {f"tensor_{i}": torch.rand(size // 4 // TENSORS) for i in range(TENSORS)}
+    def __init__(self, model: torch.nn.Module, folder: Path) -> None:
+        self.model, self.folder = model, folder
+        self.size = sum(tensor.nbytes for tensor in model.parameters())
 
     def fio(self) -> Figures:
         flags = ["--name=write", "--rw=write", "--direct=1", "--end_fsync=1", "--ioengine=psync"]
@@ -139,18 +151,60 @@ class Peers:
 
     def blocking(self, save: Callable[[Any, Path], None]) -> Figures:
         path, start = self.folder / "state", time.perf_counter()
-        save(self.state, path)
+        save(self.model.state_dict(), path)
         stall = ms_since(start)
         sync(path, self.folder)
         return {"stall": stall, "durable": ms_since(start)}
 
     def async_save(self) -> Figures:
         path, start = self.folder / "state", time.perf_counter()
-        saving = torch.distributed.checkpoint.async_save(self.state, checkpoint_id=path)
+        saving = torch.distributed.checkpoint.async_save(
+            self.model.state_dict(), checkpoint_id=path
+        )
         stall = ms_since(start)
         saving.result()
         sync(path, self.folder)  # it has synced its own files
         return {"stall": stall, "durable": ms_since(start)}
+
+
+class FromPyTorch:
+    """cairnn's Python package. One Checkpointer serves all the turns, as it would a job."""
+
+    def __init__(self, model: torch.nn.Module, folder: Path) -> None:
+        self.model, self.folder, self.step = model, folder, 0
+        self.run_folder = Path(tempfile.mkdtemp(dir=folder.parent))
+        self.run = Checkpointer(self.run_folder, keep=0, model=model)
+
+    def checkpointer(self) -> Figures:
+        self.step += 1
+        figures = self.timed(self.run, self.step)
+        # Each turn's files are cleared from there.
+        (self.run_folder / f"save_model/model-{self.step}").rename(self.folder / "state")
+        return figures
+
+    def first_save(self) -> Figures:
+        with Checkpointer(self.folder / "run", model=self.model) as new:
+            return self.timed(new, 1)
+
+    def timed(self, checkpointer: Checkpointer, step: int) -> Figures:
+        start = time.perf_counter()
+        checkpointer.save(step)
+        stall = ms_since(start)
+        checkpointer.wait()
+        return {"stall": stall, "durable": ms_since(start)}
+
+    def file(self) -> Figures:
+        start = time.perf_counter()
+        saving = save_in_background(self.model.state_dict(), self.folder / "state")
+        stall = ms_since(start)
+        saving.result()
+        return {"stall": stall, "durable": ms_since(start)}
+
+
+def checkpointer_mib(size: int, folder: Path) -> float:
+    """What four saves in a row add to a job's peak memory."""
+    job = [sys.executable, "-c", PEAK_KIB, sys.executable, "-c", SAVES_IN_A_ROW, folder, size]
+    return (int(run(*job, 4)) - int(run(*job, 0))) / 1024
 
 
 class Report:
@@ -162,39 +216,67 @@ class Report:
         lines.insert(1, "|---|" + "--:|" * (len(heads) - 1))
         print("\n".join(lines), end="\n\n", file=self.stream, flush=True)
 
+    def times(self, what: str, ms: dict[str, Figures]) -> None:
+        self.table(
+            [f"{what}, in ms", "stall", "until durable"],
+            [
+                [name, *(f"{one[key]:,.1f}" if key in one else "" for key in ("stall", "durable"))]
+                for name, one in ms.items()
+            ],
+        )
+
 
 def compare_with_peers(cairnn: Cairnn, options: argparse.Namespace, report: Report) -> object:
     size = options.mib * MIB
     peak = cairnn.peak_mib(size)
-    peers = Peers(size, cairnn.folder)
+    added = checkpointer_mib(size, cairnn.folder)
+    clear(cairnn.folder)
+    model = torch.nn.ParameterList(torch.rand(size // 4 // TENSORS) for _ in range(TENSORS))
+    peers, ours = Peers(model, cairnn.folder), FromPyTorch(model, cairnn.folder)
     turns: dict[str, Callable[[], Figures]] = {
         "fio": peers.fio,
         "torch.save": lambda: peers.blocking(torch.save),
         "safetensors": lambda: peers.blocking(safetensors.torch.save_file),
         "async_save": peers.async_save,
+        "Checkpointer": ours.checkpointer,
+        "Checkpointer, first save": ours.first_save,
+        "cairnn.torch.save": ours.file,
     }
     in_turns(turns, 1, cairnn.folder)  # a warm-up, which `bench save` does by itself
     turns["cairnn"] = lambda: cairnn.save(size, TENSORS)
     ms = in_turns(turns, options.rounds, cairnn.folder)
     ms = {"memcpy": {"stall": ms["cairnn"].pop("memcpy")}} | ms
-    report.table(
-        [f"{options.mib:,} MiB, in ms", "stall", "until durable"],
-        [
-            [name, *(f"{one[key]:,.1f}" if key in one else "" for key in ("stall", "durable"))]
-            for name, one in ms.items()
-        ],
-    )
+    report.times(f"{options.mib:,} MiB", ms)
     stall, durable = ms["cairnn"]["stall"], ms["cairnn"]["durable"]
     summary = {
         "stall, cairnn / memcpy": stall / ms["memcpy"]["stall"],
         "stall, async_save / cairnn": ms["async_save"]["stall"] / stall,
         "until durable, cairnn / fio": durable / ms["fio"]["durable"],
         "until durable, async_save / cairnn": ms["async_save"]["durable"] / durable,
+        "stall, async_save / Checkpointer": ms["async_save"]["stall"] / ms["Checkpointer"]["stall"],
+        "until durable, async_save / Checkpointer": (
+            ms["async_save"]["durable"] / ms["Checkpointer"]["durable"]
+        ),
+        "MiB that a Checkpointer adds beyond two slots": added - 2 * options.mib,
         "peak MiB, saving and restoring": peak,
         "of which beyond the state and two slots": peak - 3 * options.mib,
     }
     report.table(["measure", "value"], [[key, f"{value:,.2f}"] for key, value in summary.items()])
     return {"ms": ms, "summary": summary}
+
+
+def compare_small_tensors(folder: Path, rounds: int, report: Report) -> object:
+    model = torch.nn.Sequential(*(torch.nn.Linear(16, 16) for _ in range(5_000)))
+    peers, ours = Peers(model, folder), FromPyTorch(model, folder)
+    turns: dict[str, Callable[[], Figures]] = {
+        "torch.save": lambda: peers.blocking(torch.save),
+        "Checkpointer": ours.checkpointer,
+        "cairnn.torch.save": ours.file,
+    }
+    in_turns(turns, 1, folder)
+    ms = in_turns(turns, rounds, folder)
+    report.times("10,000 small tensors", ms)
+    return ms
 
 
 def compare_with_a_tenth(
@@ -215,7 +297,7 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parts = ["peers", "tensors", "checkpoints"]
+    parts = ["peers", "small", "tensors", "checkpoints"]
     parser.add_argument("parts", nargs="*", metavar="PART", help="(default: all)")
     built = Path(__file__).resolve().parents[1] / "build/bin/cairnn"
     parser.add_argument("--cairnn", type=Path, default=built, help="the program")
@@ -253,6 +335,8 @@ def main() -> None:
         cairnn = Cairnn(options.cairnn, folder)
         if "peers" in options.parts:
             results["peers"] = compare_with_peers(cairnn, options, report)
+        if "small" in options.parts:
+            results["small"] = compare_small_tensors(folder, options.rounds, report)
         scalings: dict[str, tuple[int, Callable[[int], Figures]]] = {
             "tensors": (100_000, lambda count: cairnn.save(256 * count, count)),
             "checkpoints": (1_000, cairnn.run_of),

@@ -65,7 +65,10 @@ cairnn_module(ckpt
   src/write/commit.cpp
   src/write/host_memory.cpp
   src/write/layout.cpp
-  src/write/save_queue.cpp)
+  src/write/save_queue.cpp
+  src/write/staged_file.cpp
+  src/write/writer.cpp
+  src/write/zip_image.cpp)
 target_link_libraries(cairnn_ckpt
   PUBLIC Threads::Threads
   PRIVATE fmt::fmt nlohmann_json::nlohmann_json

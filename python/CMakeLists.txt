@@ -26,13 +26,16 @@ find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_core STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN cairnn
+  src/checkpoint_reader.cpp
   src/errors.cpp
   src/language_model.cpp
   src/load.cpp
   src/long_call.cpp
   src/module.cpp
   src/rnn.cpp
-  src/rnn_tensors.cpp)
+  src/rnn_tensors.cpp
+  src/saver.cpp
+  src/saving.cpp)
 # nanobind's own sources are not written to our warnings.
 get_target_property(nanobind_library _core LINK_LIBRARIES)
 target_compile_options(${nanobind_library} PRIVATE -w)

@@ -1,4 +1,4 @@
-"""Recurrent models: checkpoints, language models and, in `cairnn.torch`, layers for PyTorch."""
+"""Recurrent models: checkpoints, language models and, in `cairnn.torch`, tools for PyTorch."""
 
 import importlib
 from types import ModuleType
@@ -12,11 +12,12 @@ from cairnn._load import load
 __all__ = ["DamagedError", "LanguageModel", "load"]
 
 if TYPE_CHECKING:
+    from cairnn import lightning as lightning
     from cairnn import torch as torch
 else:
 
     def __getattr__(name: str) -> ModuleType:
-        # PyTorch is optional and slow to import, so it waits for the first use.
-        if name == "torch":
-            return importlib.import_module("cairnn.torch")
+        # These are optional and slow to import, so they wait for their first use.
+        if name in ("torch", "lightning"):
+            return importlib.import_module(f"cairnn.{name}")
         raise AttributeError(f"module 'cairnn' has no attribute {name!r}")

@@ -31,6 +31,8 @@ void translate(const std::exception_ptr& thrown, void* damaged_error) {
     std::rethrow_exception(thrown);
   } catch (const ckpt::CheckpointNotFound& error) {
     set_os_error(ENOENT, error);
+  } catch (const ckpt::LockedError& error) {
+    set_os_error(EWOULDBLOCK, error);
   } catch (const ckpt::IoError& error) {
     set_os_error(error.code(), error);
   } catch (const ckpt::DamagedError& error) {

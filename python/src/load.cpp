@@ -99,11 +99,8 @@ Contents read_contents(const ckpt::Path& path, LongCall& call) {
     ckpt::HostTensor tensor = reader.load(info.key);
     contents.tensors[info.key] = numpy_type(info.dtype) ? std::move(tensor) : widened(tensor);
   }
-  for (const auto& [name, value] : reader.scalars()) {
-    const ckpt::TensorInfo* stored = reader.find(name);
-    if (stored != nullptr && stored->key != name && is_loadable(*stored)) {
-      contents.tied[name] = stored->key;
-    }
+  for (const auto& [name, key] : reader.ties()) {
+    if (contents.tensors.contains(key)) contents.tied[name] = key;
   }
   return contents;
 }

@@ -2,10 +2,12 @@
 
 #include <nanobind/nanobind.h>
 
+#include "checkpoint_reader.h"
 #include "errors.h"
 #include "language_model.h"
 #include "load.h"
 #include "rnn.h"
+#include "saving.h"
 
 NB_MODULE(_core, module) {
   using namespace cairnn::python;
@@ -13,7 +15,9 @@ NB_MODULE(_core, module) {
   nanobind::set_leak_warnings(false);
   module.attr("__version__") = CAIRNN_VERSION;
   bind_errors(module);
+  bind_checkpoint_reader(module);
   bind_language_model(module);
   bind_load(module);
   bind_rnn(module);
+  bind_saving(module);
 }

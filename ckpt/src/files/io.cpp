@@ -92,6 +92,29 @@ std::unique_ptr<WriteFile> write_small_file(FileSystem& files, const Path& path,
   return file;
 }
 
+std::unique_ptr<WriteFile> write_pages(FileSystem& files, const Path& path,
+                                       std::span<const std::byte> pages, std::size_t size,
+                                       const std::function<void()>& created) {
+  // Below this, the page cache costs less than a wait for the disk.
+  constexpr std::size_t kDirectFromBytes = 256 << 10;
+  const auto write = [&](bool direct) {
+    auto file = files.create(path, direct);
+    if (created) created();
+    file->append(direct ? pages : pages.first(size));
+    file->finish(size);
+    return file;
+  };
+  if (size < kDirectFromBytes) return write(false);
+  try {
+    return write(true);
+  } catch (const IoError& error) {
+    // EFAULT is the answer to memory that a GPU's driver has mapped in some way of its own.
+    if (error.code() != EINVAL && error.code() != ENOTSUP && error.code() != EFAULT) throw;
+  }
+  remove_file(files, path);
+  return write(false);
+}
+
 void replace_file(FileSystem& files, const Path& path, std::string_view contents, Fsync mode,
                   std::string_view temporary_suffix) {
   const Path temporary = hidden_sibling(path, temporary_suffix);
@@ -156,6 +179,14 @@ void remove_folder(FileSystem& files, const Path& folder) {
   }
   if (failure) std::rethrow_exception(failure);
   retry_stale([&] { files.remove(folder); });
+}
+
+void try_to_delete(const std::function<void()>& deletion) {
+  try {
+    deletion();
+  } catch (const IoError&) {
+    return;
+  }
 }
 
 Path hidden_sibling(const Path& path, std::string_view suffix) {

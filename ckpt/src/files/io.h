@@ -51,6 +51,11 @@ Bytes open_file(FileSystem& files, const Path& path);
 /// Creates and finishes a file, which the caller may then sync.
 std::unique_ptr<WriteFile> write_small_file(FileSystem& files, const Path& path,
                                             std::string_view contents);
+/// Likewise, past the page cache where that pays. `pages` is the file, and whatever fills its last
+/// page. `created` is called before any byte is written.
+std::unique_ptr<WriteFile> write_pages(FileSystem& files, const Path& path,
+                                       std::span<const std::byte> pages, std::size_t size,
+                                       const std::function<void()>& created = {});
 
 /// Without a sync, a power cut may leave the file empty, which is fine if it can be made again.
 enum class Fsync { no, yes };
@@ -64,6 +69,9 @@ void sync_folder(FileSystem& files, const Path& folder);
 void make_dirs(FileSystem& files, const Path& folder);
 /// Removes a folder of plain files, if it is there. Of a symbolic link, only the link goes.
 void remove_folder(FileSystem& files, const Path& folder);
+/// NFS keeps a file that a reader has open, and so its folder. That must not stop later saves, so
+/// a failure to delete is left to the next attempt.
+void try_to_delete(const std::function<void()>& deletion);
 
 /// ".<name><suffix>" beside `path`.
 Path hidden_sibling(const Path& path, std::string_view suffix);

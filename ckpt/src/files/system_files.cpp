@@ -2,6 +2,7 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <pthread.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -9,6 +10,9 @@
 #include <cerrno>
 #include <cstdio>
 #include <cstdlib>
+#include <mutex>
+#include <optional>
+#include <set>
 #include <string_view>
 
 #include "cairnn/ckpt/error.h"
@@ -113,6 +117,47 @@ class SystemWriteFile final : public WriteFile {
   Path path_;
   Descriptor fd_;
   std::uint64_t written_ = 0;
+};
+
+/// A lock belongs to an open file, which a forked child shares. A data loader's workers would then
+/// keep a run locked after its writer had ended or was killed, so a child closes its copies.
+class SystemLock {
+ public:
+  SystemLock(const Path& path, Place place) {
+    [[maybe_unused]] static const int registered =
+        ::pthread_atfork([] { all().mutex.lock(); }, [] { all().mutex.unlock(); }, close_in_child);
+    const std::lock_guard guard(all().mutex);
+    fd_.emplace("create", path, place, O_RDWR | O_CREAT);
+    system_call("lock", path, [&] { return ::flock(fd_->get(), LOCK_EX | LOCK_NB); });
+    all().locks.insert(this);
+  }
+
+  ~SystemLock() {
+    const std::lock_guard guard(all().mutex);
+    // A child that has only just been forked may still have its copy.
+    if (fd_) ::flock(fd_->get(), LOCK_UN);
+    fd_.reset();
+    all().locks.erase(this);
+  }
+
+ private:
+  struct All {
+    std::mutex mutex;
+    std::set<SystemLock*> locks;
+  };
+
+  /// Never destroyed, since a lock may outlive other statics.
+  static All& all() {
+    static All& all = *new All;
+    return all;
+  }
+
+  static void close_in_child() {
+    for (SystemLock* lock : all().locks) lock->fd_.reset();
+    all().mutex.unlock();
+  }
+
+  std::optional<Descriptor> fd_;
 };
 
 }  // namespace
@@ -230,9 +275,7 @@ void SystemFiles::sync_dir(const Path& folder) {
 }
 
 std::shared_ptr<void> SystemFiles::lock(const Path& file) {
-  auto fd = std::make_shared<Descriptor>("create", file, place_of(file), O_RDWR | O_CREAT);
-  system_call("lock", file, [&] { return ::flock(fd->get(), LOCK_EX | LOCK_NB); });
-  return fd;
+  return std::make_shared<SystemLock>(file, place_of(file));
 }
 
 FileSystem& system_files() {

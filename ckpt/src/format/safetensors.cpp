@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/text.h"
+#include "format/native_folder.h"
 #include "format/strict_json.h"
 
 namespace cairnn::ckpt {
@@ -124,9 +125,12 @@ SafetensorsHeader parse_safetensors_header(std::string_view json, std::uint64_t 
 }
 
 std::string encode_safetensors_header(const SafetensorsHeader& header, std::size_t alignment) {
-  // The metadata comes first, since it may mark the file as ours.
+  // The metadata comes first, and first in it what marks the file as ours.
   std::string out = std::string(kLengthBytes, '\0') + R"({"__metadata__":{)";
-  for (const auto& [key, text] : header.metadata) {
+  std::vector<std::pair<std::string, std::string>> metadata(header.metadata.begin(),
+                                                            header.metadata.end());
+  std::ranges::stable_partition(metadata, [](const auto& one) { return one.first == kMarkKey; });
+  for (const auto& [key, text] : metadata) {
     out += (out.ends_with('{') ? "" : ",") + json_entry(key, json_quoted(text));
   }
   out += '}';

@@ -173,7 +173,7 @@ class GraphBuilder {
   }
 
   void assign_paths() {
-    auto& [nodes, order, links] = graph_;
+    auto& [nodes, order, links, metadata] = graph_;
     nodes[0].how.file = "model";
     order = {0};
     for (std::size_t next = 0; next < order.size(); ++next) {
@@ -250,6 +250,36 @@ void ObjectGraph::announce_restored() const {
 
 ObjectGraph build_graph(const GraphView& view, Purpose purpose, const Substitutes& substitutes) {
   return GraphBuilder(purpose, substitutes).build(view);
+}
+
+ObjectGraph build_graph(const KeyedState& state) {
+  ObjectGraph graph{.links = state.ties, .metadata = state.metadata};
+  std::unordered_map<std::string_view, Role> roles;
+  const auto check_key = [&](const std::string& key) {
+    if (key.empty() || key == "__metadata__" || !is_utf8(key)) {
+      throw InputError(fmt::format("{} cannot name a tensor", json_quoted(key)));
+    }
+    if (roles.contains(key)) throw InputError(fmt::format("{} is named twice", json_quoted(key)));
+  };
+  for (const auto& [key, tensor, file] : state.tensors) {
+    check_key(key);
+    check_file_stem(file);
+    Node& node = graph.nodes.emplace_back(tensor_node(key, tensor.shape, as_slices(tensor)));
+    node.path = key;
+    node.how.file = file.empty() ? "model" : file;
+    node.role = roles[key] = node.how.file == "model" ? Role::weight : Role::state;
+    graph.order.push_back(graph.order.size());
+  }
+  for (const auto& [name, key] : state.ties) {
+    check_key(name);
+    const auto role = roles.find(key);
+    if (role == roles.end()) {
+      throw InputError(
+          fmt::format("{} is tied to {}, which is no tensor", json_quoted(name), json_quoted(key)));
+    }
+    if (role->second == Role::weight) graph.metadata.emplace(name, key);
+  }
+  return graph;
 }
 
 GraphView& GraphView::attach(std::string name, Trackable& object, Attributes how) {

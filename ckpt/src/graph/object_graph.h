@@ -50,6 +50,7 @@ struct ObjectGraph {
   /// Breadth-first; then the slots and averages, which no edge leads to.
   std::vector<std::size_t> order;
   Links links;
+  std::map<std::string, std::string> metadata;  ///< for the header of the weights' file
 
   void announce_restored() const;
 };
@@ -57,5 +58,7 @@ struct ObjectGraph {
 /// Throws InputError for a graph that breaks a rule or a limit.
 ObjectGraph build_graph(const GraphView& view, Purpose purpose,
                         const Substitutes& substitutes = {});
+/// Tensors alone, with no root or edges: it can be saved, but not restored into.
+ObjectGraph build_graph(const KeyedState& state);
 
 }  // namespace cairnn::ckpt

@@ -31,10 +31,25 @@ const TensorInfo* Reader::find(std::string_view key) const {
     return found != tensors().end() && found->key == name ? &*found : nullptr;
   };
   if (const TensorInfo* tensor = stored(key)) return tensor;
+  const auto& links = source_->contents().links;
+  if (const auto link = links.find(std::string(key)); link != links.end()) {
+    return stored(link->second);
+  }
   // safetensors stores a tied weight once, and its other names as metadata.
   if (format() != "safetensors") return nullptr;
   const auto* name = find_scalar<std::string>(scalars(), std::string(key));
   return name != nullptr ? stored(*name) : nullptr;
+}
+
+std::map<std::string, std::string> Reader::ties() const {
+  std::map<std::string, std::string> ties;
+  const auto consider = [&](const std::string& name) {
+    const TensorInfo* stored = find(name);
+    if (stored != nullptr && stored->key != name) ties[name] = stored->key;
+  };
+  for (const auto& [name, target] : source_->contents().links) consider(name);
+  for (const auto& [name, value] : scalars()) consider(name);
+  return ties;
 }
 
 const TensorInfo& Reader::tensor(std::string_view key) const {
@@ -54,7 +69,8 @@ const TensorInfo& Reader::tensor(std::string_view key) const {
 }
 
 const TensorInfo& Reader::averaged(std::string_view key) const {
-  const TensorInfo* average = find(average_key(key));
+  const TensorInfo* weight = find(key);
+  const TensorInfo* average = find(average_key(weight ? weight->key : key));
   return average ? *average : tensor(key);
 }
 

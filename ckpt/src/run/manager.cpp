@@ -35,7 +35,7 @@ Ticket Manager::save(const Plan& plan, SaveOptions options) {
   RunFolder& run = state_->run;
   auto side_files = std::exchange(options.side_files, {});
   return state_->queue.save(
-      plan, run.target_of(options), options.step, std::move(side_files),
+      SlotLayout::of(plan), run.target_of(options), options.step, std::move(side_files),
       {[&run, options](const Snapshot& snapshot) { return run.stage(snapshot, options); },
        [&run] { run.publish_staged(); }, [&run, options] { return run.tidy_after(options); }});
 }

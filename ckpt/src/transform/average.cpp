@@ -162,9 +162,11 @@ std::vector<LeftOut> average(const std::vector<Path>& checkpoints, const Path& o
       round_into(mean.dtype, sum.mapped(), mean.bytes.data());
     }
   }
-  for (const std::string& name : tied_names(last)) {
-    const auto stored = means.find(last.tensor(name).key);
-    if (stored != means.end()) means[name] = stored->second;
+  for (const auto& [name, key] : last.ties()) {
+    // Links go into the result as they are.
+    if (means.contains(key) && !Source::of(last).contents().links.contains(name)) {
+      means[name] = means[key];
+    }
   }
   write_means(last, means, output);
   return left_out;

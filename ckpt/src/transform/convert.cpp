@@ -57,7 +57,7 @@ std::vector<std::string> convert(const Reader& checkpoint, const Path& output) {
     if (dtype_bits(tensor.dtype) > 0 && tensor.key != kMetadataKey) tensors.push_back(&tensor);
   }
   std::ranges::stable_sort(tensors, {}, [](auto* one) { return -dtype_bits(one->dtype); });
-  SafetensorsHeader header;
+  SafetensorsHeader header{.metadata = checkpoint.ties()};
   for (const auto& [key, value] : checkpoint.scalars()) {
     if (keeps_metadata(checkpoint, key, value)) header.metadata[key] = std::get<std::string>(value);
   }

@@ -41,7 +41,7 @@ std::set<std::string> tensor_names(const Reader& first, const Reader& second) {
   std::set<std::string> names;
   for (const Reader* checkpoint : {&first, &second}) {
     for (const TensorInfo& tensor : checkpoint->tensors()) names.insert(tensor.key);
-    for (std::string& name : tied_names(*checkpoint)) names.insert(std::move(name));
+    for (const auto& [name, key] : checkpoint->ties()) names.insert(name);
   }
   return names;
 }

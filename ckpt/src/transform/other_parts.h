@@ -10,16 +10,6 @@
 
 namespace cairnn::ckpt {
 
-/// The names under which a tensor is found although it is stored under another.
-inline std::vector<std::string> tied_names(const Reader& checkpoint) {
-  std::vector<std::string> names;
-  for (const auto& [name, value] : checkpoint.scalars()) {
-    const TensorInfo* stored = checkpoint.find(name);
-    if (stored != nullptr && stored->key != name) names.push_back(name);
-  }
-  return names;
-}
-
 /// The reader's own list, and each entry that is not numbers: text, or of an unsupported type.
 inline std::vector<LeftOut> not_numbers(const Reader& checkpoint) {
   std::vector<LeftOut> found = checkpoint.left_out();

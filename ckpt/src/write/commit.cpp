@@ -20,32 +20,10 @@
 namespace cairnn::ckpt {
 namespace {
 
-/// Below this, the page cache costs less than a wait for the disk.
-constexpr std::size_t kDirectFromBytes = 256 << 10;
 /// From this size on, checksums are worth a thread, so that the disk never waits for them.
 constexpr std::size_t kOverlapFromBytes = 16 << 20;
 
 using OpenFiles = std::vector<std::unique_ptr<WriteFile>>;
-
-/// `pages` is the file, and whatever fills its last page.
-std::unique_ptr<WriteFile> write_tensor_file(FileSystem& files, const Path& path,
-                                             std::span<const std::byte> pages, std::size_t size) {
-  const auto write = [&](bool direct) {
-    auto file = files.create(path, direct);
-    file->append(direct ? pages : pages.first(size));
-    file->finish(size);
-    return file;
-  };
-  if (size < kDirectFromBytes) return write(false);
-  try {
-    return write(true);
-  } catch (const IoError& error) {
-    // EFAULT is the answer to memory that a GPU's driver has mapped in some way of its own.
-    if (error.code() != EINVAL && error.code() != ENOTSUP && error.code() != EFAULT) throw;
-  }
-  remove_file(files, path);
-  return write(false);
-}
 
 std::vector<std::uint32_t> checksum_slices(const Snapshot& snapshot) {
   const SlotLayout& layout = *snapshot.layout;
@@ -64,16 +42,6 @@ std::unique_ptr<WriteFile> copy_one_file(FileSystem& files, const Path& from, co
   source.stream([&](std::span<const std::byte> piece) { copy->append(piece); });
   copy->finish(source.size());
   return copy;
-}
-
-/// NFS keeps a file that a reader has open, and so its folder. That must not stop later saves, so
-/// a failure to delete is left to the next start.
-void try_to_delete(const std::function<void()>& deletion) {
-  try {
-    deletion();
-  } catch (const IoError&) {
-    return;
-  }
 }
 
 /// `fill` writes into the folder that it is given, and returns the files that need a sync.
@@ -136,8 +104,7 @@ std::uint64_t stage_snapshot(FileSystem& files, const Snapshot& snapshot, const 
       const std::span pages(snapshot.buffer + file.buffer_offset, whole_pages(file.stored.bytes));
       std::memcpy(pages.data(), file.header.data(), file.header.size());
       std::fill(pages.begin() + file.stored.bytes, pages.end(), std::byte{0});
-      written.push_back(
-          write_tensor_file(files, folder / file.stored.name, pages, file.stored.bytes));
+      written.push_back(write_pages(files, folder / file.stored.name, pages, file.stored.bytes));
       record.files.push_back(file.stored);
     }
     for (const auto& [name, text] : snapshot.side_files) {

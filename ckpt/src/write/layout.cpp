@@ -48,10 +48,13 @@ void list_tensor(const Node& node, const ObjectGraph& graph, Inventory& inventor
   inventory.tensors.push_back(std::move(tensor));
 }
 
-void lay_out_file(const std::string& name, std::vector<Placement>& placements, SlotLayout& layout) {
+void lay_out_file(const std::string& name, std::vector<Placement>& placements,
+                  const ObjectGraph& graph, SlotLayout& layout) {
   // With the widest types first, every tensor is aligned although the format allows no gaps.
   std::ranges::stable_sort(placements, {}, [](auto one) { return -dtype_bits(one.tensor->dtype); });
-  SafetensorsHeader header{{}, {{std::string(kMarkKey), std::string(kMarkValue)}}};
+  SafetensorsHeader header;
+  if (name == kModelFileName) header.metadata = graph.metadata;
+  header.metadata[std::string(kMarkKey)] = kMarkValue;
   std::unordered_set<std::string_view> names;
   for (const Placement& placement : placements) {
     const StoredSlice& stored = layout.inventory.slices[placement.slice];
@@ -70,10 +73,7 @@ void lay_out_file(const std::string& name, std::vector<Placement>& placements, S
     StoredSlice& stored = layout.inventory.slices[placements[i].slice];
     stored.file = layout.files.size();
     stored.offset = head_bytes + header.entries[i].begin;
-    const TensorRef& tensor = *placements[i].tensor;
-    if (stored.bytes == 0) continue;
-    (tensor.on_device ? layout.on_device : layout.on_host)
-        .push_back({tensor.data, file.buffer_offset + stored.offset, stored.bytes});
+    layout.place(*placements[i].tensor, file.buffer_offset + stored.offset);
   }
   layout.buffer_bytes += whole_pages(file.stored.bytes);
   layout.files.push_back(std::move(file));
@@ -97,11 +97,19 @@ SlotLayout::SlotLayout(const ObjectGraph& graph) {
 
   Placements placements{{std::string(kModelFileName), {}}};
   for (const Node* node : tensors) list_tensor(*node, graph, inventory, placements);
-  for (auto& [name, of_file] : placements) lay_out_file(name, of_file, *this);
+  for (auto& [name, of_file] : placements) lay_out_file(name, of_file, graph, *this);
+}
+
+void SlotLayout::place(const TensorRef& tensor, std::size_t buffer_offset) {
+  const std::size_t bytes = byte_size(tensor.dtype, tensor.shape);
+  if (bytes == 0) return;
+  (tensor.on_device ? on_device : on_host).push_back({tensor.data, buffer_offset, bytes});
 }
 
 Plan::Plan(const GraphView& graph, Purpose purpose, const Substitutes& substitutes)
     : layout_(std::make_shared<SlotLayout>(build_graph(graph, purpose, substitutes))) {}
+
+Plan Plan::of(const KeyedState& state) { return SlotLayout::plan_of(build_graph(state)); }
 
 std::size_t Plan::slot_bytes() const { return layout_->buffer_bytes; }
 

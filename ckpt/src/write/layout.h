@@ -23,7 +23,11 @@ struct SlotLayout {
     std::size_t bytes;
   };
 
+  SlotLayout() = default;
   explicit SlotLayout(const ObjectGraph& graph);
+
+  /// Has each snapshot copy the tensor to this place.
+  void place(const TensorRef& tensor, std::size_t buffer_offset);
 
   Inventory inventory;
   std::vector<File> files;

@@ -95,8 +95,9 @@ void SaveQueue::reserve(const Plan& plan) {
   for (Buffer& buffer : buffers_) fit(buffer, plan.slot_bytes());
 }
 
-Ticket SaveQueue::save(const Plan& plan, const Path& target, std::int64_t step,
-                       std::map<std::string, std::string> side_files, Steps steps) {
+Ticket SaveQueue::save(std::shared_ptr<const SlotLayout> layout, const Path& target,
+                       std::int64_t step, std::map<std::string, std::string> side_files,
+                       Steps steps) {
   if (step < 0) throw InputError(fmt::format("a checkpoint's step cannot be negative ({})", step));
   for (const auto& [name, text] : side_files) {
     if (!is_plain_file_name(name) || name.ends_with(kTensorSuffix)) {
@@ -104,14 +105,14 @@ Ticket SaveQueue::save(const Plan& plan, const Path& target, std::int64_t step,
                                    json_quoted(name)));
     }
   }
-  if (!SlotLayout::of(plan)->on_device.empty() && !options_.download) {
+  if (!layout->on_device.empty() && !options_.download) {
     throw InputError("the plan has tensors on a device, so the writer needs a download function");
   }
   const auto job = std::make_shared<Job>();
   job->buffer = &wait_for_buffer();
   job->result = {.path = target, .step = step, .slot_wait_ms = ms_since(job->start)};
-  fit(*job->buffer, plan.slot_bytes());
-  job->snapshot = {SlotLayout::of(plan), job->buffer->memory.get(), {}, std::move(side_files)};
+  fit(*job->buffer, layout->buffer_bytes);
+  job->snapshot = {std::move(layout), job->buffer->memory.get(), {}, std::move(side_files)};
   job->steps = std::move(steps);
   fill(*job);
   job->result.stall_ms = ms_since(job->start);
@@ -132,6 +133,9 @@ SaveQueue::Buffer& SaveQueue::wait_for_buffer() {
 
 void SaveQueue::fit(Buffer& buffer, std::size_t bytes) const {
   if (buffer.bytes >= bytes) return;
+  // State that grows a little at each save, such as a history, must not cost a new buffer each
+  // time.
+  bytes = std::max(bytes, whole_pages(buffer.bytes + buffer.bytes / 64));
   buffer.bytes = 0;
   buffer.memory.reset();
   buffer.memory = options_.allocate ? options_.allocate(bytes) : allocate_pages(bytes);
@@ -188,6 +192,18 @@ void SaveQueue::write(Job& job) {
   }
 }
 
+Ticket SaveQueue::after_success(const Path& target, std::function<void()> job) {
+  const auto task =
+      std::make_shared<std::packaged_task<SaveResult()>>([this, target, job = std::move(job)] {
+        // Only this thread sets the failure.
+        if (!last_failure_) job();
+        return SaveResult{.path = target};
+      });
+  Ticket ticket(task->get_future(), 0, 0);
+  post([task] { (*task)(); });
+  return ticket;
+}
+
 void SaveQueue::post(std::function<void()> job) {
   announce([&] { jobs_.push_back(std::move(job)); });
 }
@@ -239,30 +255,5 @@ bool Ticket::done() const {
 }
 
 SaveResult Ticket::wait() const { return result_.get(); }
-
-Writer::Writer(WriterOptions options)
-    : queue_(std::make_unique<SaveQueue>(with_contained_warnings(std::move(options)))) {}
-Writer::~Writer() = default;
-
-void Writer::reserve(const Plan& plan) { queue_->reserve(plan); }
-std::vector<SaveResult> Writer::poll() { return queue_->poll(); }
-void Writer::wait() { queue_->wait(); }
-
-Ticket Writer::save(const Plan& plan, const Path& folder, SaveOptions options) {
-  FileSystem& files = queue_->files();
-  const Path target = trimmed(folder);
-  if (!target.has_filename() || target.filename() == "." || target.filename() == "..") {
-    throw InputError(fmt::format("a checkpoint cannot be saved as {}; name a folder in it",
-                                 json_quoted(target.string())));
-  }
-  const SaveInfo save{options.step, options.metric};
-  const auto stage = [&files, target, save](const Snapshot& snapshot) {
-    make_dirs(files, parent_of(target));
-    return stage_snapshot(files, snapshot, save, target);
-  };
-  return queue_->save(
-      plan, target, options.step, std::move(options.side_files),
-      {stage, [&files, &warn = queue_->warn(), target] { publish(files, target, warn); }, {}});
-}
 
 }  // namespace cairnn::ckpt

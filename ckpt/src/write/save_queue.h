@@ -34,8 +34,10 @@ class SaveQueue {
   const Warn& warn() const { return options_.warn; }
 
   void reserve(const Plan& plan);
-  Ticket save(const Plan& plan, const Path& target, std::int64_t step,
+  Ticket save(std::shared_ptr<const SlotLayout> layout, const Path& target, std::int64_t step,
               std::map<std::string, std::string> side_files, Steps steps);
+  /// Runs `job` in its turn, unless the save before it has failed.
+  Ticket after_success(const Path& target, std::function<void()> job);
   /// `job` must not throw.
   void post(std::function<void()> job);
   /// After it, and until the next job, the caller may touch what jobs touch.

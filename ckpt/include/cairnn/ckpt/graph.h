@@ -122,12 +122,29 @@ class GraphView {
 /// Objects to visit in the place of others.
 using Substitutes = std::map<const Trackable*, Trackable*>;
 
+/// State that has its keys already, such as another framework's, and so needs no graph.
+struct KeyedState {
+  struct Entry {
+    std::string key;  ///< stored as it is: any UTF-8 but "" and "__metadata__"
+    TensorRef tensor;
+    std::string file = "model";  ///< as in Attributes; the tensors in "model" are the weights
+  };
+
+  std::vector<Entry> tensors;
+  /// Further names of tensors, each with the key that it stands for.
+  std::map<std::string, std::string> ties;
+  /// For other tools, in the header of "model.safetensors". The ties among weights go there too.
+  std::map<std::string, std::string> metadata;
+};
+
 /// A graph frozen into keys, addresses and a file layout, which repeated saves reuse. Each save
 /// reads the current values. Immutable and cheap to copy.
 class Plan {
  public:
   explicit Plan(const GraphView& graph, Purpose purpose = Purpose::resume,
                 const Substitutes& substitutes = {});
+  /// Throws InputError for a key that is repeated or not allowed, or a tie to no tensor.
+  static Plan of(const KeyedState& state);
 
   /// The memory that one snapshot takes.
   std::size_t slot_bytes() const;

@@ -71,7 +71,9 @@ class Reader {
 
   /// Sorted by key.
   const std::vector<TensorInfo>& tensors() const;
-  /// Null if there is none. A name that safetensors records as tied gives the stored tensor.
+  /// The further names of tensors that are stored once, each with the stored key.
+  std::map<std::string, std::string> ties() const;
+  /// Null if there is none. A tied name gives the stored tensor.
   const TensorInfo* find(std::string_view key) const;
   /// Throws TensorNotFound.
   const TensorInfo& tensor(std::string_view key) const;

@@ -82,6 +82,12 @@ class Ticket {
   double slot_wait_ms_;
 };
 
+/// A member of a zip archive.
+struct ZipEntry {
+  std::string name;
+  TensorRef contents;
+};
+
 /// Snapshots into one of two slots, and writes from there on its own thread, in order. When both
 /// are busy, `save` waits. One thread drives it.
 class Writer {
@@ -95,6 +101,12 @@ class Writer {
   /// Host tensors and scalars may change once it returns. The checkpoint appears whole or not at
   /// all. A checkpoint at `folder` is replaced; anything else there makes the save fail.
   Ticket save(const Plan& plan, const Path& folder, SaveOptions options = {});
+  /// Likewise, but it writes one uncompressed zip archive, as PyTorch's files and NumPy's are, with
+  /// each entry's contents at a multiple of 64 bytes. It replaces a file, and makes no folder.
+  Ticket save_zip(std::span<const ZipEntry> entries, const Path& file);
+  /// Removes a file, if it is there, after the saves before it. If the last of those has failed
+  /// the file stays, since that save may have been meant to supersede it.
+  Ticket remove(const Path& file);
   /// The saves that have ended since the last call, at most the latest 1,024. It never blocks.
   std::vector<SaveResult> poll();
   /// Waits for all saves, and throws if the last one failed.

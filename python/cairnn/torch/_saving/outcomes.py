@@ -1,0 +1,92 @@
+"""What becomes of saves that go on in the background.
+
+Invariant: no failure is lost. It is raised by its future, or by a later call, or else it makes the
+process exit with 1.
+"""
+
+import atexit
+import os
+import sys
+import threading
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
+
+from cairnn import _core
+
+
+class Outcome(Future[None]):
+    def __init__(self, ticket: _core.Ticket, failure_means: str) -> None:
+        super().__init__()
+        self.set_running_or_notify_cancel()
+        self.ticket = ticket
+        self._failure_means = failure_means
+
+    def result(self, timeout: float | None = None) -> None:
+        if self.exception(timeout):
+            _unreported.pop(self, None)
+        super().result()
+
+    def settle(self) -> None:
+        """Waits, and sets the result unless another thread has."""
+        with suppress(InvalidStateError):
+            try:
+                self.ticket.wait()
+            except OSError as error:
+                self.set_exception(OSError(error.errno, f"{self._failure_means}: {error.strerror}"))
+            except (ValueError, RuntimeError, MemoryError) as error:
+                self.set_exception(type(error)(f"{self._failure_means}: {error}"))
+            else:
+                _unreported.pop(self, None)
+                self.set_result(None)
+
+
+class Outcomes:
+    """One writer's."""
+
+    def add_and_raise(self, ticket: _core.Ticket, failure_means: str) -> Future[None]:
+        """Then raises the last failure among the earlier ones that have ended."""
+        earlier, outcome = self._mine(), Outcome(ticket, failure_means)
+        _unreported[outcome] = self
+        if threading.main_thread().is_alive():
+            # It is no daemon, so that exit waits for it, also in a child of multiprocessing.
+            threading.Thread(target=_settle, args=([*earlier, outcome],), daemon=False).start()
+            _report([one for one in earlier if one.ticket.done()])
+        else:
+            self.wait()
+        return outcome
+
+    def wait(self) -> None:
+        _report(self._mine())
+
+    def _mine(self) -> list[Outcome]:
+        return [outcome for outcome, owner in _unreported.copy().items() if owner is self]
+
+
+# Those that are pending, or have failed unheard, oldest first.
+_unreported: dict[Outcome, Outcomes] = {}
+
+
+def _settle(outcomes: list[Outcome]) -> None:
+    for outcome in outcomes:
+        outcome.settle()
+
+
+def _report(outcomes: list[Outcome]) -> None:
+    _settle(outcomes)
+    for outcome in outcomes:
+        _unreported.pop(outcome, None)
+    if not threading.main_thread().is_alive() and any(one.exception() for one in outcomes):
+        _core.fail_at_exit()  # what an exit handler raises does not change the status
+    for outcome in reversed(outcomes):
+        outcome.result()
+
+
+@atexit.register
+def _report_at_exit() -> None:
+    try:
+        _report(list(_unreported))
+    except Exception as error:
+        print(f"cairnn: exiting with 1, since {error}", file=sys.stderr)
+
+
+os.register_at_fork(after_in_child=_unreported.clear)
