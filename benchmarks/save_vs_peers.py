@@ -44,12 +44,15 @@ subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
 print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 """
 
-SAVES_IN_A_ROW = """
-import sys, torch, cairnn.torch
+# What four saves in a row add to a PyTorch job's peak memory.
+ADDED_KIB = """
+import resource, sys, torch, cairnn.torch
 state = dict(enumerate(torch.ones(int(sys.argv[2]) // 4).chunk(64)))
 with cairnn.torch.Checkpointer(sys.argv[1], keep=1, state=state) as run:
-    for step in range(int(sys.argv[3])):
+    before = int(open("/proc/self/statm").read().split()[1]) * resource.getpagesize() // 1024
+    for step in range(4):
         run.save(step)
+print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before)
 """
 
 Figures = dict[str, float]
@@ -201,12 +204,6 @@ class FromPyTorch:
         return {"stall": stall, "durable": ms_since(start)}
 
 
-def checkpointer_mib(size: int, folder: Path) -> float:
-    """What four saves in a row add to a job's peak memory."""
-    job = [sys.executable, "-c", PEAK_KIB, sys.executable, "-c", SAVES_IN_A_ROW, folder, size]
-    return (int(run(*job, 4)) - int(run(*job, 0))) / 1024
-
-
 class Report:
     def __init__(self, as_json: bool) -> None:
         self.stream = sys.stderr if as_json else sys.stdout
@@ -229,7 +226,7 @@ class Report:
 def compare_with_peers(cairnn: Cairnn, options: argparse.Namespace, report: Report) -> object:
     size = options.mib * MIB
     peak = cairnn.peak_mib(size)
-    added = checkpointer_mib(size, cairnn.folder)
+    added = int(run(sys.executable, "-c", ADDED_KIB, cairnn.folder, size)) / 1024
     clear(cairnn.folder)
     model = torch.nn.ParameterList(torch.rand(size // 4 // TENSORS) for _ in range(TENSORS))
     peers, ours = Peers(model, cairnn.folder), FromPyTorch(model, cairnn.folder)

@@ -7,8 +7,12 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 job_bytes=$((2 << 30))
 
 # The versions of the Python package's build tools that the checks use.
+nanobind_release=nanobind==3.1.0
 # shellcheck disable=SC2034
-package_build_tools=(cmake==4.5.2 nanobind==3.1.0 scikit-build-core==1.2.1)
+package_build_tools=(cmake==4.5.2 "$nanobind_release" scikit-build-core==1.2.1)
+# What the tests of checkpoints for PyTorch run against.
+# shellcheck disable=SC2034
+checkpoint_peers=(lightning==2.6.6 safetensors==0.8.0 torchdata==0.11.0)
 
 # cgroup_folders SYSTEM
 # Prints the folders of this process's control groups, v1 and v2, and of their parents, whose limits

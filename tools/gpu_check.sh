@@ -14,14 +14,14 @@ source "$(dirname "$0")/common.sh"
 
 # The checks of gpu_runs.py, most telling first, each with the seconds after which it has hung.
 stages=(train:40 epoch:90 device-tests:150 speed-default:90 speed-large:90 resume:60 turns:90
-  doctor:60 bf16:60 nccl:40 save-overhead:60 plugin:30 algorithms:90 save-stall:60 scaling:90
-  memcheck:60 racecheck:40 synccheck:40)
+  doctor:60 bf16:60 nccl:40 save-overhead:60 torch-saves:60 plugin:30 algorithms:90 save-stall:60
+  scaling:90 memcheck:60 racecheck:40 synccheck:40)
 skipped_status=77
 
 work=$root/build-gpu
 python=${PYTHON:-python3}
 limit=${CAIRNN_CHECK_SECONDS:-580}
-results='' corpus='' simulated='' only=()
+results='' corpus='' simulated='' nanobind='' only=()
 facts=() rows=() failed=() skipped=() running='' ending='it is still running, or was killed'
 
 usage() {
@@ -205,20 +205,32 @@ configure_for_this_host() {
     # The old kind of run path also serves the libraries that those libraries need.
     options+=("-DCMAKE_PREFIX_PATH=$work/usr" "-DCMAKE_LIBRARY_PATH=$libraries"
       "-DCMAKE_CXX_STANDARD_INCLUDE_DIRECTORIES=$work/usr/include"
-      "-DCMAKE_BUILD_RPATH=$libraries" "-DCMAKE_EXE_LINKER_FLAGS=-Wl,--disable-new-dtags")
+      "-DCMAKE_BUILD_RPATH=$libraries" "-DCMAKE_"{EXE,MODULE}"_LINKER_FLAGS=-Wl,--disable-new-dtags")
   fi
   # A build that came along with a copy of the checkout is of no use here.
   if ! grep -sqxF "CMAKE_HOME_DIRECTORY:INTERNAL=$root" "$cache"; then
     rm -rf "$work/build"
     if command -v ninja >/dev/null; then options+=(-G Ninja); fi
   fi
-  attempt configure 90 cmake -S "$root" -B "$work/build" "${options[@]}"
+  nanobind=$(PYTHONPATH=$work/python ask_python 'import nanobind; print(nanobind.cmake_dir())')
+  local command=(cmake -S "$root" -B "$work/build" "${options[@]}")
+  if [[ -n $nanobind ]]; then
+    attempt configure 90 "${command[@]}" -DCAIRNN_BUILD_PYTHON=ON "-Dnanobind_ROOT=$nanobind" \
+      "-DPython_EXECUTABLE=$(ask_python 'import sys; print(sys.executable)')"
+    # Only one stage needs the extension, so a Python without headers must not stop the rest.
+    if [[ $outcome != passed ]]; then
+      mv "$logs/configure.log" "$logs/configure-python.log"
+      nanobind=''
+    fi
+  fi
+  [[ -n $nanobind ]] || attempt configure 90 "${command[@]}" -DCAIRNN_BUILD_PYTHON=OFF
   record_build configure
 }
 
 # It keeps going after an error, so that the stages can use whatever did build.
 build_for_this_host() {
-  local targets=(cairnn cairnn_plugins gpu_test ${simulated:+cairnn-sim sim_test}) keep_going=(-k)
+  local targets=(cairnn cairnn_plugins gpu_test ${simulated:+cairnn-sim sim_test} ${nanobind:+_core})
+  local keep_going=(-k)
   if [[ -f $work/build/build.ninja ]]; then keep_going+=(0); fi
   local command=(cmake --build "$work/build" --target "${targets[@]}" --parallel)
   attempt build "$limit" "${command[@]}" "$(allowed_jobs)" -- "${keep_going[@]}"
@@ -283,7 +295,7 @@ PATH+=:$(ask_python 'import sysconfig; print(sysconfig.get_path("scripts"))')
 PATH=${PATH%:}:${CUDA_HOME:-/usr/local/cuda}/bin
 describe_host
 # The programs of an earlier build must not be taken for this one's.
-rm -f "$work"/build/{bin/cairnn{,-sim},lib/libcairnn_cuda.so,tests/bin/{gpu,sim}_test}
+rm -f "$work"/build/{bin/cairnn{,-sim},lib/{libcairnn_cuda,_core.*}.so,tests/bin/{gpu,sim}_test}
 configure_for_this_host
 if [[ $outcome == passed ]]; then build_for_this_host; fi
 run_stages

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Packs the libraries that tools/gpu_check.sh needs on a GPU host without a network, from this
-# Debian machine's packages, into build-gpu/dependencies.tar.gz. Take that along with the checkout.
+# Debian machine's packages and pip, into build-gpu/dependencies.tar.gz. Take that along with the
+# checkout.
 #
 # usage: tools/gpu_pack.sh
 set -euo pipefail
@@ -47,8 +48,14 @@ list_files() {
   done < <(dpkg-query --listfiles "${packages[@]}" | grep -E '^/usr/(include|lib|share/cmake)/')
 }
 
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+# The Python package's extension needs nanobind.
+python_environment "$scratch/venv" --no-compile --no-deps --target "$scratch/python" "$nanobind_release"
+
 mkdir -p "$(dirname "$archive")"
-list_files | sort -u | sed 's|^/||' | tar -C / -czf "$archive" --files-from=-
+list_files | sort -u | sed 's|^/||' |
+  tar -czf "$archive" -C "$scratch" python/nanobind -C / --files-from=-
 size=$(stat --format=%s "$archive")
 echo "$archive: $((size >> 10)) KiB"
 if ((size > limit)); then

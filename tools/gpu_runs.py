@@ -19,6 +19,7 @@ from gpu_stages.host import (
     Skip,
 )
 from gpu_stages.kernels import device_tests, doctor, plugin, sanitizer
+from gpu_stages.pytorch import torch_saves
 from gpu_stages.timing import algorithms, save_overhead, save_stall, scaling, speed
 from gpu_stages.training import bf16, epoch, resume, train, turns
 
@@ -39,6 +40,7 @@ CHECKS: dict[str, Callable[[Host], Result]] = {
     "algorithms": algorithms,
     "save-overhead": save_overhead,
     "save-stall": save_stall,
+    "torch-saves": torch_saves,
     "scaling": scaling,
 }
 
@@ -64,6 +66,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
         host = Host(
             program=options.program,
+            build=options.build,
             tests=str(tests / ("sim_test" if options.simulated else "gpu_test")),
             real_tests=str(tests / "gpu_test"),
             device=options.device,

@@ -16,8 +16,13 @@ cairnn_test(ckpt_test
   PRIVATE_HEADERS ckpt)
 
 cairnn_test(ckpt_writer_test
-  SOURCES run/holding_test.cpp run/manager_test.cpp write/writer_test.cpp
-  LIBRARIES cairnn_memory_files
+  SOURCES
+    run/holding_test.cpp
+    run/manager_test.cpp
+    write/keyed_test.cpp
+    write/writer_test.cpp
+    write/zip_test.cpp
+  LIBRARIES cairnn_memory_files fmt::fmt
   LABELS threads)
 
 cairnn_test(format_tests

@@ -12,7 +12,7 @@ venv='/opt/py torch'
 wheels=(torch==2.11.0 numpy 'cmake>=4')
 
 make_system() {
-  debootstrap --variant=minbase --include=g++-13,make,python3-venv,libboost-context-dev \
+  debootstrap --variant=minbase --include=g++-13,make,python3-dev,python3-venv,libboost-context-dev \
     trixie "$bare"
   ln -sf gcc-13 "$bare/usr/bin/gcc"
   ln -sf g++-13 "$bare/usr/bin/g++"

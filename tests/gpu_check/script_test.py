@@ -25,6 +25,7 @@ printf '%s\\n' "$@"
 PYTHON = """
 if [[ $1 == -c ]]; then
   [[ $2 != *'import nvidia'* ]] || echo '/site packages/nvidia'
+  [[ $2 != *'import nanobind'* ]] || echo '/site packages/nanobind'
   exit
 fi
 printf '%s\\n' "$@" "result of $3, algorithm ${CAIRNN_RNN_ALGORITHM:-unset}"
@@ -95,6 +96,14 @@ class Script(ScratchTest):
         self.assertNotIn("simulat", self.report())
         self.assertIn(str(corpus), self.log("epoch"))
         self.assertIn("-DCUBLAS_ROOT=/site packages/nvidia", self.log("configure"))
+
+    def test_the_extension_is_built_unless_python_cannot_be_configured(self) -> None:
+        self.assertEqual(self.check("--only=build"), 0)
+        self.assertIn("_core", self.log("build"))
+        self.stand_in("configure", "[[ $* != *PYTHON=ON* ]] || { echo 'no headers'; exit 1; }")
+        self.assertEqual(self.check("--only=build"), 0)
+        self.assertNotIn("_core", self.log("build"))
+        self.assertIn("no headers", self.log("configure-python"))
 
     def test_a_failed_stage_is_named_and_later_ones_run(self) -> None:
         self.stand_in("epoch", "echo 'a | b'; exit 1")

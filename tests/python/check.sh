@@ -11,7 +11,13 @@ work=$root/build-python
 build "$root/build" cairnn cairnn_plugins
 cmake --install "$root/build" --prefix "$work/prefix" >/dev/null
 
-python_environment "$work/venv" "${package_build_tools[@]}" numpy==2.4.6 pytest==9.2.0 torch==2.16.0
+python_environment "$work/venv" "${package_build_tools[@]}" numpy==2.4.6 pytest==9.2.0 torch==2.16.0 \
+  "${checkpoint_peers[@]}" transformers==5.27.1
+export CAIRNN_TEST_DISTILGPT2=$work/distilgpt2
+[[ -f $CAIRNN_TEST_DISTILGPT2/model.safetensors ]] ||
+  "$work/venv/bin/hf" download --quiet --local-dir "$CAIRNN_TEST_DISTILGPT2" distilbert/distilgpt2 \
+    {config,tokenizer,tokenizer_config}.json model.safetensors >/dev/null ||
+  echo "warning: distilgpt2 could not be fetched, so its test is skipped" >&2
 CMAKE_BUILD_PARALLEL_LEVEL=$(job_count) "$work/venv/bin/pip" install --quiet \
   --disable-pip-version-check --no-build-isolation --no-deps \
   --config-settings={cmake.source-dir=python,build-dir="$work/extension"} \

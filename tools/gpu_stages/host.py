@@ -80,6 +80,7 @@ def json_of(command: list[str], **environment: str) -> Any:
 @dataclass
 class Host:
     program: str
+    build: Path
     tests: str
     real_tests: str
     device: str

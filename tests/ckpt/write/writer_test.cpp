@@ -29,6 +29,23 @@ TEST_F(Writing, EverySavedValueIsOfOneStepWhileTheWriterIsSlow) {
     EXPECT_TRUE(is_of_one_step(open(recent / ("model-" + std::to_string(step)))));
 }
 
+TEST_F(Writing, StateThatGrowsALittleAtEachSaveSeldomNeedsANewSlot) {
+  int slots = 0;
+  Writer writer({.allocate =
+                     [&](std::size_t bytes) {
+                       ++slots;
+                       return SlotMemory(new std::byte[bytes],
+                                         [](std::byte* memory) { delete[] memory; });
+                     },
+                 .files = &files});
+  std::vector<std::byte> memory(3 << 20);
+  for (std::int64_t save = 0; save < 8; ++save) {
+    const TensorRef tensor{memory.data(), DType::u8, {(2 << 20) + save * 4096}};
+    writer.save(Plan::of({.tensors = {{"history", tensor}}}), "/a").wait();
+  }
+  EXPECT_EQ(slots, 2);
+}
+
 TEST_F(Writing, TwoSavesReturnWhileTheDiskHangsAndTheThirdWaitsForASlot) {
   std::promise<void> disk_wakes;
   files.before = [awake = disk_wakes.get_future().share()](const std::string&, const Path&) {

@@ -158,8 +158,8 @@ def test_memory_is_the_state_and_two_slots(python, folder):
 
 
 def test_distilgpt2_resumes_to_the_weights_of_an_unbroken_run(tmp_path):
-    pretrained = os.environ.get("CAIRNN_TEST_DISTILGPT2")
-    if not pretrained:
+    pretrained = Path(os.environ.get("CAIRNN_TEST_DISTILGPT2", ""))
+    if not (pretrained / "model.safetensors").exists():
         pytest.skip("tests/python/check.sh fetches the model")
     import transformers
 
