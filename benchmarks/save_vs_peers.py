@@ -30,7 +30,6 @@ from typing import Any
 import safetensors.torch
 import torch
 import torch.distributed.checkpoint
-
 from cairnn.torch import Checkpointer
 from cairnn.torch import save as save_in_background
 

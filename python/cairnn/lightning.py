@@ -94,7 +94,7 @@ def _nothing_will_look() -> bool:
     hooks = [getattr(module, name) for name in dir(module) if name.startswith(_LOOP_HOOKS)]
     return (
         all(map(_is_stock, [*trainer.callbacks, *trainer.loggers, *hooks]))
-        and not any(getattr(logger, "_log_model", False) for logger in trainer.loggers)
+        and not any(map(_may_upload, trainer.loggers))
         and len(trainer.checkpoint_callbacks) == 1
         and _names_differ(callback, trainer)
     )
@@ -106,6 +106,11 @@ _LOOP_HOOKS = ("on_train_", "on_validation_")
 def _is_stock(thing: object) -> bool:
     package = getattr(thing, "__module__", "").partition(".")[0]
     return package in ("lightning", "pytorch_lightning") and "Lambda" not in type(thing).__name__
+
+
+def _may_upload(logger: object) -> bool:
+    writes_locally = type(logger).__name__ in ("CSVLogger", "TensorBoardLogger")
+    return not writes_locally and getattr(logger, "_log_model", True) is not False
 
 
 def _names_differ(callback: Any, trainer: Any) -> bool:

@@ -58,7 +58,8 @@ ckpt::Ticket save_checkpoint(
     Run& run, const std::vector<std::tuple<std::string, std::string, Source>>& tensors,
     const Texts& ties, const std::map<std::string, nb::bytes>& side_files, std::int64_t step,
     std::optional<double> metric, bool keep_forever) {
-  ckpt::SaveOptions options{.step = step, .metric = metric, .keep_forever = keep_forever};
+  ckpt::SaveOptions options{
+      .step = step, .metric = metric, .keep_forever = keep_forever, .must_be_latest = true};
   for (const auto& [name, text] : side_files)
     options.side_files[name] = {text.c_str(), text.size()};
   return run.use([&](ckpt::Manager& manager) {

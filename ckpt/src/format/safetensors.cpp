@@ -129,7 +129,8 @@ std::string encode_safetensors_header(const SafetensorsHeader& header, std::size
   std::string out = std::string(kLengthBytes, '\0') + R"({"__metadata__":{)";
   std::vector<std::pair<std::string, std::string>> metadata(header.metadata.begin(),
                                                             header.metadata.end());
-  std::ranges::stable_partition(metadata, [](const auto& one) { return one.first == kMarkKey; });
+  std::stable_partition(metadata.begin(), metadata.end(),
+                        [](const auto& one) { return one.first == kMarkKey; });
   for (const auto& [key, text] : metadata) {
     out += (out.ends_with('{') ? "" : ",") + json_entry(key, json_quoted(text));
   }

@@ -147,6 +147,7 @@ std::uint64_t RunFolder::stage(const Snapshot& snapshot, const SaveOptions& opti
       staged_.path.clear();
       return;
     }
+    if (options.must_be_latest) refuse_unless_latest();
     if (!options.adopted) refuse_superseded(earlier != recent_.end());
     staged_.bytes = stage_snapshot(files_, snapshot, save, staged_.path);
   });
@@ -160,6 +161,20 @@ std::vector<Stored>::iterator RunFolder::find_recent(std::int64_t step) {
   const auto found = std::find_if(recent_.rbegin(), recent_.rend(),
                                   [&](const Stored& one) { return last_name(one.path) == name; });
   return found == recent_.rend() ? recent_.end() : std::prev(found.base());
+}
+
+void RunFolder::refuse_unless_latest() const {
+  const std::int64_t step = staged_.save.step;
+  for (const auto* list : {&recent_, &best_}) {
+    const auto later = std::ranges::find_if(*list, [&](const Stored& one) {
+      return one.step() > step && one.damage.empty() && !one.save.adopted;
+    });
+    if (later == list->end()) continue;
+    throw InputError(fmt::format(
+        "{0} already has step {1}. Restore the run to go on with it, or call rewind({2}) first, "
+        "which sets the later checkpoints aside, or use another folder",
+        run_.string(), later->step(), step));
+  }
 }
 
 void RunFolder::refuse_superseded(bool saved_before) const {
@@ -274,19 +289,22 @@ void RunFolder::fill_best(std::optional<std::int64_t> just_saved) {
     const auto namesake = find_by_name(best_, one.path);
     return namesake != best_.end() && !namesake->save.adopted;
   };
+  bool rescored = false;
   for (const Stored* one : contenders(candidates, just_saved)) {
     const bool fresh = one->step() == just_saved;
     // A step that is saved again with its score is linked again, for its newer side files.
     if (!deserves_best(*one) && !(fresh && listed_already(*one))) continue;
     std::string damage;
     if (!fresh && !open_whole(*one, ReplicaLoss::tolerated, damage)) continue;
+    rescored = rescored || (fresh && listed_already(*one));
     Stored copy = *one;
     copy.path = run_ / kBestFolder / one->path.filename();
     copy.in_best = true;
     stage_copy(files_, one->path, copy.path);
     publish_and_list(std::move(copy));
   }
-  best_is_filled_ = true;
+  // The others were weighed against the score that has now gone.
+  best_is_filled_ = !rescored;
 }
 
 void RunFolder::prune() {

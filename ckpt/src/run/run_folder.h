@@ -56,6 +56,7 @@ class RunFolder {
 
   /// The end, if no recent checkpoint has the name of this step.
   std::vector<Stored>::iterator find_recent(std::int64_t step);
+  void refuse_unless_latest() const;
   /// Throws InputError if the staged save would be acknowledged, and then be kept nowhere.
   void refuse_superseded(bool saved_before) const;
   bool beats_given_score(const Stored& stored) const;

@@ -26,6 +26,13 @@ std::shared_ptr<void> try_to_lock(FileSystem& files, const Path& file) {
   }
 }
 
+/// A private file stays private. Some file systems have no permissions, which is no failure.
+void copy_permissions(const Path& from, const Path& to) {
+  std::error_code failure;
+  const auto status = std::filesystem::status(from, failure);
+  if (!failure) std::filesystem::permissions(to, status.permissions(), failure);
+}
+
 }  // namespace
 
 StagedFile::StagedFile(FileSystem& files, Path target) : files_(files), target_(std::move(target)) {
@@ -41,11 +48,14 @@ void StagedFile::write(std::span<const std::byte> pages, std::size_t size) {
       throw IoError(parent_of(target_).string() + " is not a folder", ENOENT);
     }
     clear_abandoned();
-    const auto lock = [&] { lock_ = try_to_lock(files_, staging_); };
+    const auto claim = [&] {
+      lock_ = try_to_lock(files_, staging_);
+      if (&files_ == &system_files()) copy_permissions(target_, staging_);
+    };
     // A failed sync cannot be repeated, since the system may have dropped the data: start again.
     retry_stale([&] {
       discard();
-      write_pages(files_, staging_, pages, size, lock)->sync();
+      write_pages(files_, staging_, pages, size, claim)->sync();
     });
   } catch (const std::exception&) {
     discard();

@@ -113,6 +113,25 @@ TEST_F(Managing, ASecondSaveOfAStepReplacesTheFirstAndKeepsItsScore) {
   EXPECT_EQ(steps_in(best), Steps{1});
 }
 
+TEST_F(Managing, TheBestThatIsSavedAgainWithAWorseScoreGivesUpItsPlace) {
+  Manager manager = manage({.latest = 2});
+  save_step(manager, {.step = 1, .metric = 2});
+  save_step(manager, {.step = 2, .metric = 1});
+  save_step(manager, {.step = 2, .metric = 9});
+  EXPECT_EQ(steps_in(best), Steps{1});
+}
+
+TEST_F(Managing, ASaveThatMustBeTheLatestReplacesNoEarlierStep) {
+  Manager manager = manage();
+  for (const int step : {1, 2, 2}) {
+    save_step(manager, {.step = step, .metric = step, .must_be_latest = true});
+  }
+  EXPECT_THROW(save_step(manager, {.step = 1, .metric = 9, .must_be_latest = true}), InputError);
+  EXPECT_EQ(open(best / "model-1").metric(), 1);
+  manager.rewind(1);
+  save_step(manager, {.step = 1, .must_be_latest = true});
+}
+
 TEST_F(Managing, ProvisionalSavesRotateNothingUntilConfirmed) {
   for (const int step : {1, 2, 3}) {
     Manager manager = manage({.latest = 1});

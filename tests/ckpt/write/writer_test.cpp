@@ -11,6 +11,14 @@ namespace {
 
 using Writing = InMemory;
 
+Writer counting_writer(FileSystem& files, int& slots) {
+  const auto allocate = [&slots](std::size_t bytes) {
+    ++slots;
+    return SlotMemory(new std::byte[bytes], [](std::byte* memory) { delete[] memory; });
+  };
+  return Writer({.allocate = allocate, .files = &files});
+}
+
 TEST_F(Writing, EverySavedValueIsOfOneStepWhileTheWriterIsSlow) {
   files.before = [](const std::string&, const Path&) { std::this_thread::yield(); };
   Training state;
@@ -31,13 +39,7 @@ TEST_F(Writing, EverySavedValueIsOfOneStepWhileTheWriterIsSlow) {
 
 TEST_F(Writing, StateThatGrowsALittleAtEachSaveSeldomNeedsANewSlot) {
   int slots = 0;
-  Writer writer({.allocate =
-                     [&](std::size_t bytes) {
-                       ++slots;
-                       return SlotMemory(new std::byte[bytes],
-                                         [](std::byte* memory) { delete[] memory; });
-                     },
-                 .files = &files});
+  Writer writer = counting_writer(files, slots);
   std::vector<std::byte> memory(3 << 20);
   for (std::int64_t save = 0; save < 8; ++save) {
     const TensorRef tensor{memory.data(), DType::u8, {(2 << 20) + save * 4096}};
@@ -52,13 +54,7 @@ TEST_F(Writing, TwoSavesReturnWhileTheDiskHangsAndTheThirdWaitsForASlot) {
     awake.wait();
   };
   int slots = 0;
-  Writer writer({.allocate =
-                     [&](std::size_t bytes) {
-                       ++slots;
-                       return SlotMemory(new std::byte[bytes],
-                                         [](std::byte* memory) { delete[] memory; });
-                     },
-                 .files = &files});
+  Writer writer = counting_writer(files, slots);
   Training state(0);
   const Plan plan(state);
   const Ticket first = writer.save(plan, "/a");

@@ -52,6 +52,8 @@ struct SaveOptions {
   /// It comes from another run, with its metric: it enters the best list alone, even if it just
   /// equals the score to beat, and is never resumed from.
   bool adopted = false;
+  /// It fails with InputError if the run has a later step, which a resume would prefer to it.
+  bool must_be_latest = false;
 };
 
 struct SaveResult {

@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import timedelta
+from traceback import print_exception
 from types import TracebackType
 from typing import Any, Literal, SupportsFloat
 
@@ -63,6 +64,7 @@ class Checkpointer:
         self._lock = threading.RLock()
         self._process = os.getpid()
         self._warnings: list[str] = []
+        self._doubts: set[str] = set()  # each gets one warning
         self._slots = Slots()
         self._outcomes = Outcomes()
         self._manager: _core.Manager | None = None
@@ -140,12 +142,16 @@ class Checkpointer:
             snapshot = Snapshot(self._things, self._per_rank, self._ranks)
             if self._ranks.count == 1:
                 return snapshot, Summary(number, [], {}, {}), score
-            return snapshot, snapshot.summary(number, with_samples=not self._has_saved), score
+            return snapshot, snapshot.summary(number, thorough=not self._has_saved), score
 
         def write() -> None:
             if self._manager is None:
                 return
-            self._warnings += compare(summaries)
+            doubts = compare(summaries) + (
+                [] if self._has_saved else [*snapshot.unsaved_parameters()]
+            )
+            self._warnings += [doubt for doubt in doubts if doubt not in self._doubts]
+            self._doubts.update(doubts)
             ties, side_files = snapshot.shared.ties, {SHARED_DOCUMENT: snapshot.shared.text()}
             with self._slots.saving():
                 source = self._slots.source
@@ -153,14 +159,14 @@ class Checkpointer:
                 ticket = self._manager.save(
                     tensors, ties, side_files, summary.step, score, bool(keep_forever)
                 )
-            self._outcomes.add_and_raise(ticket, f"step {summary.step} was not saved")
+            self._outcomes.track(ticket, f"step {summary.step} was not saved")
 
         with self._call():
             snapshot, summary, score = self._ranks.together("save", prepare)
-            self._has_saved = True
             summaries = self._ranks.gather(summary)
             replicas = self._ranks.gather_tensors(snapshot.own)
             self._ranks.together("save", write)
+            self._has_saved = True
 
     def wait(self) -> None:
         """Returns once every save is durable, or raises what made one fail."""
@@ -215,6 +221,8 @@ class Checkpointer:
         if kind is None or (kind is SystemExit and self._stop.was_heard):
             self.close()
         elif self._process == os.getpid():
+            if self._stop.is_pending:
+                print_exception(error)  # the signal is about to end the process
             self._release()
 
     def _release(self) -> None:

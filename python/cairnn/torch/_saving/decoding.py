@@ -87,7 +87,7 @@ class Decoder:
         raise ValueError(f"this release does not know the saved type {value['type']!r}")
 
     def _mapping(self, value: Json, items: list[Any]) -> Any:
-        mapping = MAPPINGS[value["type"]]()
+        mapping: Any = MAPPINGS[value["type"]]()
         for key, item in zip(self.decode(value["keys"]), items, strict=True):
             mapping[key] = item
         if value.get("factory"):

@@ -1,4 +1,4 @@
-"""Turns nested state into JSON and named tensors, as docs/format.md describes. decoding.py undoes it.
+"""Turns nested state into JSON and named tensors, as docs/format.md describes.
 
 Invariant: a value is accepted only if it comes back with its exact type. So each type is looked up
 by itself, and a subclass is refused unless it is listed too.
@@ -110,7 +110,7 @@ class Encoder:
     def _list(self, value: Iterable[Any], path: str) -> Json:
         # A sampler's order or a history of losses may have millions of items.
         kinds = set(map(type, value))
-        if kinds == {int} and -(2**63) <= min(value) and max(value) < 2**63:
+        if kinds == {int} and min(value) >= -(2**63) and max(value) < 2**63:
             return list(value)
         if kinds == {float} and all(map(math.isfinite, value)):
             return list(value)
@@ -208,7 +208,7 @@ class Encoder:
         return {"type": "numpy.generic", "dtype": dtype, "hex": array.tobytes().hex()}
 
     def _array(self, value: NDArray[Any], path: str) -> Json:
-        encoded = {"type": "numpy.ndarray"}
+        encoded: Json = {"type": "numpy.ndarray"}
         if value.dtype.char not in "?bBhHiIlLefdFD" or not value.dtype.isnative:
             encoded |= {"dtype": self._numpy_dtype(value.dtype, path), "shape": list(value.shape)}
             value = np.frombuffer(value.tobytes(), np.uint8)

@@ -15,7 +15,7 @@ import torch
 from cairnn import _core
 from cairnn._arguments import StrPath, encoded_path
 from cairnn.torch._saving.decoding import on_cpu
-from cairnn.torch._saving.outcomes import Outcomes
+from cairnn.torch._saving.outcomes import Outcomes, settle_all
 from cairnn.torch._saving.parts import WEIGHTS, Part, Stored
 from cairnn.torch._saving.slots import Slots, Source
 
@@ -71,12 +71,12 @@ class _Queue:
                 for key, storage, _ in pickler.storages.values()
             ]
             ticket = self._started().save_zip(entries, encoded_path(path))
-            return self.outcomes.add_and_raise(ticket, f"{path} was not saved")
+            return self.outcomes.track(ticket, f"{path} was not saved")
 
     def remove(self, path: str) -> Future[None]:
         with self._lock:
             ticket = self._started().remove(encoded_path(path))
-            return self.outcomes.add_and_raise(ticket, f"{path} was not removed")
+            return self.outcomes.track(ticket, f"{path} was not removed")
 
     def _source(self, storage: torch.UntypedStorage) -> Source:
         if storage.device.type == "cpu":
@@ -114,9 +114,10 @@ def load(path: StrPath, map_location: Any = None, **options: Any) -> Any:
         cairnn.DamagedError: The file is cut, or fails a checksum.
     """
     queue.outcomes.wait()
-    if os.path.isdir(path):
+    if os.path.isdir(os.fspath(path)):
         if options.keys() - {"weights_only"} or str(map_location) not in ("None", "cpu"):
             raise TypeError("a run folder is loaded onto the CPU, with no options")
+        settle_all()
         return _load_run(path)
     verify(os.fsdecode(path))
     return torch.load(path, map_location, **options)

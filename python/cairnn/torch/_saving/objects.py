@@ -3,14 +3,14 @@
 import copy
 import random
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
 
-from cairnn.torch._saving.encoding import refusal
+from cairnn.torch._saving.encoding import NAMESPACES, refusal
 from cairnn.torch._saving.wrappers import own_name, own_state, unwrapped, wrapped_state
 
 _GENERATORS = (torch.Generator, np.random.Generator, np.random.RandomState, random.Random)
@@ -51,6 +51,12 @@ def checked(name: str, thing: Any) -> Any:
         raise TypeError(
             f"`{name}` is a {type(thing).__name__}. It must have state_dict and load_state_dict, or"
             " be a random generator or a dict; put plain values in a dict"
+        )
+    is_dict = isinstance(thing, dict) and not has_state
+    if is_dict and (hasattr(thing, "_metadata") or thing.keys() == {"state", "param_groups"}):
+        raise TypeError(
+            f"`{name}` is a state_dict, so a restore would not reach the object that it came from;"
+            " give that object itself"
         )
     return unwrapped(thing) if isinstance(thing, nn.Module) else thing
 
@@ -103,6 +109,9 @@ def load_state(thing: Any, state: Any) -> None:
             thing.clear()
             for key, value in entries:
                 thing[key] = value
+        case torch.optim.Optimizer():
+            thing.load_state_dict(state)
+            _undo_casts(thing, state)
         case _:
             thing.load_state_dict(state)
             if isinstance(thing, torch.utils.data.DataLoader):
@@ -111,18 +120,52 @@ def load_state(thing: Any, state: Any) -> None:
                 thing.state_dict()
 
 
-def _with_learnables(live: Any, saved: Any) -> Any:
-    """`saved`, but a live tensor that an optimizer may hold keeps its place and takes the values."""
-    if isinstance(live, torch.Tensor) and live.requires_grad and live.is_leaf:
-        if _kind_of(live) == _kind_of(saved):
-            live.detach().copy_(saved.detach())
-            return live
+def _undo_casts(optimizer: torch.optim.Optimizer, saved: Mapping[str, Any]) -> None:
+    """load_state_dict casts state to its parameter's type, which would round float32 master weights
+    and counters."""
+
+    def undo(live: Any, then: Any) -> Any:
+        if isinstance(live, torch.Tensor) and isinstance(then, torch.Tensor):
+            return live if live.dtype == then.dtype else then.to(live.device)
+        return _merged(undo, live, then, into=live)
+
+    numbers = [number for group in saved.get("param_groups", ()) for number in group["params"]]
+    for number, parameter in zip(numbers, parameters_of(optimizer), strict=False):
+        if parameter in optimizer.state and number in saved.get("state", ()):
+            undo(optimizer.state[parameter], saved["state"][number])
+
+
+def _merged(merge: Callable[[Any, Any], Any], live: Any, saved: Any, into: Any) -> Any:
+    """`into`, which is one of the two, with `merge` of each entry that both containers have."""
+    if type(live) in NAMESPACES.values() and type(saved) is type(live):
+        _merged(merge, vars(live), vars(saved), vars(into))
     elif isinstance(live, dict) and isinstance(saved, dict):
         for key in live.keys() & saved.keys():
-            saved[key] = _with_learnables(live[key], saved[key])
+            into[key] = merge(live[key], saved[key])
     elif type(live) in (list, tuple) and type(saved) is type(live):
-        return type(live)([*map(_with_learnables, live, saved), *saved[len(live) :]])
-    return saved
+        both = list(map(merge, live, saved))
+        return type(into)([*both, *into[len(both) :]])
+    return into
+
+
+def _with_learnables(live: Any, saved: Any) -> Any:
+    """`saved`, but a live tensor that an optimizer may hold stays, and takes the values."""
+    is_learnable = isinstance(live, torch.Tensor) and live.requires_grad and live.is_leaf
+    if is_learnable and _kind_of(live) == _kind_of(saved):
+        live.detach().copy_(saved.detach())
+        return live
+    return _merged(_with_learnables, live, saved, into=saved)
+
+
+def class_of(thing: Any) -> str | None:
+    """Of an object that would take another class's state without a word, and then misbehave."""
+    return (
+        None
+        if isinstance(thing, nn.Module)
+        else "dict"
+        if isinstance(thing, dict)
+        else type(thing).__name__
+    )
 
 
 def parameters_of(optimizer: torch.optim.Optimizer) -> list[torch.Tensor]:

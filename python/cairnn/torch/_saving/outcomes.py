@@ -5,6 +5,8 @@ process exit with 1.
 """
 
 import atexit
+import functools
+import multiprocessing.util
 import os
 import sys
 import threading
@@ -43,13 +45,17 @@ class Outcome(Future[None]):
 class Outcomes:
     """One writer's."""
 
-    def add_and_raise(self, ticket: _core.Ticket, failure_means: str) -> Future[None]:
-        """Then raises the last failure among the earlier ones that have ended."""
+    def track(self, ticket: _core.Ticket, failure_means: str) -> Future[None]:
+        """Afterwards, it raises the last failure among the earlier ones that have ended."""
         earlier, outcome = self._mine(), Outcome(ticket, failure_means)
         _unreported[outcome] = self
+        if multiprocessing.parent_process():
+            _watch_exit_of_child(os.getpid())
         if threading.main_thread().is_alive():
             # It is no daemon, so that exit waits for it, also in a child of multiprocessing.
-            threading.Thread(target=_settle, args=([*earlier, outcome],), daemon=False).start()
+            threading.Thread(
+                None, _settle, "cairnn-save", ([*earlier, outcome],), daemon=False
+            ).start()
             _report([one for one in earlier if one.ticket.done()])
         else:
             self.wait()
@@ -64,6 +70,11 @@ class Outcomes:
 
 # Those that are pending, or have failed unheard, oldest first.
 _unreported: dict[Outcome, Outcomes] = {}
+
+
+def settle_all() -> None:
+    """Waits for every writer's saves. Their failures are left to their own writers' calls."""
+    _settle(list(_unreported))
 
 
 def _settle(outcomes: list[Outcome]) -> None:
@@ -82,11 +93,25 @@ def _report(outcomes: list[Outcome]) -> None:
 
 
 @atexit.register
-def _report_at_exit() -> None:
+def _report_at_exit() -> bool:
     try:
         _report(list(_unreported))
     except Exception as error:
-        print(f"cairnn: exiting with 1, since {error}", file=sys.stderr)
+        print(f"cairnn: exiting with 1, since {error}", file=sys.stderr, flush=True)
+        return True
+    return False
+
+
+@functools.cache
+def _watch_exit_of_child(process: int) -> None:
+    """A forked child of multiprocessing runs no exit handlers but these."""
+
+    def end() -> None:
+        if _report_at_exit():
+            sys.stdout.flush()
+            os._exit(1)
+
+    multiprocessing.util.Finalize(None, end, exitpriority=-sys.maxsize)
 
 
 os.register_at_fork(after_in_child=_unreported.clear)

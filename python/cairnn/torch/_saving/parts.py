@@ -29,7 +29,9 @@ class Packed:
     ties: dict[str, str] = field(default_factory=dict)
 
     def text(self) -> bytes:
-        text = json.dumps(self.document, ensure_ascii=False, check_circular=False, separators=",:")
+        text = json.dumps(
+            self.document, ensure_ascii=False, check_circular=False, separators=(",", ":")
+        )
         return text.encode(errors="surrogatepass")
 
 
@@ -95,9 +97,8 @@ class Stored:
                 f"{reader.path} was not saved by a Checkpointer; cairnn.load reads its tensors"
             )
         self.text = text
-        self.ranks: int = _parsed(text)["ranks"]
         self._listings: dict[str, list[Listed]] = {}
-        prefixes = set(map(replica_prefix, range(self.ranks)))
+        prefixes = set(map(replica_prefix, range(_parsed(text)["ranks"])))
         for entry in reader.tensors():
             start = entry[0][: entry[0].find("/") + 1]
             self._listings.setdefault(start if start in prefixes else "", []).append(entry)

@@ -36,9 +36,15 @@ class Ranks:
         return self._group is not None and dist.is_initialized()
 
     def close(self) -> None:
+        if self._group is None:
+            return
+        # gloo's threads need the GIL to end. The backend gives it up as it goes, and in PyTorch 2.4
+        # the group does not, so the backend must go last.
+        backend = self._group._get_backend(torch.device("cpu"))
         if self.in_touch:
             dist.destroy_process_group(self._group)
         self._group = None
+        del backend
 
     def together(self, call: str, work: Callable[[], T]) -> T:
         """Each rank runs `work`. If it raises on any, all raise an error of that class."""
@@ -120,7 +126,7 @@ class Ranks:
         return box[0]
 
     def _lowest(self, call: str, number: int) -> int:
-        """Every call starts with this one message, so ranks that are in different calls find out."""
+        """Every call starts with this message, so ranks that are in different calls find out."""
         code = zlib.crc32(call.encode())
         votes = torch.tensor([number, code, -code], device="cpu")
         with self._exchange():

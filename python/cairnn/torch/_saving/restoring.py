@@ -25,7 +25,8 @@ class Delivery:
         self.replicas: list[Tensors] = [{} for _ in range(ranks)]
         if reader is None:
             return
-        stored, losses = Stored(reader), {}
+        stored = Stored(reader)
+        losses: dict[int, str] = {}
         self.facts = (str(reader.path), reader.step or 0, stored.text, losses)
         self.shared = stored.shared_tensors()
         for rank in range(ranks):
@@ -102,6 +103,11 @@ class Restoration:
         for name in part_of.keys() - things.keys():
             shortfall(f"it has `{name}`, which was not given", "later checkpoints will lack that")
 
+        for name, then in parts[0].document["classes"].items():
+            if name in things and (now := objects.class_of(things[name])) != then:
+                fact = f"`{name}` is a {now or 'Module'}, and was a {then or 'Module'}"
+                shortfall(fact, "it may not work with the saved state")
+
         placement = _placement_for(things)
         groups, saved_groups = objects.parameter_lists(things), parts[0].document["optimizers"]
         for name in filter(part_of.__contains__, things):
@@ -142,7 +148,7 @@ class Restoration:
     def _naming(self, name: str) -> Iterator[None]:
         try:
             yield
-        except (ValueError, KeyError, TypeError) as error:
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
             cause = error if isinstance(error, ValueError) else repr(error)
             raise ValueError(f"`{name}` does not fit {self._path}: {cause}") from error
 

@@ -1,7 +1,7 @@
 """The writer's snapshot buffers, and the copies into them that only PyTorch can make.
 
 The extension copies contiguous host tensors by itself. For a strided or a CUDA tensor it calls back
-with the place in the slot, so that no temporary copy is needed and the host does not wait for a GPU.
+with the place in the slot, so there is no temporary copy, and the host does not wait for a GPU.
 """
 
 import mmap
@@ -47,7 +47,7 @@ class Slot:
 
 
 class Slots:
-    """One writer's. The writer owns each slot, and calls `allocate` and `download` within a save."""
+    """The writer owns each slot, and calls `allocate` and `download` within a save."""
 
     def __init__(self) -> None:
         self._slots: weakref.WeakSet[Slot] = weakref.WeakSet()

@@ -36,27 +36,41 @@ class Snapshot:
         own = {name: states.pop(name) for name in per_rank}
         optimizers = objects.parameter_lists(things)
         optimizers = {name: groups for name, groups in optimizers.items() if name in states}
-        self.shared: Packed = pack(
-            states, ranks=ranks.count, per_rank=[*own], optimizers=optimizers
-        )
+        classes = {name: objects.class_of(thing) for name, thing in things.items()}
+        facts = {"per_rank": [*own], "classes": classes, "optimizers": optimizers}
+        self.shared: Packed = pack(states, ranks=ranks.count, **facts)
         self.own: Tensors = pack_replica(own, ranks.rank)
 
-    def summary(self, step: int, with_samples: bool) -> Summary:
-        """Samples wait for the GPU."""
+    def summary(self, step: int, thorough: bool) -> Summary:
+        """Only if `thorough` does it look at weights, and wait for the GPU."""
         summary = Summary(step, sorted(self.shared.keys_of), {}, {})
         for name, keys in self.shared.keys_of.items():
             thing, tensors = self._things[name], {key: self.shared.tensors[key] for key in keys}
             if isinstance(thing, nn.Module | torch.optim.Optimizer):
                 summary.shapes[name] = zlib.crc32(repr(sorted(listed(tensors))).encode())
-            if not with_samples or isinstance(thing, torch.optim.Optimizer):
-                continue
-            if isinstance(thing, nn.Module):
-                # Its buffers do differ, and DistributedDataParallel takes rank 0's too.
-                summary.samples[name] = _sample(thing.parameters())
+                if thorough and isinstance(thing, nn.Module):
+                    # Its buffers do differ, and DistributedDataParallel takes rank 0's too.
+                    summary.samples[name] = _sample(thing.parameters())
             else:
                 text = json.dumps(_portable(self.shared.document["objects"][name]))
-                summary.samples[name] = _sample(iter(tensors.values()), zlib.crc32(text.encode()))
+                at_hand = (tensor for tensor in tensors.values() if thorough or tensor.is_cpu)
+                summary.samples[name] = _sample(at_hand, zlib.crc32(text.encode()))
         return summary
+
+    def unsaved_parameters(self) -> Iterator[str]:
+        """Warnings, for optimizers that train both what is saved and what is not."""
+        saved = {one.data_ptr() for one in (*self.shared.tensors.values(), *self.own.values())}
+        for name, thing in self._things.items():
+            if isinstance(thing, torch.optim.Optimizer):
+                trained = [
+                    one for one in objects.parameters_of(thing) if one.requires_grad and one.numel()
+                ]
+                unsaved = [one for one in trained if one.data_ptr() not in saved]
+                if 0 < len(unsaved) < len(trained):
+                    yield (
+                        f"`{name}` trains a parameter {[*unsaved[0].shape]} that none of the objects"
+                        " holds, so it is not saved. Give its module too, or put it in a dict"
+                    )
 
     def files(self, replicas: list[Tensors]) -> Iterator[tuple[str, str, torch.Tensor]]:
         """Each tensor, with its key and the stem of its file."""
@@ -101,8 +115,8 @@ def compare(summaries: list[Summary]) -> list[str]:
         for name in first.shapes:
             if other.shapes.get(name) != first.shapes[name]:
                 raise ValueError(
-                    f"`{name}` has other tensors on rank {rank} than on rank 0. Sharded state is not"
-                    " supported; if each rank has its own, name it in `per_rank`"
+                    f"`{name}` has other tensors on rank {rank} than on rank 0. Sharded state is"
+                    " not supported; if each rank has its own, name it in `per_rank`"
                 )
         for name in first.samples:
             if other.samples.get(name) != first.samples[name]:

@@ -32,11 +32,15 @@ class StopRequests:
     def __bool__(self) -> bool:
         return bool(self._handlers)
 
+    @property
+    def is_pending(self) -> bool:
+        return self.received is not None and not self.was_heard
+
     def close(self) -> None:
         """A signal that the program has not heard of then has its usual effect."""
         while self._handlers:
             signal.signal(*self._handlers.popitem())
-        if self.received and not self.was_heard:
+        if self.received and self.is_pending:
             self.was_heard = True
             signal.raise_signal(self.received)
 

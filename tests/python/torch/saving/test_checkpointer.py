@@ -9,6 +9,7 @@ import signal
 import sys
 import threading
 import warnings
+from types import SimpleNamespace
 
 import cairnn
 import numpy as np
@@ -84,6 +85,13 @@ def test_a_run_goes_on_from_its_best_after_a_rewind(folder, steps_in):
     assert steps_in(folder) == [3, 4]
 
 
+def test_a_job_that_forgets_to_restore_overwrites_nothing(folder):
+    save_steps(folder, [2, 1, 3])
+    with pytest.raises(ValueError, match="already has step 3"), Checkpointer(folder) as run:
+        run.save(2, metric=9)
+    assert restored(folder, best=True) == 2
+
+
 def test_a_fresh_folder_gives_0_and_has_no_best(folder):
     with Checkpointer(folder, model=tied_model(), scheduler=None) as run:
         assert run.restore() == 0
@@ -126,7 +134,7 @@ def test_a_learnable_tensor_in_a_dict_stays_the_optimizers(folder):
     def make(value):
         model, alpha = tied_model(), torch.full((1,), value, requires_grad=True)
         # The second entry starts as the model's own memory, which must not be written through it.
-        return model, alpha, {"terms": [alpha], "best": model.state_dict()}
+        return model, alpha, {"terms": [SimpleNamespace(alpha=alpha)], "best": model.state_dict()}
 
     model, _, extra = make(5.0)
     extra["best"] = tied_model().state_dict()
@@ -135,7 +143,7 @@ def test_a_learnable_tensor_in_a_dict_stays_the_optimizers(folder):
     new_model, alpha, new_extra = make(0.0)
     with Checkpointer(folder, model=new_model, extra=new_extra) as run:
         run.restore()
-    assert new_extra["terms"][0] is alpha and alpha.item() == 5
+    assert new_extra["terms"][0].alpha is alpha and alpha.item() == 5
     torch.testing.assert_close(new_model.state_dict(), model.state_dict())
     torch.testing.assert_close(new_extra["best"], extra["best"])
 
@@ -187,7 +195,6 @@ def test_load_reads_a_run_that_is_locked(folder, assert_same):
     things = trained(tied_model())
     with Checkpointer(folder, **things) as run:
         run.save(1)
-        run.wait()
         assert_same(cairnn.torch.load(folder), {k: one.state_dict() for k, one in things.items()})
 
 
@@ -263,8 +270,9 @@ def test_a_full_disk_is_raised_once_and_the_older_checkpoints_stay(folder, steps
             run.wait()
             assert steps_in(folder) == [1]
             run.save(3)
-            for thread in set(threading.enumerate()) - {threading.current_thread()}:
-                thread.daemon or thread.join()
+            for thread in threading.enumerate():
+                if thread.name == "cairnn-save":
+                    thread.join()
         with pytest.raises(OSError, match="step 3 was not saved"):
             run.save(4)
     assert steps_in(folder) == [4]
@@ -409,6 +417,20 @@ def test_added_and_dropped_objects_get_a_warning_or_if_strict_an_error(folder):
         run.restore()
 
 
+def test_another_class_of_optimizer_and_a_parameter_that_is_not_saved_get_warnings(folder):
+    model = tied_model()
+    parameters = [*model.parameters(), nn.Parameter(torch.ones(7))]
+    with Checkpointer(folder, model=model, optimizer=torch.optim.Adam(parameters)) as run:
+        with pytest.warns(UserWarning, match=r"`optimizer` trains a parameter \[7\]"):
+            run.save(1)
+        run.save(2)
+    with (
+        Checkpointer(folder, model=model, optimizer=torch.optim.RAdam(parameters)) as run,
+        pytest.warns(UserWarning, match="`optimizer` is a RAdam, and was a Adam"),
+    ):
+        run.restore()
+
+
 @pytest.mark.parametrize(
     ("options", "error", "cause"),
     [
@@ -419,6 +441,12 @@ def test_added_and_dropped_objects_get_a_warning_or_if_strict_an_error(folder):
         ({"epoch": 3}, TypeError, "`epoch` is a int"),
         ({"loader": torch.utils.data.DataLoader([1])}, TypeError, "`loader`.*state_dict"),
         ({"per_rank": ["loadr"], "loader": {}}, ValueError, "loadr"),
+        ({"model": tied_model().state_dict()}, TypeError, "that object itself"),
+        (
+            {"adam": trained(tied_model())["optimizer"].state_dict()},
+            TypeError,
+            "that object itself",
+        ),
         ({"replica-0": {}}, ValueError, "identifier"),
     ],
 )

@@ -5,6 +5,7 @@ import errno
 import io
 import multiprocessing
 import os
+import pickle
 import zipfile
 
 import cairnn
@@ -89,7 +90,10 @@ def test_no_flipped_bit_and_no_cut_gives_other_values(writer, path, assert_same)
             assert_same(load(path, weights_only=True), state)
         except cairnn.DamagedError:
             damaged += 1
-        except RuntimeError:  # PyTorch minds a few fields that zipfile does not
+        except (
+            RuntimeError,
+            pickle.UnpicklingError,
+        ):  # PyTorch minds a few fields that zipfile does not
             pass
     assert damaged > 3 * len(whole)
 
@@ -119,6 +123,21 @@ def test_a_failure_is_raised_once_and_the_older_file_stays(path, tmp_path, disk_
             save(torch.ones(1 << 20), path).result()
     assert load(path) == "old"
     assert sorted(os.listdir(tmp_path)) == [path.name, "other.pt"]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_child_whose_last_save_fails_exits_with_1(tmp_path):
+    fork = multiprocessing.get_context("fork").Process
+    child = fork(target=save, args=(1, tmp_path / "absent/a.pt"))
+    child.start()
+    child.join()
+    assert child.exitcode == 1
+
+
+def test_a_private_file_stays_private(path):
+    path.touch(0o600)
+    save(1, path).result()
+    assert path.stat().st_mode & 0o777 == 0o600
 
 
 def test_bad_paths_and_values_are_refused(path, tmp_path):

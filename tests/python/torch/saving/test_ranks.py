@@ -59,16 +59,47 @@ def each_rank_gets_its_own_state_and_rank_0s_shared_state(rank, folder):
 
     things = make(rank)
     torch.manual_seed(rank)
-    with warned("`shared` differs") if rank == 0 else warned():
-        with Checkpointer(folder, per_rank="own", **things) as run:
-            run.save(1)
-            run.save(2)
+    with (
+        warned("`shared` differs") if rank == 0 else warned(),
+        Checkpointer(folder, per_rank="own", **things) as run,
+    ):
+        run.save(1)
+        run.save(2)
     expected, things = torch.rand(3), make(9)
     with warned(), Checkpointer(folder, per_rank="own", **things) as run:
         assert run.restore(strict=True) == 2
     torch.testing.assert_close(things, {"shared": make(0)["shared"], "own": make(rank)["own"]})
     assert torch.equal(torch.rand(3), expected)
     assert folder.exists() == (rank == 0)
+
+
+@case
+def shared_state_that_comes_to_differ_gets_one_warning(rank, folder):
+    progress = {"seen": 0, "tags": {"a", "b"}}
+    with Checkpointer(folder, progress=progress) as run:
+        for step, warnings_of_rank_0 in enumerate([(), ["`progress` differs"], ()]):
+            with warned(*(() if rank else warnings_of_rank_0)):
+                run.save(step)
+            progress["seen"] += rank
+
+
+@case
+def a_data_parallel_job_resumes_exactly(rank, folder):
+    def train():
+        torch.manual_seed(rank)
+        layers = nn.Sequential(nn.Linear(9, 99), nn.BatchNorm1d(99), nn.Dropout(), nn.Linear(99, 9))
+        model = nn.parallel.DistributedDataParallel(layers, find_unused_parameters=True)
+        optimizer = torch.optim.AdamW(model.parameters())
+        with warned(), Checkpointer(folder, model=model, optimizer=optimizer) as run:
+            for step in range(run.restore() + 1, 7):
+                optimizer.zero_grad()
+                model(torch.randn(4, 9)).square().mean().backward()
+                optimizer.step()
+                if step == 3:
+                    run.save(step)
+        return model.state_dict(), optimizer.state_dict()["state"]
+
+    torch.testing.assert_close(train(), train(), rtol=0, atol=0)
 
 
 @case
@@ -124,18 +155,20 @@ def an_object_that_raises_on_one_rank(rank, folder):
 @case
 def a_full_disk_a_second_writer_and_damage(rank, folder):
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    with pytest.raises(OSError, match="step 2 was not saved") as caught:
-        with Checkpointer(folder, state={"big": torch.ones(1 << 19)}) as run:
-            with pytest.raises(BlockingIOError):
-                Checkpointer(folder)
-            run.save(1)
-            run.wait()
-            if rank == 0:
-                os.remove(folder / "save_model/model-1/torch.json")
-            with pytest.raises(cairnn.DamagedError):
-                run.restore()
-            resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, limits[1]))
-            run.save(2)
+    with (
+        pytest.raises(OSError, match="step 2 was not saved") as caught,
+        Checkpointer(folder, state={"big": torch.ones(1 << 19)}) as run,
+    ):
+        with pytest.raises(BlockingIOError):
+            Checkpointer(folder)
+        run.save(1)
+        run.wait()
+        if rank == 0:
+            os.remove(folder / "save_model/model-1/torch.json")
+        with pytest.raises(cairnn.DamagedError):
+            run.restore()
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, limits[1]))
+        run.save(2)
     assert caught.value.errno == errno.EFBIG
 
 
@@ -148,18 +181,22 @@ def ranks_that_disagree(rank, folder):
             run.save(rank)
         with pytest.raises(RuntimeError, match="the same calls"):
             run.save(1) if rank else run.wait()
-    with Checkpointer(folder, model=nn.Linear(1, 1 + rank)) as run:
-        with pytest.raises(ValueError, match="`model` has other tensors on rank 1"):
-            run.save(1)
+    with (
+        Checkpointer(folder, model=nn.Linear(1, 1 + rank)) as run,
+        pytest.raises(ValueError, match="`model` has other tensors on rank 1"),
+    ):
+        run.save(1)
 
 
 @case
 def a_changed_model_on_one_rank(rank, folder):
     with Checkpointer(folder, model=nn.LayerNorm(2)) as run:
         run.save(1)
-    with Checkpointer(folder, model=nn.LayerNorm(3 if rank == 2 else 2)) as run:
-        with pytest.raises(ValueError, match="`model` does not fit"):
-            run.restore()
+    with (
+        Checkpointer(folder, model=nn.LayerNorm(3 if rank == 2 else 2)) as run,
+        pytest.raises(ValueError, match="`model` does not fit"),
+    ):
+        run.restore()
 
 
 @case
@@ -176,9 +213,11 @@ def sharded_state_is_refused_by_name(rank, folder):
         model = FullyShardedDataParallel(nn.Linear(6, 6), device_id=cpu, use_orig_params=originals)
         sharded |= {"model": model, f"adam_{originals}": torch.optim.Adam(model.parameters())}
     for name, thing in sharded.items():
-        with Checkpointer(folder, **{name: thing}) as run:
-            with pytest.raises(TypeError, match=f"cannot save {name}.*sharded"):
-                run.save(1)
+        with (
+            Checkpointer(folder, **{name: thing}) as run,
+            pytest.raises(TypeError, match=f"cannot save {name}.*sharded"),
+        ):
+            run.save(1)
 
 
 @case
@@ -196,9 +235,11 @@ def a_rank_that_leaves_its_block_by_an_exception_and_lives_on(rank, folder):
 @case
 def a_rank_that_hangs(rank, folder):
     thing = Faulty(on_save=dist.barrier if rank == 1 else None)
-    with Checkpointer(folder, thing=thing, timeout=5) as run:
-        with pytest.raises(RuntimeError, match="timed out"):
-            run.save(1)
+    with (
+        Checkpointer(folder, thing=thing, timeout=5) as run,
+        pytest.raises(RuntimeError, match="timed out"),
+    ):
+        run.save(1)
     if rank != 1:
         dist.barrier()
 

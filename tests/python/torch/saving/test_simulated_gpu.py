@@ -96,7 +96,10 @@ def test_a_copy_that_fails_fails_its_save(folder, steps_in):
     gpu = SimulatedGpu(state["dense"])
     gpu.error = RuntimeError("an illegal memory access")
     gpu.running.set()
-    with pytest.raises(RuntimeError, match="step 1 was not saved.*illegal memory"):
-        with Checkpointer(folder, state=state) as run, gpu.installed():
-            run.save(1)
+    with (
+        pytest.raises(RuntimeError, match="step 1 was not saved.*illegal memory"),
+        Checkpointer(folder, state=state) as run,
+        gpu.installed(),
+    ):
+        run.save(1)
     assert steps_in(folder) == []

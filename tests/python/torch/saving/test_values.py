@@ -2,7 +2,6 @@
 
 import argparse
 import collections
-import copy
 import dataclasses
 import enum
 import inspect
@@ -233,17 +232,17 @@ def assert_resumes(make, step, folder, assert_same):
         assert run.restore() == 3
     for _ in range(2):
         for name, thing in unbroken.items():
-            # Loading adds its own defaults, so stock PyTorch's loading is the reference.
-            thing.load_state_dict(copy.deepcopy(thing.state_dict()))
             assert_same(resumed[name].state_dict(), thing.state_dict(), name)
         for things in (unbroken, resumed) * 3:
             step(**things)
 
 
 @pytest.mark.parametrize("kind", OPTIMIZERS, ids=lambda kind: kind.__name__)
-def test_every_optimizer(kind, folder, assert_same):
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_every_optimizer(kind, dtype, folder, assert_same):
     def make():
-        model = nn.Embedding(5, 4, sparse=kind is torch.optim.SparseAdam)
+        model = nn.Embedding(5, 4, sparse=kind is torch.optim.SparseAdam, dtype=dtype)
         optimizer = kind(model.parameters(), lr=0.01, **OPTIONS.get(kind.__name__, {}))
         return {"model": model, "optimizer": optimizer}
 
