@@ -99,6 +99,6 @@ def torch_saves(host: Host) -> Result:
     in_file = stall_ms(state, lambda: ours.save(state, file), lambda: ours.load(file, "cpu"))
     return host.timed(
         True,
-        f"resumed exactly; {side * side >> 16} MiB stall the host for {in_run:.1f} ms in a"
+        f"resumed exactly; {side * side / 65536:.3g} MiB stall the host for {in_run:.1f} ms in a"
         f" Checkpointer, and {in_file:.1f} ms in a .pt file",
     )

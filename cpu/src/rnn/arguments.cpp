@@ -75,10 +75,6 @@ void CheckedArguments::unpack(std::span<const std::int64_t> batch_sizes) {
 
 std::vector<RnnWeights> CheckedArguments::by_layer(std::span<const Tensor> flat,
                                                    bool may_be_absent) const {
-  const auto is_bias = [&](std::size_t which) {
-    if (which < kFirstCellVector) return which == kBiasIh || which == kBiasHh;
-    return !describe(spec_.cell).vectors[which - kFirstCellVector].is_gain;
-  };
   const auto refuse_count = [&](const char* fault) {
     throw InputError(std::to_string(flat.size()) + " weights are too " + fault + " for this stack");
   };
@@ -91,7 +87,7 @@ std::vector<RnnWeights> CheckedArguments::by_layer(std::span<const Tensor> flat,
     for (std::size_t which = 0; which < kFirstCellVector + describe(spec_.cell).vectors.size();
          ++which) {
       const Shape shape = layer.weight_shape(which);
-      if (shape.rank() == 0 || (!bias_ && is_bias(which))) continue;
+      if (shape.rank() == 0 || (!bias_ && layer.is_bias(which))) continue;
       if (next == std::ssize(flat)) refuse_count("few");
       weights[which] = flat[next];
       if (weights[which] || !may_be_absent) require_shape(weights[which], shape, "weight", next);

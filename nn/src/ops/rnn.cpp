@@ -44,10 +44,8 @@ void check_weights(const RnnUse& use) {
     const RnnSpec layer = use.spec.layer(index / use.spec.directions());
     const auto& given = use.weights[index];
     for (std::size_t which = 0; which < kRnnWeightCount; ++which) {
-      const bool is_bias = which == kBiasIh || which == kBiasHh ||
-                           (which >= kFirstCellVector && layer.weight_shape(which).rank() > 0 &&
-                            !describe(layer.cell).vectors[which - kFirstCellVector].is_gain);
-      if (given[which].shape() == layer.weight_shape(which) || (is_bias && !given[which])) continue;
+      if (given[which].shape() == layer.weight_shape(which)) continue;
+      if (layer.is_bias(which) && !given[which]) continue;
       require(
           false,
           fmt::format(

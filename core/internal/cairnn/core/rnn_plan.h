@@ -73,6 +73,13 @@ struct RnnSpec {
     if (which - kFirstCellVector >= vectors.size()) return {};
     return {vectors[which - kFirstCellVector].per_unit * hidden_size};
   }
+
+  /// Whether it is one of the weights that a layer without biases lacks.
+  bool is_bias(std::size_t which) const {
+    if (which < kFirstCellVector) return which == kBiasIh || which == kBiasHh;
+    const auto& vectors = describe(cell).vectors;
+    return which - kFirstCellVector < vectors.size() && !vectors[which - kFirstCellVector].is_gain;
+  }
 };
 
 /// How a plan computes, as users are told.

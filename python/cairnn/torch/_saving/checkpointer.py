@@ -17,6 +17,7 @@ import torch
 from cairnn import _core
 from cairnn._arguments import StrPath, encoded_path, whole_number
 from cairnn.torch._saving import objects, restoring
+from cairnn.torch._saving.garbage import collection_paused
 from cairnn.torch._saving.outcomes import Outcomes
 from cairnn.torch._saving.parts import SHARED_DOCUMENT
 from cairnn.torch._saving.ranks import Ranks
@@ -136,7 +137,10 @@ class Checkpointer:
         Raises:
             TypeError: The state has a value that is not supported, and nothing was saved.
         """
+        with self._call(), collection_paused():
+            self._save(step, metric, keep_forever)
 
+    def _save(self, step: int, metric: SupportsFloat | None, keep_forever: bool) -> None:
         def prepare() -> tuple[Snapshot, Summary, float | None]:
             number, score = whole_number("step", step), _score(metric)
             snapshot = Snapshot(self._things, self._per_rank, self._ranks)
@@ -147,9 +151,9 @@ class Checkpointer:
         def write() -> None:
             if self._manager is None:
                 return
-            doubts = compare(summaries) + (
-                [] if self._has_saved else [*snapshot.unsaved_parameters()]
-            )
+            doubts = compare(summaries)
+            if not self._has_saved:
+                doubts += snapshot.unsaved_parameters()
             self._warnings += [doubt for doubt in doubts if doubt not in self._doubts]
             self._doubts.update(doubts)
             ties, side_files = snapshot.shared.ties, {SHARED_DOCUMENT: snapshot.shared.text()}
@@ -161,12 +165,11 @@ class Checkpointer:
                 )
             self._outcomes.track(ticket, f"step {summary.step} was not saved")
 
-        with self._call():
-            snapshot, summary, score = self._ranks.together("save", prepare)
-            summaries = self._ranks.gather(summary)
-            replicas = self._ranks.gather_tensors(snapshot.own)
-            self._ranks.together("save", write)
-            self._has_saved = True
+        snapshot, summary, score = self._ranks.together("save", prepare)
+        summaries = self._ranks.gather(summary)
+        replicas = self._ranks.gather_tensors(snapshot.own)
+        self._ranks.together("save", write)
+        self._has_saved = True
 
     def wait(self) -> None:
         """Returns once every save is durable, or raises what made one fail."""
@@ -204,7 +207,10 @@ class Checkpointer:
         try:
             with self._call():
                 # The program may have ended torch.distributed already.
-                self._ranks.together("close", finish) if self._ranks.in_touch else finish()
+                if self._ranks.in_touch:
+                    self._ranks.together("close", finish)
+                else:
+                    finish()
         finally:
             self._release()
 

@@ -76,8 +76,8 @@ class Encoder:
         return encoded
 
     def _hashable(self, value: object, path: str) -> Json:
-        if type(value) is str:
-            return value
+        if type(value) in (str, int):
+            return self.encode(value, path)
         apart = Encoder()
         encoded = apart.encode(value, f"a key in {path}")
         if apart.collector.tensors:

@@ -8,6 +8,7 @@ import stat
 import threading
 import zipfile
 from concurrent.futures import Future
+from functools import partial
 from typing import Any
 
 import torch
@@ -15,6 +16,7 @@ import torch
 from cairnn import _core
 from cairnn._arguments import StrPath, encoded_path
 from cairnn.torch._saving.decoding import on_cpu
+from cairnn.torch._saving.garbage import collection_paused
 from cairnn.torch._saving.outcomes import Outcomes, settle_all
 from cairnn.torch._saving.parts import WEIGHTS, Part, Stored
 from cairnn.torch._saving.slots import Slots, Source
@@ -55,6 +57,7 @@ class _Queue:
         self._writer: _core.Writer | None = None
         self.outcomes = Outcomes()
 
+    @collection_paused()
     def save(self, state: object, path: str, protocol: int = 2) -> Future[None]:
         if os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path):
             raise ValueError(f"{path} is a device or a pipe, which cannot be replaced atomically")
@@ -155,5 +158,6 @@ def _read_through(archive: zipfile.ZipFile) -> None:
         if entry.external_attr & stat.FILE_ATTRIBUTE_DIRECTORY and not entry.is_dir():
             raise zipfile.BadZipFile(f"{entry.filename} is marked as a folder")
         with archive.open(entry) as contents:
-            while contents.read(1 << 20):
-                pass
+            size = sum(map(len, iter(partial(contents.read, 1 << 20), b"")))
+        if size != entry.file_size:
+            raise zipfile.BadZipFile(f"{entry.filename} has {size} bytes, not {entry.file_size}")

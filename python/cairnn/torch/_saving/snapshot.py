@@ -63,7 +63,9 @@ class Snapshot:
         for name, thing in self._things.items():
             if isinstance(thing, torch.optim.Optimizer):
                 trained = [
-                    one for one in objects.parameters_of(thing) if one.requires_grad and one.numel()
+                    one
+                    for one in objects.parameters_of(thing)
+                    if one.requires_grad and not one.is_sparse and one.numel()
                 ]
                 unsaved = [one for one in trained if one.data_ptr() not in saved]
                 if 0 < len(unsaved) < len(trained):
