@@ -37,7 +37,7 @@ class Snapshot:
         optimizers = objects.parameter_lists(things)
         optimizers = {name: groups for name, groups in optimizers.items() if name in states}
         classes = {name: objects.class_of(thing) for name, thing in things.items()}
-        facts = {"per_rank": [*own], "classes": classes, "optimizers": optimizers}
+        facts: dict[str, Any] = {"per_rank": [*own], "classes": classes, "optimizers": optimizers}
         self.shared: Packed = pack(states, ranks=ranks.count, **facts)
         self.own: Tensors = pack_replica(own, ranks.rank)
 
@@ -70,8 +70,8 @@ class Snapshot:
                 unsaved = [one for one in trained if one.data_ptr() not in saved]
                 if 0 < len(unsaved) < len(trained):
                     yield (
-                        f"`{name}` trains a parameter {[*unsaved[0].shape]} that none of the objects"
-                        " holds, so it is not saved. Give its module too, or put it in a dict"
+                        f"`{name}` trains a parameter {[*unsaved[0].shape]} that no object holds,"
+                        " so it is not saved. Give its module too, or put it in a dict"
                     )
 
     def files(self, replicas: list[Tensors]) -> Iterator[tuple[str, str, torch.Tensor]]:
