@@ -25,7 +25,6 @@ namespace {
 
 using Run = Saver<ckpt::Manager>;
 using Files = Saver<ckpt::Writer>;
-using Texts = std::map<std::string, std::string>;
 
 /// A type, a shape, an address, and whether that is only a number for WriterHooks to download.
 using Source = std::tuple<std::string, ckpt::Shape, std::uintptr_t, bool>;
@@ -56,7 +55,8 @@ void open_run(Run* run, nb::object slots, const ckpt::Path& folder, int keep, in
 
 ckpt::Ticket save_checkpoint(
     Run& run, const std::vector<std::tuple<std::string, std::string, Source>>& tensors,
-    const Texts& ties, const std::map<std::string, nb::bytes>& side_files, std::int64_t step,
+    const std::map<std::string, std::string>& ties,
+    const std::map<std::string, nb::bytes>& side_files, std::int64_t step,
     std::optional<double> metric, bool keep_forever) {
   ckpt::SaveOptions options{
       .step = step, .metric = metric, .keep_forever = keep_forever, .must_be_latest = true};
