@@ -23,6 +23,8 @@ void take_gil(PyThreadState* thread) noexcept {
 
 }  // namespace
 
+WithoutGil::~WithoutGil() { take_gil(thread_); }
+
 void LongCall::run(const std::function<void(LongCall&)>& work) {
   LongCall call;
   std::exception_ptr failure;

@@ -9,6 +9,18 @@
 
 namespace cairnn::python {
 
+/// Gives up the GIL for its lifetime, where nothing may be thrown. It is safe while Python exits.
+class WithoutGil {
+ public:
+  WithoutGil() = default;
+  WithoutGil(const WithoutGil&) = delete;
+  WithoutGil& operator=(const WithoutGil&) = delete;
+  ~WithoutGil();
+
+ private:
+  PyThreadState* thread_ = PyEval_SaveThread();
+};
+
 /// What work that runs without the GIL can still ask of Python. One thread uses it.
 class LongCall {
  public:

@@ -66,12 +66,15 @@ class Saver {
   }
 
   /// Finishes the pending saves.
-  void close() {
+  void close() noexcept {
     if (process_ != getpid()) {
       std::ignore = writer_.release();
       std::ignore = hooks_.release();
     } else if (!busy_) {
-      LongCall::run([writer = writer_.release()](LongCall&) { delete writer; });
+      // Other threads must find it closed as soon as they can run.
+      std::unique_ptr<Writer> closing = std::move(writer_);
+      const WithoutGil released;
+      closing.reset();
     }
   }
 
