@@ -41,6 +41,8 @@ get_target_property(nanobind_library _core LINK_LIBRARIES)
 target_compile_options(${nanobind_library} PRIVATE -w)
 target_compile_definitions(_core PRIVATE CAIRNN_VERSION="${cairnn_VERSION}")
 target_link_libraries(_core PRIVATE cairnn::ckpt cairnn::cpu cairnn::lm)
-target_link_options(_core PRIVATE
+# A RUNPATH, unlike an RPATH, would hide the interpreter's own path. Under conda, the system's
+# libstdc++ would then be loaded, and a PyTorch imported later would find it too old.
+target_link_options(_core PRIVATE LINKER:--disable-new-dtags
   "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/src/exports.map")
 install(TARGETS _core LIBRARY DESTINATION cairnn)

@@ -51,3 +51,8 @@ def test_extension_does_not_link_libtorch():
     needed = subprocess.check_output(["ldd", cairnn._core.__file__], text=True)
     assert "libstdc++" in needed
     assert "libtorch" not in needed and "libc10" not in needed
+
+
+def test_extension_does_not_hide_the_libraries_that_the_interpreter_brings():
+    tags = subprocess.check_output(["readelf", "--dynamic", cairnn._core.__file__], text=True)
+    assert "(NEEDED)" in tags and "(RUNPATH)" not in tags
