@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from cairnn import _core
-from cairnn.torch._saving import objects
+from cairnn.torch._saving import changes, objects
 from cairnn.torch._saving.decoding import CPU, Placement, on_cpu
 from cairnn.torch._saving.parts import Part, Stored
 from cairnn.torch._saving.ranks import Ranks, Tensors
@@ -104,12 +104,12 @@ class Restoration:
             shortfall(f"it has `{name}`, which was not given", "later checkpoints will lack that")
 
         for name, then in parts[0].document["classes"].items():
-            if name in things and (now := objects.class_of(things[name])) != then:
+            if name in things and (now := changes.class_of(things[name])) != then:
                 fact = f"`{name}` is a {now or 'Module'}, and was a {then or 'Module'}"
                 shortfall(fact, "it may not work with the saved state")
 
         placement = _placement_for(things)
-        groups, saved_groups = objects.parameter_lists(things), parts[0].document["optimizers"]
+        groups, saved_groups = changes.parameter_lists(things), parts[0].document["optimizers"]
         for name in filter(part_of.__contains__, things):
             thing = things[name]
             with self._naming(name):
@@ -117,13 +117,13 @@ class Restoration:
                 is_module = isinstance(thing, nn.Module)
                 state = part_of[name].state(name, on_cpu if is_module else placement)
                 self._states[name] = state
-                if is_module and (found := objects.module_mismatches(thing, state)):
+                if is_module and (found := changes.module_mismatches(thing, state)):
                     self._mismatches[name] = found
         # A changed model says more than the optimizer that changed with it.
         self._optimizer_faults = {
             name: fault
             for name in groups.keys() & saved_groups.keys() & self._states.keys()
-            if (fault := objects.optimizer_mismatch(groups[name], saved_groups[name]))
+            if (fault := changes.optimizer_mismatch(groups[name], saved_groups[name]))
         }
         if not self._mismatches:
             self._refuse_changed_optimizers()
@@ -131,7 +131,7 @@ class Restoration:
     def load(self) -> None:
         for name, mismatches in self._mismatches.items():
             with self._naming(name):
-                objects.try_module(self._things[name], self._states.pop(name), mismatches)
+                changes.try_module(self._things[name], self._states.pop(name), mismatches)
         self._refuse_changed_optimizers()
         # Optimizers look at their parameters, and any loading may draw random numbers.
         order = sorted(self._states, key=lambda name: not isinstance(self._things[name], nn.Module))

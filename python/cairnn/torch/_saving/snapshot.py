@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from cairnn.torch._saving import objects
+from cairnn.torch._saving import changes, objects
 from cairnn.torch._saving.parts import Packed, pack, pack_replica
 from cairnn.torch._saving.ranks import Ranks, Tensors
 from cairnn.torch._saving.tensors import as_bytes, listed
@@ -34,9 +34,9 @@ class Snapshot:
         self._things = things
         states = {name: objects.state_of(name, thing) for name, thing in things.items()}
         own = {name: states.pop(name) for name in per_rank}
-        optimizers = objects.parameter_lists(things)
+        optimizers = changes.parameter_lists(things)
         optimizers = {name: groups for name, groups in optimizers.items() if name in states}
-        classes = {name: objects.class_of(thing) for name, thing in things.items()}
+        classes = {name: changes.class_of(thing) for name, thing in things.items()}
         facts: dict[str, Any] = {"per_rank": [*own], "classes": classes, "optimizers": optimizers}
         self.shared: Packed = pack(states, ranks=ranks.count, **facts)
         self.own: Tensors = pack_replica(own, ranks.rank)
@@ -107,9 +107,8 @@ def _sample(tensors: Iterator[torch.Tensor], checksum: int = 0) -> int:
 
 def compare(summaries: list[Summary]) -> list[str]:
     """Returns warnings, or raises ValueError."""
-    warnings = {}
+    first, warnings = summaries[0], {}
     for rank, other in enumerate(summaries):
-        first = summaries[0]
         if other.step != first.step:
             raise ValueError(f"rank 0 saves step {first.step}, and rank {rank} step {other.step}")
         if other.names != first.names:
