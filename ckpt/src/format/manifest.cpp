@@ -94,13 +94,32 @@ std::optional<double> parse_metric(const ManifestJson& value) {
   throw DamagedError("the metric is not a number");
 }
 
+/// A checkpoint has the lowest version that can hold it, so older releases read all that they can.
+int version_for(const std::vector<std::string>& features) { return features.empty() ? 1 : 2; }
+
+std::vector<std::string> parse_features(const ManifestJson& root) {
+  const std::int64_t version = json_count(json_member(root, "version"));
+  std::vector<std::string> features;
+  if (version == 2 && root.contains("features")) {
+    for (const ManifestJson& name : json_array(root["features"]))
+      features.push_back(json_string(name));
+  }
+  if (version == version_for(features)) return features;
+  throw InputError(
+      fmt::format("it has format version {}, and this release reads version 1, and version 2 with "
+                  "its features; use a later release",
+                  version));
+}
+
 SaveInfo parse_save_info(const ManifestJson& root) {
+  std::vector<std::string> features = parse_features(root);  // first, since it checks the version
   return {json_count(json_member(root, "step")),
           parse_metric(json_member(root, "metric")),
           json_string(json_member(root, "better")) == "higher" ? Better::higher : Better::lower,
           parse_flag(root, "ranked"),
           parse_flag(root, "keep_forever"),
-          parse_flag(root, "adopted")};
+          parse_flag(root, "adopted"),
+          std::move(features)};
 }
 
 double parse_float64(const std::string& hex) {
@@ -217,10 +236,12 @@ std::string encode_manifest(const Inventory& inventory, const Record& record) {
   const SaveInfo& save = record.save;
   // The seal opens the object.
   std::string out = fmt::format(
-      "\"format\":\"cairnn-checkpoint\",\"version\":1,\n"
+      "\"format\":\"cairnn-checkpoint\",\"version\":{},\n"
       R"("step":{},"metric":{},"better":"{}","ranked":{},"keep_forever":{},"adopted":{})",
-      save.step, metric_json(save.metric), save.better == Better::lower ? "lower" : "higher",
-      save.ranked, save.keep_forever, save.adopted);
+      version_for(save.features), save.step, metric_json(save.metric),
+      save.better == Better::lower ? "lower" : "higher", save.ranked, save.keep_forever,
+      save.adopted);
+  if (!save.features.empty()) append_section(out, "features", "[]", save.features, json_quoted);
   append_section(out, "files", "{}", record.files, [](const StoredFile& file) {
     const OrderedJson json = {
         {"bytes", file.bytes}, {"head_bytes", file.head_bytes}, {"head_crc32", file.head_crc}};
@@ -252,11 +273,6 @@ Manifest parse_manifest(std::string_view text) {
   const ManifestJson root = parse_strict_json(text);
   if (json_string(json_member(root, "format")) != "cairnn-checkpoint") {
     throw DamagedError("it is not a checkpoint's manifest");
-  }
-  if (const std::int64_t version = json_count(json_member(root, "version")); version != 1) {
-    throw InputError(fmt::format(
-        "it has format version {}, and this release reads version 1; use a later release",
-        version));
   }
   Manifest manifest{.record = {parse_save_info(root)}, .seal = std::string(text, 0, kSealBytes)};
   for (const auto& [name, value] : json_object(json_member(root, "files"))) {

@@ -18,6 +18,7 @@ struct SaveInfo {
   bool ranked = false;  ///< its metric qualified for the best list
   bool keep_forever = false;
   bool adopted = false;
+  std::vector<std::string> features;
 };
 
 struct StoredFile {

@@ -15,6 +15,7 @@ struct Contents {
   std::string format;
   std::optional<std::int64_t> step;
   std::optional<double> metric;
+  std::vector<std::string> features;
   std::uint64_t bytes = 0;  ///< of all its files
   /// Sorted by key, with no repeats. Each has slices that tile it (see slices_tile in slices.h).
   std::vector<TensorInfo> tensors;

@@ -24,6 +24,7 @@ class NativeSource final : public Source {
                  .format = "cairnn",
                  .step = record.save.step,
                  .metric = record.save.metric,
+                 .features = record.save.features,
                  .bytes = bytes,
                  .tensors = std::move(inventory.tensors),
                  .scalars = std::move(record.scalars),

@@ -18,6 +18,7 @@ const Path& Reader::path() const { return source_->contents().path; }
 const std::string& Reader::format() const { return source_->contents().format; }
 std::optional<std::int64_t> Reader::step() const { return source_->contents().step; }
 std::optional<double> Reader::metric() const { return source_->contents().metric; }
+const std::vector<std::string>& Reader::features() const { return source_->contents().features; }
 const std::vector<TensorInfo>& Reader::tensors() const { return source_->contents().tensors; }
 const std::map<std::string, Scalar>& Reader::scalars() const { return source_->contents().scalars; }
 const std::vector<std::string>& Reader::side_files() const {

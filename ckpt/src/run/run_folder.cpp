@@ -131,7 +131,7 @@ std::uint64_t RunFolder::stage(const Snapshot& snapshot, const SaveOptions& opti
     notice_removed_best();
     staged_ = {.path = target_of(options),
                .save = {options.step, options.metric, retention_.better, false,
-                        options.keep_forever, options.adopted},
+                        options.keep_forever, options.adopted, options.features},
                .in_best = options.adopted};
     SaveInfo& save = staged_.save;
     save.ranked = staged_.competes() && (options.adopted || beats_given_score(staged_));
@@ -368,10 +368,11 @@ void RunFolder::adopt_best(const Reader& checkpoint, double score) {
   checkpoint.verify(ReplicaLoss::tolerated);
   change([&] {
     const std::int64_t step = checkpoint.step().value_or(0);
-    const Stored stored{.path = target_of({.step = step, .adopted = true}),
-                        .save = {step, score, retention_.better, true, false, true},
-                        .bytes = Source::of(checkpoint).contents().bytes,
-                        .in_best = true};
+    const Stored stored{
+        .path = target_of({.step = step, .adopted = true}),
+        .save = {step, score, retention_.better, true, false, true, checkpoint.features()},
+        .bytes = Source::of(checkpoint).contents().bytes,
+        .in_best = true};
     if (!deserves_best(stored)) return;
     stage_copy(files_, checkpoint.path(), stored.path, stored.save);
     publish_and_list(stored);

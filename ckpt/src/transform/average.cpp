@@ -108,7 +108,8 @@ void write_means(const Reader& last, std::map<std::string, HostTensor>& means, c
   graph.order.resize(graph.nodes.size());
   std::iota(graph.order.begin(), graph.order.end(), 0);
 
-  SaveOptions options{.step = std::max<std::int64_t>(last.step().value_or(0), 0)};
+  SaveOptions options{.step = std::max<std::int64_t>(last.step().value_or(0), 0),
+                      .features = last.features()};
   for (const std::string& name : last.side_files()) {
     if (is_plain_file_name(name)) options.side_files[name] = last.side_file(name).value_or("");
   }

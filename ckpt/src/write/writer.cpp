@@ -24,7 +24,7 @@ Ticket Writer::save(const Plan& plan, const Path& folder, SaveOptions options) {
     throw InputError(fmt::format("a checkpoint cannot be saved as {}; name a folder in it",
                                  json_quoted(target.string())));
   }
-  const SaveInfo save{options.step, options.metric};
+  const SaveInfo save{.step = options.step, .metric = options.metric, .features = options.features};
   const auto stage = [&files, target, save](const Snapshot& snapshot) {
     make_dirs(files, parent_of(target));
     return stage_snapshot(files, snapshot, save, target);

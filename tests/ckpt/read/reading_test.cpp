@@ -138,6 +138,9 @@ TEST_F(Manifests, AResealedManifestCannotLeaveItsFolderOrSkipBytesAndALaterVersi
               HasSubstr("do not tile"));
   EXPECT_THAT(thrown<InputError>([&] { parse_with("\"version\":1", "\"version\":2"); }),
               HasSubstr("later release"));
+  EXPECT_THAT(thrown<InputError>(
+                  [&] { parse_with("\"version\":1", "\"version\":3,\"features\":[\"a\"]"); }),
+              HasSubstr("later release"));
   EXPECT_NO_THROW(parse_with("\"version\":1", "\"version\":1,\"added_later\":[]"));
 }
 

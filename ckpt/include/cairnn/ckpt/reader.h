@@ -68,6 +68,9 @@ class Reader {
   const std::string& format() const;
   std::optional<std::int64_t> step() const;
   std::optional<double> metric() const;
+  /// As it was saved with. A program should refuse a checkpoint that has one which it does not
+  /// know.
+  const std::vector<std::string>& features() const;
 
   /// Sorted by key.
   const std::vector<TensorInfo>& tensors() const;

@@ -54,6 +54,10 @@ struct SaveOptions {
   bool adopted = false;
   /// It fails with InputError if the run has a later step, which a resume would prefer to it.
   bool must_be_latest = false;
+
+  /// For any writer: names for what a program must know of to use the checkpoint rightly. With any,
+  /// it has format version 2, which release 0.1 refuses. See Reader::features.
+  std::vector<std::string> features = {};
 };
 
 struct SaveResult {

@@ -44,6 +44,7 @@ double Saver::save(ckpt::SaveOptions options, const Metrics& unlogged) {
   if (store_ == nullptr) return 0;
   options.step = progress_.step;
   options.side_files = annotations_.side_files;
+  options.features = annotations_.features;
   options.side_files[kRecordFile] = record_text(annotations_.record, progress_, unlogged, tunings_);
   return store_->manager().save(*plan_, std::move(options)).stall_ms();
 }

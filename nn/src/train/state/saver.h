@@ -19,6 +19,7 @@ namespace cairnn::train {
 struct Annotations {  // NOLINT(bugprone-exception-escape): JSON moves without throwing
   std::map<std::string, std::string> side_files;
   nlohmann::ordered_json record;  ///< keys for record.json
+  std::vector<std::string> features;
 };
 
 /// Saves a run. All replicas call it alike; only rank 0, which has the store, writes.
