@@ -126,9 +126,10 @@ LayerPass::Input LayerPass::gather(const Input& input) {
 void LayerPass::gather_state(Matrix state, Index columns, Matrix rows) const {
   const Index streams = schedule_.streams();
   if (!state) return zero_rows(rows, streams, columns);
-  for (Index i = 0; i < streams; ++i) {
-    std::copy_n(state.row(schedule_.stream_of(i - streams)), columns, rows.row(i));
-  }
+  team_.for_shares(streams, kLeastElements / columns, 1, [&](Range some) {
+    for (Index i = some.begin; i < some.end; ++i)
+      std::copy_n(state.row(schedule_.stream_of(i - streams)), columns, rows.row(i));
+  });
 }
 
 void LayerPass::scatter_state(Matrix rows, Index columns, Matrix state) const {
@@ -212,12 +213,17 @@ void LayerPass::forward_chunk(const Input& input, const Sequences& y) {
 }
 
 void LayerPass::write_last_state(Range rows, const State& last) const {
-  for (Index first = -schedule_.streams(); first < 0; ++first) {
-    const Index row = schedule_.last_row_of(first), stream = schedule_.stream_of(first);
-    if (row < rows.begin || row >= rows.end) continue;
-    if (last.h) std::copy_n(h_at(row).data, spec_.width(), last.h.row(stream));
-    if (last.c) std::copy_n(c_at(row).data, spec_.hidden_size, last.c.row(stream));
-  }
+  const Index streams = schedule_.streams();
+  // Only the last rows are sure to hold enough work for several threads.
+  const Index least = rows.end == schedule_.rows() ? kLeastElements / spec_.width() : streams;
+  team_.for_shares(streams, least, 1, [&](Range some) {
+    for (Index first = some.begin - streams; first < some.end - streams; ++first) {
+      const Index row = schedule_.last_row_of(first), stream = schedule_.stream_of(first);
+      if (row < rows.begin || row >= rows.end) continue;
+      if (last.h) std::copy_n(h_at(row).data, spec_.width(), last.h.row(stream));
+      if (last.c) std::copy_n(c_at(row).data, spec_.hidden_size, last.c.row(stream));
+    }
+  });
 }
 
 void LayerPass::forward(const Input& input, const State& initial, const State& last,
