@@ -71,6 +71,7 @@ class CpuDevice final : public Device {
     }
     return text;
   }
+  int threads() const override { return team_.size(); }
   bool is_host() const override { return true; }
 
   Memory allocate(std::size_t bytes) override { return allocate_aligned(bytes, 64); }

@@ -164,8 +164,10 @@ Rnn::Rnn(const RnnOptions& options)
                  .weight_dropout = options.weight_dropout,
                  .initial_state = InitialState::carried}) {}
 
-Var Rnn::operator()(Tape& tape, const Var& x) const {
-  return tape.dropout(run(tape, x, {}, /*with_last=*/false).y, dropout());
+Var Rnn::operator()(Tape& tape, const Var& x) const { return (*this)(tape, x, Var()); }
+
+Var Rnn::operator()(Tape& tape, const Var& x, const Var& resets) const {
+  return tape.dropout(run(tape, x, {.resets = resets}, /*with_last=*/false).y, dropout());
 }
 
 }  // namespace cairnn

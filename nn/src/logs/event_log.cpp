@@ -12,12 +12,14 @@
 #include <protozero/pbf_reader.hpp>
 #include <protozero/pbf_writer.hpp>
 
+#include "cairnn/text/printable.h"
+
 namespace cairnn::logs {
 namespace {
 
 static_assert(std::endian::native == std::endian::little, "records are little-endian");
 
-// Field numbers of TensorFlow's Event, Summary and Summary.Value messages.
+// Field numbers of TensorFlow's Event message, and of those inside it.
 constexpr int kEventWallTime = 1;
 constexpr int kEventStep = 2;
 constexpr int kEventFileVersion = 3;
@@ -25,6 +27,13 @@ constexpr int kEventSummary = 5;
 constexpr int kSummaryValue = 1;
 constexpr int kValueTag = 1;
 constexpr int kValueSimple = 2;
+constexpr int kValueTensor = 8;
+constexpr int kValueMetadata = 9;
+constexpr int kMetadataPlugin = 1;
+constexpr int kPluginName = 1;
+constexpr int kTensorType = 1;
+constexpr int kTensorStrings = 8;
+constexpr int kStringType = 7;
 
 constexpr std::string_view kEventFilePrefix = "events.out.tfevents.";
 constexpr std::string_view kEventFileSuffix = ".cairnn";
@@ -83,6 +92,16 @@ std::int64_t cut_events_after(const ckpt::HeldFolder& run, const std::filesystem
   return last_step;
 }
 
+/// TensorBoard renders Markdown, in which an indented block alone keeps any text as it is.
+std::string as_code_block(std::string_view text) {
+  std::string block;
+  for (std::size_t begin = 0, end = 0; end != text.npos; begin = end + 1) {
+    end = text.find('\n', begin);
+    block += "    " + text::printable(text.substr(begin, end - begin)) + '\n';
+  }
+  return block;
+}
+
 }  // namespace
 
 EventLog::EventLog(const ckpt::HeldFolder& run, const std::filesystem::path& subfolder,
@@ -109,20 +128,41 @@ EventLog::EventLog(const ckpt::HeldFolder& run, const std::filesystem::path& sub
 }
 
 void EventLog::record(std::int64_t step, std::span<const Metric> metrics) {
+  std::string bytes;
+  protozero::pbf_writer summary(bytes);
+  for (const Metric& metric : metrics) {
+    protozero::pbf_writer value(summary, kSummaryValue);
+    value.add_string(kValueTag, metric.name);
+    value.add_float(kValueSimple, static_cast<float>(metric.value));
+  }
+  append(step, bytes);
+}
+
+void EventLog::record_text(std::int64_t step, const std::string& tag, std::string_view text) {
+  std::string bytes;
+  protozero::pbf_writer summary(bytes);
+  {
+    protozero::pbf_writer value(summary, kSummaryValue);
+    value.add_string(kValueTag, tag);
+    {
+      protozero::pbf_writer tensor(value, kValueTensor);
+      tensor.add_enum(kTensorType, kStringType);
+      tensor.add_string(kTensorStrings, as_code_block(text));
+    }
+    protozero::pbf_writer metadata(value, kValueMetadata);
+    protozero::pbf_writer(metadata, kMetadataPlugin).add_string(kPluginName, "text");
+  }
+  append(step, bytes);
+}
+
+void EventLog::append(std::int64_t step, const std::string& summary) {
   if (step <= last_step_) return;
   last_step_ = step;
   std::string bytes;
-  {
-    protozero::pbf_writer event(bytes);
-    event.add_double(kEventWallTime, wall_time());
-    event.add_int64(kEventStep, step);
-    protozero::pbf_writer summary(event, kEventSummary);
-    for (const Metric& metric : metrics) {
-      protozero::pbf_writer value(summary, kSummaryValue);
-      value.add_string(kValueTag, metric.name.data(), metric.name.size());
-      value.add_float(kValueSimple, static_cast<float>(metric.value));
-    }
-  }
+  protozero::pbf_writer event(bytes);
+  event.add_double(kEventWallTime, wall_time());
+  event.add_int64(kEventStep, step);
+  event.add_message(kEventSummary, summary);
   file_->append(framed(bytes));
 }
 

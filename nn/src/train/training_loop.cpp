@@ -307,6 +307,8 @@ void TrainingLoop::validate() {
       return;
     }
     event.metrics = scores_.with_derived(*metrics);
+    for (const DerivedMetric& metric : extras_.validation_metrics)
+      event.metrics[metric.name] = {metric.compute(*metrics), 1};
     event.is_finite = is_sound(metrics->at(kLoss));
     score = scores_.score_of(event.metrics, progress_);
     if (event.is_finite && !std::isfinite(*score)) {

@@ -23,6 +23,8 @@ namespace cairnn::train {
 struct Extras {  // NOLINT(bugprone-exception-escape): as Annotations
   Annotations annotations;
   std::optional<double> score_to_beat;
+  /// Metrics that follow from a validation's, and that training has no counterpart of.
+  std::vector<DerivedMetric> validation_metrics;
   /// Waits for each save, to show what background saves gain.
   bool blocking_saves = false;
 };

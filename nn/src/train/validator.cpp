@@ -84,7 +84,8 @@ Mean probe_loss(Learner& learner) {
     BatchSource& source = learner.source();
     const std::string place = pack_host_state(source);
     Evaluator evaluator(learner.trained(), source, learner.replicas().share(source.streams()));
-    evaluator.start();
+    // Starting an epoch may take a pass over the data, which a stop should not wait for.
+    if (source.batches_left() < kMostBatches) evaluator.start();
     for (int tried = 1; evaluator.advance(1) > 0 && tried < kMostBatches; ++tried) {
       if (std::isfinite(evaluator.metrics().at(kLoss).sum)) break;
       evaluator.forget();

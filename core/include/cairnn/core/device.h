@@ -34,6 +34,8 @@ class Device {
   virtual std::string name() const = 0;
   /// For people, such as "2 threads, AVX-512".
   virtual std::string description() const = 0;
+  /// Those that compute for a host device; 0 for any other.
+  virtual int threads() const { return 0; }
   /// Whether host code may read and write the device's memory.
   virtual bool is_host() const = 0;
   /// The choices that the device made by trial, as opaque text.

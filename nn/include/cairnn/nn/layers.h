@@ -122,6 +122,8 @@ class Rnn : public Recurrent {
   explicit Rnn(const RnnOptions& options);
 
   Var operator()(Tape& tape, const Var& x) const;
+  /// For streams of packed examples. `resets` are as in RecurrentInputs.
+  Var operator()(Tape& tape, const Var& x, const Var& resets) const;
 };
 
 }  // namespace cairnn
