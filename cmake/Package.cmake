@@ -60,7 +60,8 @@ set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION science)
 # For replicas, and for linking the static libraries.
 set(CPACK_DEBIAN_PACKAGE_RECOMMENDS
-  "openmpi-bin, libfmt-dev, libhwy-dev, libisal-dev, libsnappy-dev, libzip-dev, nlohmann-json3-dev")
+  "openmpi-bin, libfmt-dev, libhwy-dev, libisal-dev, libsentencepiece-dev, libsnappy-dev, \
+libzip-dev, nlohmann-json3-dev")
 set(CPACK_CAIRNN_BUILD_DIR ${PROJECT_BINARY_DIR})
 set(CPACK_PROJECT_CONFIG_FILE ${CMAKE_CURRENT_LIST_DIR}/DebDepends.cmake)
 include(CPack)

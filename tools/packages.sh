@@ -9,7 +9,7 @@ declare -A packages=(
   [build]="
     g++ cmake ninja-build lld
     libcxxopts-dev libfmt-dev libhwy-dev libisal-dev libprotozero-dev librandom123-dev
-    libsnappy-dev libxxhash-dev libzip-dev nlohmann-json3-dev
+    libsentencepiece-dev libsnappy-dev libxxhash-dev libzip-dev nlohmann-json3-dev
     libopenmpi-dev openmpi-bin"
   [test]="dpkg-dev libboost-context-dev libgmock-dev libgtest-dev librapidcheck-dev python3
     python3-dev python3-venv"

@@ -135,5 +135,18 @@ TEST(Splits, RoundDownAndLeaveTheRestForTesting) {
   EXPECT_EQ(split_corpus(1000, 0.95, 0.05).test.size, 0);
 }
 
+TEST(CorpusOfExamples, KeepsWhiteSpaceBesideTextWhereverAReadEnds) {
+  const testing::TempDir folder;
+  const std::string blanks(70'000, ' ');
+  testing::write_file(folder / "lines", blanks + "a \n" + blanks + "\n b\n" + blanks);
+  const Corpus corpus = Corpus::load(folder / "lines", {.examples = Examples::lines});
+  ASSERT_EQ(corpus.parts().at(0).examples.size, 2);
+  EXPECT_EQ(corpus.example(0).size, 70'003);
+  EXPECT_EQ(corpus.example(1).size, 3);
+  const Corpus all =
+      Corpus::load(folder / "lines", {.examples = Examples::lines, .keep_empty_lines = true});
+  EXPECT_EQ(all.parts().at(0).examples.size, 4);
+}
+
 }  // namespace
 }  // namespace cairnn::text

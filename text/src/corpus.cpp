@@ -1,112 +1,48 @@
 #include "cairnn/text/corpus.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
+#include <numeric>
 #include <stdexcept>
 
-#define XXH_INLINE_ALL
-#define XXH_NO_INLINE_HINTS 1  // forced inlining does not compile at -Og
-#include <xxhash.h>
-
-#include "cairnn/core/phrase.h"
+#include "cairnn/text/detokenizer.h"
+#include "cairnn/text/subwords.h"
 
 namespace cairnn::text {
 namespace {
 
-/// Numbers characters as they are met. ASCII comes first, since it must pack into one byte.
-class CodeBook {
- public:
-  static constexpr std::int32_t kNew = -1;
-  static constexpr std::int32_t kSkipped = -2;
-
-  std::int32_t find(char32_t symbol) const {
-    return symbol < codes_.size() ? codes_[symbol] : kNew;
-  }
-
-  std::int32_t add(char32_t symbol) {
-    met_ += symbol;
-    return set(symbol, symbol < kAscii ? static_cast<std::int32_t>(symbol) : next_code_++);
-  }
-
-  std::int32_t set(char32_t symbol, std::int32_t code) {
-    if (symbol >= codes_.size()) codes_.resize(symbol + 1, kNew);
-    return codes_[symbol] = code;
-  }
-
-  const std::u32string& met() const { return met_; }
-
-  std::vector<std::int32_t> ids_by_code(const Vocabulary& vocabulary) const {
-    std::vector<std::int32_t> ids(next_code_);
-    for (const char32_t symbol : met_) ids[find(symbol)] = vocabulary.find(symbol).value();
-    return ids;
-  }
-
- private:
-  static constexpr std::int32_t kAscii = 128;
-  std::vector<std::int32_t> codes_;
-  std::u32string met_;
-  std::int32_t next_code_ = kAscii;
-};
+/// The ids in the order of their codes. A code under 128 takes one byte and most others two, so
+/// with the shortest subwords first, a text's codes are no longer than the text.
+std::vector<std::int32_t> shortest_first(const Subwords& subwords) {
+  const auto rank = [&](std::int32_t id) {
+    const std::string_view text = subwords.spelling(id);
+    const bool is_rare = text.empty() || (text.size() == 1 && (text[0] & 0x80) != 0);
+    return std::pair(is_rare ? 2 : text.size(), subwords.is_byte(id) && text != "\n");
+  };
+  std::vector<std::int32_t> ids(subwords.size());
+  std::iota(ids.begin(), ids.end(), 0);
+  std::ranges::stable_sort(ids, {}, rank);
+  return ids;
+}
 
 }  // namespace
 
-Corpus Corpus::load(const std::filesystem::path& path, const CorpusOptions& options) {
-  TextReader reader(path, options.format);
-  const Unit unit = unit_of(options.format.encoding);
-  const Vocabulary known = options.vocabulary ? *options.vocabulary : Vocabulary({}, unit);
-  if (known.unit() != unit) {
-    throw InputError(spelled(
-        unit == Unit::byte ? "the model reads characters, not raw bytes; drop `encoding` bytes"
-                           : "the model reads raw bytes; use `encoding` bytes"));
-  }
-  const bool grow = options.grow || options.vocabulary == nullptr;
+void Corpus::Ends::push_back(std::int64_t position) {
+  first_examples.resize((position >> kLowBits) + 1, std::ssize(low_bits));
+  low_bits.push_back(static_cast<std::uint16_t>(position));
+  longest = std::max(longest, position - last);
+  last = position;
+}
 
-  Corpus corpus;
-  CodeBook book;
-  XXH3_state_t hash{};
-  XXH3_64bits_reset(&hash);
-  while (corpus.size() < options.max_characters) {
-    const std::u32string_view piece =
-        reader.next().substr(0, options.max_characters - corpus.size());
-    if (piece.empty()) break;
-    XXH3_64bits_update(&hash, piece.data(), piece.size() * sizeof(char32_t));
-    for (const char32_t& symbol : piece) {
-      std::int32_t code = book.find(symbol);
-      if (code == CodeBook::kNew) {
-        if (grow || known.find(symbol)) {
-          code = book.add(symbol);
-        } else if (options.unknown == Unknown::skip) {
-          code = book.set(symbol, CodeBook::kSkipped);
-        } else {
-          const std::string_view cause =
-              symbol == '1' ? former_misreading(options.format.encoding) : "";
-          throw InputError(phrase(
-              "{}, line {}: {} is not in the model's vocabulary{}; remove it, or add `unknown` "
-              "skip",
-              reader.name(), reader.first_line() + std::count(piece.data(), &symbol, U'\n'),
-              known.describe(symbol),
-              cause.empty()
-                  ? ""
-                  : phrase(" ({}; a run that starts from this one with `init_model` learns them)",
-                           cause)));
-        }
-      }
-      if (code == CodeBook::kSkipped) {
-        ++corpus.skipped_;
-      } else {
-        corpus.codes_.push_back(code);
-      }
-    }
-  }
-  if (corpus.size() == 0) {
-    throw InputError(
-        phrase("{} {}; give `data_file` a file that holds text", reader.name(),
-               corpus.skipped_ == 0 ? "is empty" : "has no character of the model's vocabulary"));
-  }
-  corpus.codes_.finish();
-  corpus.vocabulary_ = known.grown(book.met());
-  corpus.id_of_code_ = book.ids_by_code(corpus.vocabulary_);
-  corpus.fingerprint_ = fmt::format("{:016x}", XXH3_64bits_digest(&hash));
-  return corpus;
+std::int64_t Corpus::Ends::operator[](std::int64_t index) const {
+  const auto high = std::ranges::upper_bound(first_examples, index) - first_examples.begin() - 1;
+  return (high << kLowBits) + low_bits[index];
+}
+
+Range Corpus::example(std::int64_t index) const {
+  const std::int64_t begin = index == 0 ? 0 : ends_[index - 1];
+  return {begin, ends_[index] - begin};
 }
 
 void Corpus::read(std::int64_t position, std::span<std::int32_t> ids) const {
@@ -116,6 +52,58 @@ void Corpus::read(std::int64_t position, std::span<std::int32_t> ids) const {
   }
   codes_.read(position, ids);
   for (std::int32_t& id : ids) id = id_of_code_[id];
+}
+
+void Corpus::encode(const Vocabulary& subwords, std::span<std::int64_t> cuts) {
+  constexpr std::int64_t kChunk = 1 << 16;
+  const Subwords& model = *Subwords::of(subwords);
+  std::vector<std::string> characters(vocabulary_.size());
+  for (std::int32_t id = 0; id < vocabulary_.size(); ++id)
+    characters[id] = spelling(vocabulary_, id);
+  const std::int32_t old_end = vocabulary_.end_of_example().value_or(-1);
+  const std::vector<std::int32_t> id_of_code = shortest_first(model);
+  std::vector<std::int32_t> code_of_id(id_of_code.size());
+  for (std::int32_t code = 0; code < model.size(); ++code) code_of_id[id_of_code[code]] = code;
+
+  PackedCodes codes;
+  Ends ends;
+  ends_ = {};
+  SubwordEncoder encoder(model);
+  std::string text;
+  std::vector<std::int32_t> chunk, ids;
+  const auto flush = [&](std::size_t bytes) {
+    ids.clear();
+    encoder.encode(std::string_view(text).substr(0, bytes), ids);
+    text.erase(0, bytes);
+    unknown_subwords_ += std::ranges::count(ids, model.unknown());
+    for (const std::int32_t id : ids) codes.push_back(code_of_id[id]);
+  };
+  for (std::int64_t position = 0;;) {
+    for (; !cuts.empty() && cuts.front() == position; cuts = cuts.subspan(1)) {
+      flush(text.size());
+      cuts.front() = codes.size();
+    }
+    if (position == size()) break;
+    chunk.resize(std::min(kChunk, (cuts.empty() ? size() : cuts.front()) - position));
+    read(position, chunk);
+    codes_.release_before(position += std::ssize(chunk));
+    for (const std::int32_t id : chunk) {
+      if (id != old_end) {
+        text += characters[id];
+        continue;
+      }
+      flush(text.size());
+      codes.push_back(code_of_id[model.end()]);
+      ends.push_back(codes.size());
+    }
+    if (std::ssize(text) >= kChunk) flush(SubwordEncoder::best_cut(text));
+  }
+  flush(text.size());
+  codes.finish();
+  codes_ = std::move(codes);
+  ends_ = std::move(ends);
+  id_of_code_ = id_of_code;
+  vocabulary_ = subwords;
 }
 
 Splits split_corpus(std::int64_t size, double train_frac, double valid_frac) {

@@ -2,6 +2,7 @@
 
 #include "cairnn/text/text_reader.h"
 #include "cairnn/text/unicode.h"
+#include "cairnn/text/vocabulary.h"
 
 namespace cairnn::text {
 namespace {
@@ -13,14 +14,18 @@ constexpr std::string_view kBlanks = " \t";
 std::vector<std::string> read_lines(const std::filesystem::path& path,
                                     const std::string& encoding) {
   TextReader reader(path, {.encoding = encoding});
+  const bool is_raw = unit_of(encoding) == Unit::byte;
+  const auto bytes_of = [&](std::u32string_view text) {
+    return is_raw ? std::string(text.begin(), text.end()) : to_utf8(text);
+  };
   std::vector<std::string> lines(1);
   for (std::u32string_view piece = reader.next(); !piece.empty(); piece = reader.next()) {
     for (std::size_t end = 0; (end = piece.find(U'\n')) != piece.npos;
          piece.remove_prefix(end + 1)) {
-      lines.back() += to_utf8(piece.substr(0, end));
+      lines.back() += bytes_of(piece.substr(0, end));
       lines.emplace_back();
     }
-    lines.back() += to_utf8(piece);
+    lines.back() += bytes_of(piece);
   }
   if (lines.back().empty()) lines.pop_back();
   return lines;

@@ -55,6 +55,10 @@ void PackedCodes::finish() {
   scratch_.shrink_to_fit();
 }
 
+void PackedCodes::release_before(std::int64_t position) {
+  while (released_blocks_ < position / kBlockCodes) blocks_[released_blocks_++] = Block();
+}
+
 void PackedCodes::Block::read(std::size_t first, std::span<std::int32_t> codes) const {
   if (offsets.empty()) {
     std::copy_n(bytes.data() + first, codes.size(), codes.begin());

@@ -16,8 +16,7 @@ std::unique_ptr<std::FILE, int (*)(std::FILE*)> open_text(const std::filesystem:
   if (path == "-") return {stdin, [](std::FILE*) { return 0; }};
   std::error_code ignored;
   if (std::filesystem::is_directory(path, ignored)) {
-    throw InputError(fmt::format(
-        "{} is a folder, not a file; name one file, or join several with cat", path.string()));
+    throw InputError(fmt::format("{} is a folder, not a file; name one file", path.string()));
   }
   std::FILE* file = std::fopen(path.c_str(), "rbe");
   if (file == nullptr) {

@@ -23,11 +23,18 @@ bool steers_display(char32_t c) {
 
 /// `escape` spells each character that steers the display.
 std::string with_escapes(std::string_view text, std::string (*escape)(std::uint32_t)) {
-  // Short pieces keep a text of many invalid bytes from taking quadratic time.
-  constexpr std::size_t kPieceBytes = 64;
   std::string result;
   while (!text.empty()) {
-    std::string_view piece = text.substr(0, kPieceBytes);
+    // Most text is plain ASCII, and a long JSON list would spend its time in iconv.
+    if (text[0] >= ' ' && text[0] <= '~') {
+      result += text[0];
+      text.remove_prefix(1);
+      continue;
+    }
+    // A character at a time, so that a text of many invalid bytes takes linear time.
+    std::size_t size = 1;
+    while (size < std::min(text.size(), kLongestUtf8) && continues_character(text[size])) ++size;
+    std::string_view piece = text.substr(0, size);
     for (const char32_t c : take_utf8(piece)) {
       result += steers_display(c) ? escape(c) : to_utf8({&c, 1});
     }
@@ -58,6 +65,10 @@ std::string to_utf8(std::u32string_view text) {
   std::string utf8 = converter.take<char>(text);
   if (!text.empty()) throw Error(fmt::format("U+{:X} is no character", std::uint32_t{text[0]}));
   return utf8;
+}
+
+std::int64_t count_characters(std::string_view utf8) {
+  return std::ssize(utf8) - std::ranges::count_if(utf8, continues_character);
 }
 
 std::string printable(std::string_view text) {

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -23,7 +24,11 @@ enum class Unknown {
   skip,
 };
 
-/// Numbers characters from 0. It never changes, so threads may share it.
+/// Among characters, the symbol that ends an example. vocab.json spells it "</s>".
+inline constexpr char32_t kEndOfExample = 0x110000;
+
+/// Numbers characters, or the subwords of a SentencePiece model, from 0. It never changes, so
+/// threads may share it.
 class Vocabulary {
  public:
   Vocabulary() = default;
@@ -36,11 +41,18 @@ class Vocabulary {
                               Unit unit = Unit::code_point);
   /// Reads a vocab.json, which may be in UTF-8 or in the `encoding` of its run.
   static Vocabulary load(const std::filesystem::path& path, const std::string& encoding = "utf-8");
+  /// From the bytes of a SentencePiece model. Throws InputError, naming `origin`.
+  static Vocabulary of_subwords(std::string model, std::string_view origin);
   /// The text of vocab.json: ASCII, in the order of the ids.
   std::string to_json() const;
 
-  std::int32_t size() const { return static_cast<std::int32_t>(symbols_.size()); }
+  std::int32_t size() const;
   Unit unit() const { return unit_; }
+  /// The bytes of its SentencePiece model; empty if it numbers characters.
+  std::string_view subword_model() const;
+  /// The id that ends an example, and so starts the next. It decodes as a line feed.
+  std::optional<std::int32_t> end_of_example() const;
+  /// Subwords have none.
   const std::u32string& symbols() const { return symbols_; }
   std::optional<std::int32_t> find(char32_t symbol) const;
 
@@ -56,13 +68,17 @@ class Vocabulary {
   std::string describe(char32_t symbol) const;
 
   bool operator==(const Vocabulary& other) const {
-    return unit_ == other.unit_ && symbols_ == other.symbols_;
+    return unit_ == other.unit_ && symbols_ == other.symbols_ &&
+           subword_model() == other.subword_model();
   }
 
  private:
+  friend class Subwords;
+
   std::u32string symbols_;
   Unit unit_ = Unit::code_point;
   std::unordered_map<char32_t, std::int32_t> ids_;
+  std::shared_ptr<const class Subwords> subwords_;
 };
 
 }  // namespace cairnn::text

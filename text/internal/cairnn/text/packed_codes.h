@@ -22,6 +22,8 @@ class PackedCodes {
   std::int64_t size() const { return sealed_ + static_cast<std::int64_t>(open_.size()); }
   /// The range must lie inside the sequence.
   void read(std::int64_t position, std::span<std::int32_t> codes) const;
+  /// Frees the codes before `position`, which must not be read again. The position only grows.
+  void release_before(std::int64_t position);
 
  private:
   static constexpr std::size_t kBlockCodes = std::size_t{1} << 16;
@@ -38,6 +40,7 @@ class PackedCodes {
   void seal();
 
   std::vector<Block> blocks_;
+  std::size_t released_blocks_ = 0;
   std::int64_t sealed_ = 0;
   std::vector<std::int32_t> open_;
   std::vector<std::uint8_t> scratch_;

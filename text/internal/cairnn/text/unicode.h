@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 
@@ -8,6 +9,11 @@
 namespace cairnn::text {
 
 constexpr char32_t kLastCodePoint = 0x10FFFF;
+constexpr std::size_t kLongestUtf8 = 4;  ///< in bytes a character
+
+/// Whether a byte of UTF-8 is any but the first of its character.
+constexpr bool continues_character(char byte) { return (byte & 0xC0) == 0x80; }
+std::int64_t count_characters(std::string_view utf8);
 
 /// Decodes the front of `utf8`. What remains begins with an invalid or incomplete sequence.
 std::u32string take_utf8(std::string_view& utf8);
