@@ -18,6 +18,7 @@ add_library(cairnn_cli STATIC
   cli/flags/flags.cpp
   cli/flags/help.cpp
   cli/flags/setting_flags.cpp
+  cli/flags/word_file.cpp
   cli/output.cpp
   cli/program.cpp)
 target_include_directories(cairnn_cli PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})

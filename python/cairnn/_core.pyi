@@ -22,14 +22,17 @@ class LanguageModel:
     def sample(
         self,
         prompts: Sequence[bytes],
-        seeds: Sequence[int],
-        length: int,
+        numbers: Sequence[int],
+        seed: int,
+        length: int | None,
+        stop: Sequence[bytes],
         temperature: float,
         top_k: int,
         top_p: float,
         /,
     ) -> list[str]: ...
     def score(self, texts: Sequence[bytes], /) -> list[float]: ...
+    def score_lines(self, lines: Sequence[bytes], /) -> list[float]: ...
 
 def load(path: bytes, /) -> dict[str, NDArray[Any]]: ...
 

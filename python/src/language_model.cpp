@@ -1,4 +1,4 @@
-// A trained character model that Python's threads and forked children may share.
+// A trained language model that Python's threads and forked children may share.
 //
 // One thread drives a device, so each call borrows an engine, which is a device with the model's
 // values on it, and makes another if none is idle. Only the GIL guards the idle ones: a mutex could
@@ -7,6 +7,7 @@
 #include "language_model.h"
 
 #include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
@@ -63,23 +64,26 @@ class LanguageModel {
   }
   LanguageModel(const LanguageModel&) = delete;
 
-  /// Each prompt with its continuation. `seeds` has one for each prompt.
-  nb::list sample(const Texts& prompts, const std::vector<std::uint64_t>& seeds,
-                  std::int64_t length, double temperature, std::int64_t top_k, double top_p) {
+  /// Each prompt with its continuation. `numbers` has one for each prompt.
+  nb::list sample(const Texts& prompts, const std::vector<std::uint64_t>& numbers,
+                  std::uint64_t seed, std::optional<std::int64_t> length, const Texts& stop,
+                  double temperature, std::int64_t top_k, double top_p) {
+    lm::GenerationOptions options{{temperature, top_k, top_p, seed}, length};
+    for (const nb::bytes& text : stop) options.stop.emplace_back(text.c_str(), text.size());
     std::vector<std::string> samples;
     with_session([&](const Session& session, LongCall& call) {
-      for (Ids& ids : encode(prompts, "prompt", call)) {
-        lm::Sampler sampler(session, {temperature, top_k, top_p, seeds.at(samples.size())});
-        for (const std::int32_t& id : ids) {
-          call.check_signals();
-          sampler.feed({&id, 1});
-        }
-        for (std::int64_t i = 0; i < length; ++i) {
-          call.check_signals();
-          ids.push_back(sampler.next());
-        }
-        samples.push_back(model_.vocabulary().decode(ids));
+      const text::Vocabulary& vocabulary = model_.vocabulary();
+      std::vector<lm::Prompt> known;
+      for (const Ids& ids : encode(prompts, "prompt", call)) {
+        const nb::bytes& typed = prompts[known.size()];
+        // Subwords take any text, and characters may have been skipped.
+        known.push_back({vocabulary.subword_model().empty()
+                             ? vocabulary.decode(ids)
+                             : std::string(typed.c_str(), typed.size()),
+                         numbers.at(known.size())});
       }
+      samples =
+          lm::generate(session, known, options, [&](std::string_view) { call.check_signals(); });
     });
     nb::list texts;
     for (const std::string& bytes : samples) {
@@ -90,13 +94,18 @@ class LanguageModel {
   }
 
   std::vector<double> score(const Texts& texts) {
+    const text::Examples examples = *model_.settings().examples;
     std::vector<double> losses;
     with_session([&](const Session& session, LongCall& call) {
       const std::vector<Ids> encoded = encode(texts, "text", call);
       for (std::size_t k = 0; k < encoded.size(); ++k) {
-        if (encoded[k].size() >= 2) continue;
-        throw InputError(subject("text", k, texts.size()) +
-                         " needs at least 2 characters of the model's vocabulary");
+        if (encoded[k].size() >= (examples == text::Examples::none ? 2 : 1)) continue;
+        throw InputError(subject("text", k, texts.size()) + " needs at least " + fewest_to_score() +
+                         " of the model's vocabulary");
+      }
+      if (examples == text::Examples::lines) {
+        losses = line_losses(session, encoded, call);
+        return;
       }
       for (const Ids& ids : encoded) {
         call.check_signals();
@@ -106,7 +115,28 @@ class LanguageModel {
     return losses;
   }
 
+  std::vector<double> score_lines(const Texts& lines) {
+    std::vector<double> losses;
+    with_session([&](const Session& session, LongCall& call) {
+      losses = line_losses(session, encode(lines, "line", call), call);
+    });
+    return losses;
+  }
+
  private:
+  std::string fewest_to_score() const {
+    if (*model_.settings().examples != text::Examples::none) return "1 character";
+    return model_.vocabulary().subword_model().empty() ? "2 characters" : "2 subwords";
+  }
+
+  static std::vector<double> line_losses(const Session& session, const std::vector<Ids>& lines,
+                                         LongCall& call) {
+    std::vector<double> losses;
+    for (const lm::Score& score : lm::score_lines(session, lines, [&] { call.check_signals(); }))
+      losses.push_back(score.loss);
+    return losses;
+  }
+
   static lm::TrainedModel read_model(const std::filesystem::path& path, lm::ModelSource source) {
     std::optional<lm::TrainedModel> model;
     LongCall::run([&](LongCall& call) {
@@ -167,7 +197,8 @@ void bind_language_model(nb::module_& module) {
       .def(nb::init<const std::filesystem::path&, const std::filesystem::path&, const lm::NameMap&,
                     std::string, int, bool>())
       .def("sample", &LanguageModel::sample)
-      .def("score", &LanguageModel::score);
+      .def("score", &LanguageModel::score)
+      .def("score_lines", &LanguageModel::score_lines);
 }
 
 }  // namespace cairnn::python

@@ -1,6 +1,8 @@
 cairnn_test(cli_test
   SOURCES
+    corpora_test.cpp
     eval_test.cpp
+    examples_test.cpp
     flags_test.cpp
     framework_test.cpp
     interruption_test.cpp
@@ -11,6 +13,7 @@ cairnn_test(cli_test
     resume_test.cpp
     run_fixture.cpp
     sample_test.cpp
+    subwords_test.cpp
     train_mistakes_test.cpp
     train_output_test.cpp
     train_settings_test.cpp

@@ -58,7 +58,8 @@ std::vector<std::string> ResumeFixture::curves(const std::string& run) const {
   std::istringstream file(read(run + "/metrics.jsonl"));
   for (std::string line; std::getline(file, line);) {
     nlohmann::json record = nlohmann::json::parse(line);
-    for (const char* timed : {"time", "chars_per_second", "save_stall_ms"}) record.erase(timed);
+    for (const char* timed : {"time", "chars_per_second", "tokens_per_second", "save_stall_ms"})
+      record.erase(timed);
     lines.push_back(record.dump());
   }
   return lines;

@@ -128,7 +128,8 @@ TEST_F(TrainText, WhatIsNotTextIsRefusedByItsCause) {
     write("corpus.txt", bad.first);
     EXPECT_THAT(refusal(train_words({})), AllOf(HasSubstr("corpus.txt"), HasSubstr(bad.second)));
   }
-  EXPECT_THAT(refusal(train_words({"--data_file=."})), HasSubstr("folder"));
+  std::filesystem::create_directory(folder_ / "bare");
+  EXPECT_THAT(refusal(train_words({"--data_file=bare"})), HasSubstr("folder"));
   EXPECT_THAT(refusal(train_words({"--data_file=absent"})), HasSubstr("absent"));
 }
 

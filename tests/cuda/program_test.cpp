@@ -103,6 +103,27 @@ class SimulatedRun : public ::testing::TestWithParam<const char*> {
   TempDir folder_;
 };
 
+TEST_F(SimulatedRun, ExamplesOfSubwordsTrainScoreAndSampleAsOnTheCpu) {
+  const Words model = {"--examples=lines", "--tokenizer=bpe:290", "--tie_weights"};
+  on_cpu(train("unbroken", 12) + model);
+  on_cpu(train("by_turns", 4) + model);
+  on_gpu(train("by_turns", 12) + model);
+  EXPECT_LT(distance(run("by_turns"), run("unbroken")), 1e-3);
+
+  const auto results = [&](const Words& words, const char* key) {
+    const Words all = words + Words{"--init_dir", run("unbroken"), "--json"};
+    return std::pair(
+        nlohmann::json::parse(run_cairnn(all + Words{"--device=cpu"}).out).at(key),
+        nlohmann::json::parse(run_simulated(all + Words{"--device=cuda"}).out).at(key));
+  };
+  const auto samples = results({"sample", "--num_samples=20", "--length=6", "--seed=1"}, "samples");
+  EXPECT_EQ(samples.first, samples.second);
+  const auto lines = results({"eval", "--per_line"}, "lines");
+  ASSERT_EQ(lines.second.size(), 30);
+  for (std::size_t k = 0; k < 30; ++k)
+    EXPECT_NEAR(lines.first[k].at("loss"), lines.second[k].at("loss"), 1e-4);
+}
+
 const auto kNameByValue = [](const auto& each) { return each.param; };
 
 class EachCell : public SimulatedRun {};

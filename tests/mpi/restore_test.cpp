@@ -90,6 +90,34 @@ TEST_P(ReplicaRestore, ResumingOnTheSameCountGivesTheSameBits) {
   EXPECT_EQ(losses_of("run"), losses_of("unbroken"));
 }
 
+TEST_P(ReplicaRestore, ExamplesOfSubwordsGoOnWithAnyCountAndOnTheSameToTheSameBits) {
+  write_corpus(2500);
+  write_corpus(300, "valid.txt", 2);
+  const Words flags = {"--examples",    "lines",        "--tokenizer",       "unigram:280",
+                       "--tie_weights", "--valid_file", folder / "valid.txt"};
+  train("unbroken", 2, 36, flags);
+  train("run", 2, 9, flags);
+  copy_run("run", "other");
+  train("run", 2, 36, flags);
+  EXPECT_THAT(differing_tensors(checkpoint("run", 36), checkpoint("unbroken", 36)), IsEmpty());
+  EXPECT_THAT(read_file(folder / "run/result.json"), HasSubstr(R"("replicas": 2)"));
+
+  train("other", 3, 30, flags);
+  train("other", 1, 36, flags);
+  EXPECT_EQ(checkpoint("other", 36).scalars().at("trainer/data/epochs_started"),
+            ckpt::Scalar(std::int64_t{2}));
+  EXPECT_LT(weight_distance(checkpoint("other", 36), checkpoint("unbroken", 36)), 1e-3);
+}
+
+TEST_F(ReplicaTraining, AGlobThatIsTooLongForMpirunReachesEveryReplica) {
+  Words flags = {"--data_file"};
+  for (int k = 0; k < 700; ++k) {
+    flags.push_back(folder / "texts" / (std::string(200, 'x') + std::to_string(k)));
+    write_file(flags.back(), "stone\n");
+  }
+  EXPECT_THAT(train("run", 2, 1, flags).err, HasSubstr(": 4200 characters"));
+}
+
 TEST_P(ReplicaRestore, AGrownBatchWarnsOfNewReplicasKeepsOldStreamsAndReadsTheRestOnce) {
   train("one", 1, 6, {"--batch_size", "3"});
   for (const char* copy : {"2", "4"}) copy_run("one", copy);

@@ -12,7 +12,7 @@ build "$root/build" cairnn cairnn_plugins
 cmake --install "$root/build" --prefix "$work/prefix" >/dev/null
 
 python_environment "$work/venv" "${package_build_tools[@]}" numpy==2.4.6 pytest==9.2.0 torch==2.16.0 \
-  "${checkpoint_peers[@]}" transformers==5.27.1
+  "${checkpoint_peers[@]}" sentencepiece==0.2.3 tensorboard==2.22.0 transformers==5.27.1
 export CAIRNN_TEST_DISTILGPT2=$work/distilgpt2
 [[ -f $CAIRNN_TEST_DISTILGPT2/model.safetensors ]] ||
   "$work/venv/bin/hf" download --quiet --local-dir "$CAIRNN_TEST_DISTILGPT2" distilbert/distilgpt2 \

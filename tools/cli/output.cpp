@@ -29,6 +29,7 @@ nlohmann::ordered_json score_json(const lm::Score& score, const lm::TrainedModel
           {"ppl", score.perplexity()},
           {"bpc", score.bits_per_character()},
           {"predictions", score.predictions},
+          {"characters", score.characters},
           {"model", model.checkpoint().string()}};
 }
 

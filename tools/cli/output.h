@@ -15,7 +15,7 @@ void print_line(std::string_view text);
 /// Indented, or on one line. Bytes that are not UTF-8 become U+FFFD, and NaN becomes null.
 void print_json(const nlohmann::ordered_json& value, bool one_line = false);
 
-/// The keys loss, ppl, bpc, predictions and model.
+/// The keys loss, ppl, bpc, predictions, characters and model.
 nlohmann::ordered_json score_json(const lm::Score& score, const lm::TrainedModel& model);
 
 /// Write one line to stderr, as text::printable makes it. A failure to write is ignored.

@@ -13,6 +13,7 @@
 #include "cairnn/core/error.h"
 #include "cairnn/text/values.h"
 #include "cli/command.h"
+#include "cli/flags/word_file.h"
 #include "cli/output.h"
 
 namespace cairnn::cli {
@@ -75,6 +76,7 @@ int run_command(Command command, std::vector<std::string> words) {
 }
 
 int dispatch(std::vector<std::string> words) {
+  if (words.size() == 2 && words[0] == WordFile::kFlag) words = WordFile::read(words[1]);
   if (!words.empty() && (words[0] == "--version" || words[0] == "version")) {
     print_line("cairnn " CAIRNN_VERSION);
     return kExitDone;

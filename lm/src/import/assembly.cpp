@@ -59,7 +59,6 @@ class ModelAssembly {
     }
     reader.require_finite();
     for (const auto& [path, size] : omitted_biases_) model.parameters[path].values.resize(size);
-    warn_of_tied_weights(model);
     if (const auto others = unused(offer_.bystanders, model); !others.empty()) {
       warn_of(request_, fmt::format("{} also holds {}; taking that to be no part of the model",
                                     origin_, text::some_names(others)));
@@ -160,16 +159,6 @@ class ModelAssembly {
            tensor->second.refusal.empty() &&
            tensor->second.shape == ckpt::Shape{shape_.vocab_size, shape_.embedding_size} &&
            tensor->second.load().values == embedding->second.values;
-  }
-
-  void warn_of_tied_weights(const SavedModel& model) const {
-    const auto embedding = model.parameters.find("embedding/weight");
-    const auto output = model.parameters.find("output/weight");
-    if (request_.use == Use::scoring || embedding == model.parameters.end() ||
-        output == model.parameters.end() || embedding->second.values != output->second.values) {
-      return;
-    }
-    warn_of(request_, origin_ + " ties its embedding to its output; cairnn trains them apart");
   }
 
   const Offer& offer_;

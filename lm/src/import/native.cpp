@@ -2,12 +2,15 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <fstream>
 #include <nlohmann/json.hpp>
 
 #include "cairnn/core/error.h"
 #include "cairnn/text/json_text.h"
+#include "data/data_files.h"
 #include "settings/saved_settings.h"
+#include "settings/tokenizer_choice.h"
 #include "train/state/state_graph.h"
 
 namespace cairnn::lm {
@@ -19,7 +22,57 @@ bool takes_adam_state(const ckpt::Reader& checkpoint, Use use) {
   return use == Use::training && checkpoint.find(adam_updates_key()) != nullptr;
 }
 
+struct Feature {
+  std::string_view name;
+  bool (*applies)(const Settings&);
+};
+
+constexpr Feature kFeatures[] = {
+    {"several_files",
+     [](const Settings& s) {
+       std::error_code absent;
+       return s.data_file->size() > 1 || std::filesystem::is_directory(s.data_file->at(0), absent);
+     }},
+    {"held_out_files",
+     [](const Settings& s) { return !s.valid_file->empty() || !s.test_file->empty(); }},
+    {"examples", [](const Settings& s) { return *s.examples != text::Examples::none; }},
+    {"subwords", has_subwords},
+    {"tied_weights", [](const Settings& s) { return *s.tie_weights; }},
+};
+
+void require_known_features(const ckpt::Reader& checkpoint) {
+  for (const std::string& name : checkpoint.features()) {
+    if (std::ranges::count(kFeatures, name, &Feature::name) > 0) continue;
+    throw InputError(
+        fmt::format("{} has the feature \"{}\", which this release lacks; use a later one",
+                    checkpoint.path().string(), name));
+  }
+}
+
+text::Vocabulary stored_vocabulary(const ckpt::Reader& checkpoint, const Settings& settings) {
+  const char* name = has_subwords(settings) ? kTokenizerFile : kVocabularyFile;
+  const std::string bytes = checkpoint.side_file(name).value_or(""),
+                    origin = checkpoint.path() / name;
+  return has_subwords(settings)
+             ? text::Vocabulary::of_subwords(bytes, origin)
+             : text::Vocabulary::from_json(bytes, origin, text::unit_of(*settings.encoding));
+}
+
 }  // namespace
+
+std::map<std::string, std::string> vocabulary_files(const text::Vocabulary& vocabulary) {
+  std::map<std::string, std::string> files = {{kVocabularyFile, vocabulary.to_json()}};
+  if (!vocabulary.subword_model().empty()) files[kTokenizerFile] = vocabulary.subword_model();
+  return files;
+}
+
+std::vector<std::string> features_of(const Settings& settings) {
+  std::vector<std::string> names;
+  for (const Feature& feature : kFeatures) {
+    if (feature.applies(settings)) names.emplace_back(feature.name);
+  }
+  return names;
+}
 
 bool is_native_model(const ckpt::Reader& checkpoint) {
   return checkpoint.format() == "cairnn" && checkpoint.side_file(kSettingsFile) &&
@@ -33,22 +86,23 @@ bool is_export_folder(const std::filesystem::path& folder) {
 }
 
 SavedModel describe_native_model(const ckpt::Reader& checkpoint, Use use) {
+  require_known_features(checkpoint);
   SavedModel model{.checkpoint = checkpoint.path()};
   const std::string origin = checkpoint.path() / kSettingsFile;
-  const Settings& settings = model.settings = read_saved_settings(
+  Settings& settings = model.settings = read_saved_settings(
       text::parse_json(checkpoint.side_file(kSettingsFile).value_or(""), origin), origin,
       &model.settings_fault);
   if (!settings.model.given() || !settings.embedding_size.given() ||
-      !settings.hidden_size.given() || !settings.num_layers.given()) {
+      !settings.hidden_size.given() || !settings.num_layers.given() ||
+      (*settings.tie_weights && *settings.embedding_size != *settings.hidden_size)) {
     throw InputError(fmt::format("{} does not describe a character model of this version{}{}",
                                  origin, model.settings_fault.empty() ? "" : ": ",
                                  model.settings_fault));
   }
-  model.vocabulary = text::Vocabulary::from_json(checkpoint.side_file(kVocabularyFile).value_or(""),
-                                                 (checkpoint.path() / kVocabularyFile).string(),
-                                                 text::unit_of(*settings.encoding));
-  model.shape = {*settings.model, model.vocabulary.size(), *settings.embedding_size,
-                 *settings.hidden_size, *settings.num_layers};
+  follow_moved_data(settings, checkpoint);
+  model.vocabulary = stored_vocabulary(checkpoint, settings);
+  model.shape = {*settings.model,       model.vocabulary.size(), *settings.embedding_size,
+                 *settings.hidden_size, *settings.num_layers,    *settings.tie_weights};
   if (takes_adam_state(checkpoint, use)) {
     model.step = checkpoint.step().value_or(0);
     model.adam_updates =

@@ -109,7 +109,7 @@ Assembled assemble(const Offer& offer, WeightReader& reader, const ModelRequest&
 void read_run_files(const ckpt::Reader& checkpoint, const ModelRequest& request, Assembled& found);
 /// What a TensorFlow run's LSTM adds to its forget gate, which is in no variable. Warns if unsure.
 float recorded_forget_bias(const ckpt::Reader& checkpoint, const ModelRequest& request);
-/// Reads JSON, or a pickle of Python's. Throws InputError.
+/// Reads JSON, a pickle of Python's, or a SentencePiece .model. Throws InputError.
 text::Vocabulary load_vocabulary(const std::filesystem::path& path, const std::string& encoding);
 /// The one numbering of characters in a pickle, whatever it is called. Python 2's undecoded
 /// characters make it one of bytes, whatever `unit` is. Throws InputError, naming `origin`.

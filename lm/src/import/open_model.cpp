@@ -10,6 +10,7 @@
 #include "cairnn/text/shell_word.h"
 #include "import/native.h"
 #include "import/offer.h"
+#include "settings/tokenizer_choice.h"
 
 namespace cairnn::lm {
 namespace {
@@ -22,6 +23,7 @@ Offer native_offer(WeightReader& reader, const ModelRequest& request) {
         each.second, std::bind_front(read_native_parameter, std::ref(reader), request.use,
                                      each.first, each.second)};
   }
+  if (native.shape.tied) offer.tensors[kOutputWeight] = offer.tensors.at(kEmbeddingWeight);
   return offer;
 }
 
@@ -62,6 +64,21 @@ void settle_cell(const ckpt::Reader& checkpoint, const ModelRequest& request, Sa
   model.settings.model = cell;
 }
 
+/// Makes the settings agree with the vocabulary and the weights, which may have come without them.
+void settle_language(const ModelRequest& request, SavedModel& model) {
+  Settings& settings = model.settings;
+  const text::Vocabulary& vocabulary = model.vocabulary;
+  if (vocabulary.subword_model().empty() == has_subwords(settings))
+    settings.tokenizer = has_subwords(settings) ? "chars" : request.vocab_file.string();
+  if (!settings.examples.given() && vocabulary.find(text::kEndOfExample))
+    settings.examples = vocabulary.find(U'\n') ? text::Examples::files : text::Examples::lines;
+  if (*settings.examples != text::Examples::none && !vocabulary.end_of_example()) {
+    throw InputError(phrase(R"({} is a model of examples, so its `vocab_file` needs "</s>")",
+                            model.checkpoint.string()));
+  }
+  model.set_tied(*settings.tie_weights && model.can_tie());
+}
+
 Assembled import_model(const ckpt::Reader& checkpoint, const ModelRequest& request) {
   WeightReader reader(checkpoint);
   Assembled found = assemble(make_offer(reader, request), reader, request);
@@ -78,6 +95,7 @@ Assembled import_model(const ckpt::Reader& checkpoint, const ModelRequest& reque
                "`vocab_file`",
                checkpoint.path().string(), model.shape.vocab_size, model.vocabulary.size()));
   }
+  settle_language(request, model);
   return found;
 }
 

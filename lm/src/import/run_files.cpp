@@ -13,6 +13,7 @@
 #include "import/native.h"
 #include "import/offer.h"
 #include "settings/saved_settings.h"
+#include "settings/tokenizer_choice.h"
 
 namespace cairnn::lm {
 namespace {
@@ -191,12 +192,15 @@ void read_run_files(const ckpt::Reader& checkpoint, const ModelRequest& request,
   if (embedded) {
     model.vocabulary = std::move(*embedded);
   } else {
-    const std::string usual_name = save_folder ? "chars_vocab.pkl" : "vocab.json";
+    const std::string usual_name = save_folder              ? "chars_vocab.pkl"
+                                   : has_subwords(settings) ? kTokenizerFile
+                                                            : kVocabularyFile;
     const auto file = request.vocab_file.empty()
                           ? find_run_file(folders, usual_name, program.has_value())
                           : request.vocab_file;
     if (!file) ask_for_vocabulary(model, usual_name);
     model.vocabulary = load_vocabulary(*file, *settings.encoding);
+    if (!model.vocabulary.subword_model().empty()) settings.tokenizer = file->string();
     if (model.vocabulary.unit() == text::Unit::byte) {
       settings.encoding = "bytes";
       if (!settings.newlines.given()) settings.newlines = Newlines::keep;

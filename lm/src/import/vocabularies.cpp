@@ -9,6 +9,7 @@
 #include <nlohmann/json.hpp>
 
 #include "cairnn/ckpt/plain_pickle.h"
+#include "cairnn/text/subwords.h"
 #include "import/offer.h"
 
 namespace cairnn::lm {
@@ -45,6 +46,7 @@ std::map<std::string, nlohmann::json> vocabulary_candidates(const ckpt::Reader& 
 }  // namespace
 
 text::Vocabulary load_vocabulary(const std::filesystem::path& path, const std::string& encoding) {
+  if (path.extension() == ".model") return text::load_subwords(path);
   // A pipe can be read only once, and a file that is not there gets the text reader's message.
   if (std::error_code absent; is_regular_file(path, absent)) {
     if (const std::optional<ckpt::PlainValue> pickle = ckpt::read_plain_pickle(path)) {

@@ -14,8 +14,27 @@ ParameterShapes parameter_shapes(const ModelShape& shape) {
   return shapes;
 }
 
-CharModel::CharModel(const ModelShape& shape, const Dropouts& dropouts)
+/// A Linear layer, whose weight may be another module's.
+class CharModel::Output : public Module {
+ public:
+  Output(const ModelShape& shape, const Embedding* embedding)
+      : weight_(shape.tied ? embedding->weight()
+                           : add_parameter("weight", {shape.vocab_size, shape.hidden_size},
+                                           Init::glorot_uniform)),
+        bias_(add_parameter("bias", {shape.vocab_size}, Init::zeros)) {}
+
+  Var operator()(Tape& tape, const Var& x) const {
+    return tape.linear(x, tape.parameter(weight_), tape.parameter(bias_));
+  }
+
+ private:
+  const Parameter& weight_;
+  const Parameter& bias_;
+};
+
+CharModel::CharModel(const ModelShape& shape, const Dropouts& dropouts, Language language)
     : shape_(shape),
+      language_(std::move(language)),
       input_dropout_(dropouts.input),
       embedding_(shape.embedding_size > 0
                      ? &add<Embedding>("embedding", shape.vocab_size, shape.embedding_size)
@@ -27,12 +46,13 @@ CharModel::CharModel(const ModelShape& shape, const Dropouts& dropouts)
                                       .layers = shape.num_layers,
                                       .dropout = dropouts.output,
                                       .weight_dropout = dropouts.weight})),
-      output_(add<Linear>("output", shape.hidden_size, shape.vocab_size)) {}
+      output_(add<Output>("output", shape, embedding_)) {}
 
-CharModel::CharModel(const Settings& settings, std::int64_t vocab_size)
+CharModel::CharModel(const Settings& settings, std::int64_t vocab_size, Language language)
     : CharModel({*settings.model, vocab_size, *settings.embedding_size, *settings.hidden_size,
-                 *settings.num_layers},
-                {*settings.dropout, *settings.input_dropout, *settings.weight_dropout}) {}
+                 *settings.num_layers, *settings.tie_weights},
+                {*settings.dropout, *settings.input_dropout, *settings.weight_dropout},
+                std::move(language)) {}
 
 const CharModel& CharModel::of(const Session& session) {
   const auto* model = dynamic_cast<const CharModel*>(&SessionState::of(session)->layout.root());
@@ -40,14 +60,15 @@ const CharModel& CharModel::of(const Session& session) {
   return *model;
 }
 
-Var CharModel::logits(Tape& tape, const Var& ids) const {
+Var CharModel::logits_with_resets(Tape& tape, const Var& ids, const Var& resets) const {
   const Var x =
       embedding_ != nullptr ? tape.dropout((*embedding_)(tape, ids), input_dropout_) : ids;
-  return output_(tape, rnn_(tape, x));
+  return output_(tape, rnn_(tape, x, resets));
 }
 
 Loss CharModel::forward(Tape& tape, const Batch& batch) const {
-  return tape.softmax_loss(logits(tape, batch.inputs), batch.targets);
+  const Var resets = language_.has_examples() ? batch[kResetsField] : Var();
+  return tape.softmax_loss(logits_with_resets(tape, batch.inputs, resets), batch.targets);
 }
 
 }  // namespace cairnn::lm

@@ -3,8 +3,9 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <numeric>
 
-#include "cairnn/core/error.h"
+#include "cairnn/core/phrase.h"
 
 namespace cairnn::lm {
 namespace {
@@ -46,6 +47,8 @@ Settings SavedModel::with_shape(Settings others) const {
   others.hidden_size = shape.hidden_size;
   others.num_layers = shape.num_layers;
   others.embedding_size = shape.embedding_size;
+  others.tie_weights = shape.tied;
+  others.tokenizer = *settings.tokenizer;
   return others;
 }
 
@@ -57,21 +60,40 @@ std::vector<std::string> SavedModel::absent_parameters(const ModelShape& wanted)
   return absent;
 }
 
-std::vector<std::int32_t> SavedModel::ids_for(const text::Vocabulary& run) const {
-  std::vector<std::int32_t> ids;
-  for (const char32_t symbol : run.symbols()) {
+std::vector<std::int32_t> SavedModel::ids_for(const Language& run) const {
+  const auto refuse = [&](const std::string& cause) {
+    throw InputError(
+        fmt::format("{} cannot be this run's best model: {}", checkpoint.string(), cause));
+  };
+  if (*settings.examples != run.examples)
+    refuse(phrase("it has `examples` {}", settings.text("examples")));
+  if (vocabulary.subword_model() != run.vocabulary.subword_model())
+    refuse("it has another tokenizer");
+  std::vector<std::int32_t> ids(run.vocabulary.size());
+  std::iota(ids.begin(), ids.end(), 0);
+  for (std::size_t k = 0; k < run.vocabulary.symbols().size(); ++k) {
+    const char32_t symbol = run.vocabulary.symbols()[k];
     const std::optional<std::int32_t> id = vocabulary.find(symbol);
-    if (!id) {
-      throw InputError(fmt::format("{} cannot be this run's best model: it does not know {}",
-                                   checkpoint.string(), run.describe(symbol)));
-    }
-    ids.push_back(*id);
+    if (!id) refuse("it does not know " + run.vocabulary.describe(symbol));
+    ids[k] = id.value_or(0);
   }
   return ids;
 }
 
+bool SavedModel::can_tie() const {
+  const auto embedding = parameters.find(kEmbeddingWeight), output = parameters.find(kOutputWeight);
+  return shape.tied || (embedding != parameters.end() && output != parameters.end() &&
+                        embedding->second.values == output->second.values);
+}
+
+void SavedModel::set_tied(bool tied) {
+  if (std::exchange(shape.tied, tied) && !tied)
+    parameters[kOutputWeight] = parameters.at(kEmbeddingWeight);
+  if (tied) parameters.erase(kOutputWeight);
+}
+
 Session SavedModel::session(Device& device) const {
-  const auto model = std::make_shared<CharModel>(shape);
+  const auto model = std::make_shared<CharModel>(shape, Dropouts(), language());
   Session loaded = SessionState::zeros(device, *model);
   SessionState::of(loaded)->owned_model = model;
   if (const auto absent = absent_parameters(shape); !absent.empty()) {

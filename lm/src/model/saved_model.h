@@ -20,7 +20,7 @@ struct SavedParameter {
   std::vector<float> second_moment;
 };
 
-/// A character model of any origin, brought to one form in host memory.
+/// A language model of any origin, brought to one form in host memory.
 struct SavedModel {
   std::filesystem::path checkpoint;
   ModelShape shape;
@@ -38,12 +38,17 @@ struct SavedModel {
   static const SavedModel& of(const TrainedModel& model) { return *model.saved_; }
   /// Throws InputError for the settings' fault, if there is one.
   const Settings& whole_settings() const;
-  /// `others`, with this model's shape given.
+  /// `others`, with this model's shape and tokenizer given.
   Settings with_shape(Settings others) const;
   /// The paths of the parameters of a `wanted` model that it lacks.
   std::vector<std::string> absent_parameters(const ModelShape& wanted) const;
-  /// Its id for each of a run's characters. Throws InputError if it does not know them all.
-  std::vector<std::int32_t> ids_for(const text::Vocabulary& run) const;
+  Language language() const { return {vocabulary, *settings.examples}; }
+  /// Its id for each of a run's. Throws InputError if it cannot read that run's text.
+  std::vector<std::int32_t> ids_for(const Language& run) const;
+  /// Whether its output layer's weight is the embedding, or equals it.
+  bool can_tie() const;
+  /// Keeps one of the two equal weights, or else a copy for each.
+  void set_tied(bool tied);
 
   /// Throws InputError if it lacks a parameter.
   Session session(Device& device) const;

@@ -7,6 +7,7 @@
 #include "cairnn/ckpt/run_files.h"
 #include "cairnn/core/phrase.h"
 #include "cairnn/text/text_reader.h"
+#include "data/data_files.h"
 #include "file_errors.h"
 #include "run/records.h"
 #include "run/start.h"
@@ -24,21 +25,30 @@ std::optional<Settings> foreseen_settings(const Settings& asked) {
     if (folder != *asked.init_dir && *asked.overwrite && !is_requeued_job()) continue;
     const std::optional<RunResult> result = read_result(folder);
     if (!result) return std::nullopt;
-    return layer_settings(asked, result->settings);
+    Settings saved = result->settings;
+    try {
+      follow_moved_data(saved, ckpt::Reader::open(folder, {.warn = [](const std::string&) {}}));
+    } catch (const ckpt::Error&) {  // rank 0 will explain what is wrong with the run
+    }
+    return layer_settings(asked, saved);
   }
   if (asked.init_dir->empty()) return asked;
   if (std::filesystem::exists(*asked.init_dir)) return std::nullopt;
   throw InputError(phrase("`init_dir` {} is not a run folder: it does not exist", *asked.init_dir));
 }
 
-void require_shareable_corpus(const Settings& settings) {
-  require_data_file(settings);
-  std::error_code unknown;
-  if (*settings.data_file == "-" || std::filesystem::is_fifo(*settings.data_file, unknown)) {
-    throw InputError(phrase(
-        "`data_file` {} is a pipe, but each replica reads the whole corpus; save it as a file",
-        *settings.data_file));
+/// Returns the corpus's first file.
+std::filesystem::path require_shareable_corpus(const Settings& settings) {
+  const std::vector<text::Files> parts = list_corpus(settings);
+  for (std::size_t part = 0; part < parts.size(); ++part) {
+    for (const std::filesystem::path& file : parts[part]) {
+      if (std::error_code unknown; file != "-" && !is_fifo(file, unknown)) continue;
+      throw InputError(
+          fmt::format("{} {} is a pipe, but each replica reads the whole corpus; save it as a file",
+                      spelled(kDataSettings.at(part).option), file.string()));
+    }
   }
+  return parts.front().front();
 }
 
 void require_a_gpu_each(const Settings& settings) {
@@ -67,10 +77,11 @@ void check_job(const Settings& asked, bool has_run) {
   const Settings& settings = foreseen ? *foreseen : asked;
   if (foreseen || asked.batch_size.given()) require_a_stream_each(settings);
   if (foreseen) resolve_settings(settings);
-  if (has_run && (foreseen || asked.data_file.given())) require_shareable_corpus(settings);
-  // The first piece shows most files that are not text, but `init_model` may change the encoding.
-  if (has_run && foreseen && asked.init_model->empty()) {
-    text::TextReader(*settings.data_file, corpus_options(settings).format).next();
+  if (has_run && (foreseen || asked.data_file.given())) {
+    const std::filesystem::path first = require_shareable_corpus(settings);
+    // The first piece shows most files that are not text, but `init_model` may change the encoding.
+    if (foreseen && asked.init_model->empty())
+      text::TextReader(first, corpus_options(settings).format).next();
   }
   require_a_gpu_each(settings);
 }

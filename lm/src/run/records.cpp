@@ -45,6 +45,7 @@ std::string RunResult::to_json() const {
   using Json = nlohmann::ordered_json;
   const auto path = [](const std::filesystem::path& x) { return x.empty() ? Json() : Json(x); };
   const auto number = [](std::optional<double> x) { return x ? Json(*x) : Json(); };
+  const auto recorded = [&](const auto& x) { return version.empty() ? Json() : Json(x); };
   return file_text({{"params", settings_json(settings, vocab_size)},
                     {"encoding", *settings.encoding},
                     {"vocab_file", kVocabularyFile},
@@ -54,6 +55,13 @@ std::string RunResult::to_json() const {
                     {"test_ppl", number(test_ppl)},
                     {"step", step},
                     {"finished", finished},
+                    {"best_valid_bpc", number(best_valid_bpc)},
+                    {"test_bpc", number(test_bpc)},
+                    {"version", recorded(version)},
+                    {"device", recorded(device)},
+                    {"device_description", recorded(device_description)},
+                    {"threads", recorded(threads)},
+                    {"replicas", recorded(replicas)},
                     {kFormatKey, 1}});
 }
 
@@ -64,17 +72,29 @@ std::optional<RunResult> read_result(const std::filesystem::path& folder) {
     std::string fault;  // a run goes by its checkpoint's own settings
     Settings settings = read_saved_settings(json, kResultFile, &fault);
     settings.output_dir = folder;
-    return RunResult{.settings = settings,
-                     .vocab_size = json.at("params").value("vocab_size", 0),
-                     .latest_model = optional_at<std::string>(json, "latest_model").value_or(""),
-                     .best_model = optional_at<std::string>(json, "best_model").value_or(""),
-                     .best_valid_ppl = optional_at<double>(json, "best_valid_ppl"),
-                     .test_ppl = optional_at<double>(json, "test_ppl"),
-                     .step = json.at("step"),
-                     .finished = json.at("finished")};
+    return RunResult{
+        .settings = settings,
+        .vocab_size = json.at("params").value("vocab_size", 0),
+        .latest_model = optional_at<std::string>(json, "latest_model").value_or(""),
+        .best_model = optional_at<std::string>(json, "best_model").value_or(""),
+        .best_valid_ppl = optional_at<double>(json, "best_valid_ppl"),
+        .test_ppl = optional_at<double>(json, "test_ppl"),
+        .step = json.at("step"),
+        .finished = json.at("finished"),
+        .best_valid_bpc = optional_at<double>(json, "best_valid_bpc"),
+        .test_bpc = optional_at<double>(json, "test_bpc"),
+        .version = optional_at<std::string>(json, "version").value_or(""),
+        .device = optional_at<std::string>(json, "device").value_or(""),
+        .device_description = optional_at<std::string>(json, "device_description").value_or(""),
+        .threads = optional_at<int>(json, "threads").value_or(0),
+        .replicas = optional_at<int>(json, "replicas").value_or(0)};
   } catch (const nlohmann::json::exception&) {
     return std::nullopt;  // it is derived from the checkpoints, so the run writes it again
   }
+}
+
+bool is_run_folder(const std::filesystem::path& folder) {
+  return ckpt::has_own_checkpoints(folder) || read_result(folder);
 }
 
 void keep_originals(const ckpt::HeldFolder& folder) {

@@ -9,7 +9,7 @@
 #include "cairnn/ckpt/held_folder.h"
 #include "cairnn/lm/train.h"
 
-// What a character model's run records beside the trainer's checkpoints and curves.
+// What a language model's run records beside the trainer's checkpoints and curves.
 namespace cairnn::lm {
 
 inline constexpr const char* kResultFile = "result.json";
@@ -17,6 +17,8 @@ inline constexpr const char* kLogFile = "experiment_log.txt";
 
 /// Nothing if the folder has no result.json, or one that cairnn did not write.
 std::optional<RunResult> read_result(const std::filesystem::path& folder);
+
+bool is_run_folder(const std::filesystem::path& folder);
 
 /// Keeps, as NAME.orig, each file in the folder that a run is about to replace.
 void keep_originals(const ckpt::HeldFolder& folder);

@@ -3,6 +3,8 @@
 #include <chrono>
 
 #include "cairnn/lm/score.h"
+#include "data/split_corpus.h"
+#include "logs/event_log.h"
 #include "run/start.h"
 #include "train/training_loop.h"
 
@@ -13,7 +15,8 @@ namespace cairnn::lm {
 class RunKeeper final : public Observer {
  public:
   /// The arguments must outlive it.
-  RunKeeper(RunStart& start, const text::Corpus& corpus, Device& device, logs::Console& console);
+  RunKeeper(RunStart& start, const SplitCorpus& corpus, Device& device, int replicas,
+            bool write_curves, logs::Console& console);
 
   /// Puts the starting state into the loop, and only then makes or changes the folder.
   train::Extras prepare(train::TrainingLoop& loop);
@@ -29,23 +32,25 @@ class RunKeeper final : public Observer {
  private:
   /// Once the store is open. Every change to the folder goes through it.
   const ckpt::HeldFolder& held() const { return start_.store->folder(); }
-  void write_file(const char* name, const std::string& contents) const;
+  void write_file(const std::string& name, const std::string& contents) const;
   void claim_folder();
+  void note_other_hardware() const;
   void enter_best(train::Progress& progress);
   /// Enters `saved` in the best list, as a checkpoint of ours that needs nothing outside it.
   void adopt_as_best(const SavedModel& saved, double perplexity);
   /// A best model may come from elsewhere, with a shape and ids of its own.
-  std::optional<Score> score_split(const SavedModel& saved, text::Range split, std::int64_t streams,
+  std::optional<Score> score_split(const SavedModel& saved, const CorpusSplit& split, Pace pace,
                                    const std::function<bool()>& interrupted = {});
   void write_result();
 
   RunStart& start_;
-  const text::Corpus& corpus_;
-  text::Splits splits_;
+  const SplitCorpus& corpus_;
   Device& device_;
   logs::Console& console_;
   std::filesystem::path folder_;
   RunResult result_;
+  bool write_curves_;
+  std::optional<logs::EventLog> samples_;
   bool vocabulary_written_ = false;
   std::chrono::steady_clock::time_point next_result_;
 };

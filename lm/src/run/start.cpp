@@ -11,10 +11,13 @@
 #include "cairnn/text/encoding.h"
 #include "cairnn/text/printable.h"
 #include "cairnn/text/shell_word.h"
+#include "cairnn/text/subwords.h"
+#include "data/data_files.h"
 #include "import/native.h"
 #include "import/offer.h"
 #include "import/open_model.h"
 #include "settings/rules.h"
+#include "settings/tokenizer_choice.h"
 #include "train/state/state_graph.h"
 
 namespace cairnn::lm {
@@ -45,6 +48,17 @@ void require_run_folder(std::string_view option, const std::string& folder) {
       "{} {} is a checkpoint or a folder of them, not a run folder. To continue a run, name the "
       "folder that holds its result.json; {}",
       spelled(option), folder, new_run_advice()));
+}
+
+/// A run's folder is never read as text, so the run could not resume.
+void refuse_folder_of_texts(const Settings& asked, const std::string& folder) {
+  for (const DataSetting& each : kDataSettings) {
+    const auto is_the_folder = [&](const std::string& path) { return same_place(path, folder); };
+    if (std::ranges::none_of(*(asked.*each.paths), is_the_folder) || is_run_folder(folder))
+      continue;
+    throw InputError(phrase("{} is both {} and `output_dir`; give the run a folder of its own",
+                            folder, spelled(each.option)));
+  }
 }
 
 void refuse_overwriting_sources(const RunStart& start) {
@@ -131,6 +145,18 @@ void require_finite_weights(const ckpt::Reader& checkpoint) {
       "to start again"));
 }
 
+/// A model keeps its tokenizer, so a file that holds the same one may have any name, or be gone.
+Settings with_tokenizer_of(Settings asked, const SavedModel& model) {
+  std::error_code absent;
+  if (!has_tokenizer_file(asked) || !fs::exists(*asked.tokenizer, absent)) return asked;
+  if (text::load_subwords(*asked.tokenizer) != model.vocabulary) {
+    throw InputError(phrase("`tokenizer` {} is not the one that {} was trained with; leave it out",
+                            *asked.tokenizer, model.checkpoint.string()));
+  }
+  asked.tokenizer = *model.settings.tokenizer;
+  return asked;
+}
+
 void continue_own_run(RunStart& start, const Settings& asked, const std::string& run,
                       bool in_place) {
   const ckpt::Reader& checkpoint = start.checkpoint.value();
@@ -148,7 +174,7 @@ void continue_own_run(RunStart& start, const Settings& asked, const std::string&
   }
   const SavedModel model = describe_native_model(checkpoint, Use::weights_only);
   const Settings& saved = model.whole_settings();
-  start.settings = resolve_settings(asked, &saved, &start.notices);
+  start.settings = resolve_settings(with_tokenizer_of(asked, model), &saved, &start.notices);
   start.vocabulary = model.vocabulary;
 
   const train::Progress progress = train::saved_progress(checkpoint);
@@ -211,13 +237,22 @@ void start_from_weights(RunStart& start, const Settings& asked, const ckpt::Warn
                                          .vocab_file = *asked.vocab_file,
                                          .warn = warn},
                                         *asked.weights_only ? Use::weights_only : Use::training}));
+  if (asked.tie_weights.given()) {
+    model.set_tied(*asked.tie_weights && model.can_tie());
+  } else if (model.can_tie() && !model.shape.tied) {
+    warn(phrase(
+        "{} ties its embedding to its output; without `tie_weights`, cairnn trains them apart",
+        model.checkpoint.string()));
+  }
   Settings shape = with_shape({}, model);
+  shape.examples = shape.examples.by_default(*model.settings.examples);
   if (model.learning_rate && !asked.learning_rate.given()) {
     shape.learning_rate = Settings::Number::by_default(*model.learning_rate);
     warn(phrase("going on at the learning rate of {}, {}; `learning_rate` sets another",
                 *asked.init_model, *shape.learning_rate));
   }
-  start.settings = resolve_settings(with_cell_of(asked, model), &shape, &start.notices);
+  start.settings = resolve_settings(with_tokenizer_of(with_cell_of(asked, model), model), &shape,
+                                    &start.notices);
   start.vocabulary = model.vocabulary;
   start.origin.init_model = *asked.init_model;
 
@@ -281,8 +316,12 @@ void start_anew(RunStart& start, const Settings& asked, const std::string& folde
   }
   if (!asked.init_model->empty()) return start_from_weights(start, asked, warn);
   start.settings = resolve_settings(asked, nullptr, &start.notices);
-  if (!asked.vocab_file->empty()) {
-    start.vocabulary = load_vocabulary(*asked.vocab_file, *start.settings.encoding);
+  if (has_tokenizer_file(asked)) start.vocabulary = load_tokenizer(*asked.tokenizer);
+  if (asked.vocab_file->empty()) return;
+  start.vocabulary = load_vocabulary(*asked.vocab_file, *start.settings.encoding);
+  if (has_subwords(asked) || !start.vocabulary->subword_model().empty()) {
+    throw InputError(
+        spelled("`vocab_file` numbers characters; for subwords, give only `tokenizer`"));
   }
 }
 
@@ -303,6 +342,7 @@ RunStart find_start(const Settings& asked, logs::Console& console) {
   }
   if (continues) require_run_folder("`init_dir`", *asked.init_dir);
   require_run_folder("`output_dir`", folder);
+  refuse_folder_of_texts(asked, folder);
   RunStart start{.overwrite = *asked.overwrite && !is_requeued_job()};
   if (*asked.overwrite && in_place) {
     throw InputError(
@@ -365,14 +405,18 @@ void accept_corpus(RunStart& start, const text::Corpus& corpus) {
         "{} no longer gives the text that the run in {} was trained on: {}. To go on from its "
         "weights, with the right text, use `init_model` {} `data_file` {} `encoding` {} and "
         "another `output_dir`",
-        *settings.data_file, run, cause, text::shell_word(run),
-        text::shell_word(*settings.data_file), *settings.encoding));
+        settings.text("data_file"), run, cause, text::shell_word(run),
+        text::shell_word(settings.data_file->front()), *settings.encoding));
   }
   if (other_text) {
     throw InputError(phrase(
         "{} is not the corpus that the run in {} was trained on. Give that one as `data_file`, "
-        "with the same `encoding` and `newlines`, to continue it; {}",
-        *settings.data_file, settings.init_dir->empty() ? *settings.output_dir : *settings.init_dir,
+        "with the same {}`encoding` and `newlines`, to continue it; {}",
+        settings.text("data_file"),
+        settings.init_dir->empty() ? *settings.output_dir : *settings.init_dir,
+        settings.valid_file->empty() && settings.test_file->empty()
+            ? ""
+            : spelled("`valid_file`, `test_file`, "),
         new_run_advice()));
   }
   std::vector<SettingChange> unused = start.changes;
@@ -383,7 +427,7 @@ void accept_corpus(RunStart& start, const text::Corpus& corpus) {
         "`num_epochs` N; {2}; to discard it, add `overwrite`",
         *settings.output_dir, describe_changes(unused), new_run_advice()));
   }
-  if (start.best) start.best->ids_for(corpus.vocabulary());
+  if (start.best) start.best->ids_for({corpus.vocabulary(), *settings.examples});
   start.origin.corpus_fingerprint = corpus.fingerprint();
   start.origin.corpus_size = corpus.size();
 }

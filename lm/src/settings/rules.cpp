@@ -11,6 +11,7 @@
 #include "cairnn/core/cell.h"
 #include "cairnn/core/phrase.h"
 #include "settings/saved_settings.h"
+#include "settings/tokenizer_choice.h"
 
 namespace cairnn::lm {
 namespace {
@@ -27,6 +28,16 @@ double host_memory_bytes() {
 
 void refuse_conflicts(const Settings& settings) {
   check_fractions(settings);
+  if (has_subwords(settings) && *settings.encoding == "bytes") {
+    throw InputError(
+        spelled("subwords are made of characters; drop `encoding` bytes or `tokenizer`"));
+  }
+  if (*settings.tie_weights && *settings.embedding_size != *settings.hidden_size &&
+      settings.init_model->empty()) {
+    throw InputError(
+        phrase("`tie_weights` needs an `embedding_size` equal to `hidden_size`, {}, not {}",
+               *settings.hidden_size, *settings.embedding_size));
+  }
   if (!settings.init_dir->empty() && !settings.init_model->empty()) {
     throw InputError(spelled(
         "`init_dir` continues a run, and `init_model` starts a new one; give only one of them"));
@@ -38,10 +49,25 @@ void refuse_conflicts(const Settings& settings) {
   if (settings.batch_size.given()) require_a_stream_each(settings);
 }
 
-void apply_implications(Settings& settings, bool newlines_are_saved,
+/// What a run has saved is never implied again.
+void apply_implications(Settings& settings, const Settings& saved,
                         std::vector<std::string>& notices) {
-  if (*settings.encoding == "bytes" && !settings.newlines.given() && !newlines_are_saved) {
+  const auto is_open = [&](auto field) {
+    return !(settings.*field).given() && !(saved.*field).given();
+  };
+  if (*settings.encoding == "bytes" && is_open(&Settings::newlines)) {
     settings.newlines = Setting<Newlines>::by_default(Newlines::keep);
+  }
+  if (!settings.valid_file->empty() || !settings.test_file->empty()) {
+    if (is_open(&Settings::valid_frac)) {
+      const bool takes_rest = settings.valid_file->empty() && settings.train_frac.given();
+      settings.valid_frac = Settings::Number::by_default(takes_rest ? 1 - *settings.train_frac : 0);
+    }
+    if (is_open(&Settings::train_frac))
+      settings.train_frac = Settings::Number::by_default(1 - *settings.valid_frac);
+  }
+  if (*settings.tie_weights && is_open(&Settings::embedding_size)) {
+    settings.embedding_size = Settings::Count::by_default(*settings.hidden_size);
   }
   if (settings.decay_rate.given() && !settings.lr_schedule.given() &&
       *settings.lr_schedule == Schedule::constant) {
@@ -69,10 +95,10 @@ void apply_implications(Settings& settings, bool newlines_are_saved,
 Settings resolve_settings(const Settings& asked, const Settings* saved,
                           std::vector<std::string>* notices) {
   Settings settings = saved != nullptr ? layer_settings(asked, *saved) : asked;
-  refuse_conflicts(settings);
   std::vector<std::string> unheard;
-  apply_implications(settings, saved != nullptr && saved->newlines.given(),
+  apply_implications(settings, saved != nullptr ? *saved : Settings(),
                      notices != nullptr ? *notices : unheard);
+  refuse_conflicts(settings);
   check_host_memory(settings, 1, false);
   return settings;
 }
@@ -92,6 +118,17 @@ void check_fractions(const Settings& settings) {
         phrase("`train_frac` {} and `valid_frac` {} add up to more than 1; lower one of them",
                *settings.train_frac, *settings.valid_frac));
   }
+  if (!settings.valid_file->empty() && *settings.valid_frac > 0) {
+    throw InputError(
+        phrase("`valid_file` replaces `valid_frac`, which is {}; a new run can set that to 0",
+               *settings.valid_frac));
+  }
+  if (!settings.test_file->empty() && *settings.train_frac + *settings.valid_frac < 1 - kRounding) {
+    throw InputError(phrase(
+        "`test_file` replaces the test split, so `train_frac` {} and `valid_frac` {} would leave "
+        "text unused; make them add up to 1",
+        *settings.train_frac, *settings.valid_frac));
+  }
 }
 
 void check_host_memory(const Settings& settings, std::int64_t vocab_size, bool trains_on_host) {
@@ -100,8 +137,9 @@ void check_host_memory(const Settings& settings, std::int64_t vocab_size, bool t
   const double hidden = *settings.hidden_size;
   const auto vocabulary = static_cast<double>(vocab_size);
   const double input = *settings.embedding_size > 0 ? *settings.embedding_size : vocabulary;
-  const double weights = gates * hidden * (input + (2.0 * *settings.num_layers - 1) * hidden) +
-                         vocabulary * (*settings.embedding_size + hidden);
+  const double weights =
+      gates * hidden * (input + (2.0 * *settings.num_layers - 1) * hidden) +
+      vocabulary * (*settings.embedding_size + (*settings.tie_weights ? 0 : hidden));
   const double positions = static_cast<double>(*settings.batch_size) * *settings.num_unrollings;
 
   // A snapshot holds the weights and Adam's two moments; training adds those and the gradients.
@@ -122,21 +160,13 @@ void check_host_memory(const Settings& settings, std::int64_t vocab_size, bool t
                    *settings.batch_size, *settings.num_unrollings)));
 }
 
-void require_data_file(const Settings& settings) {
-  const std::string& file = *settings.data_file;
-  std::error_code other_problem;  // opening the file names it
-  if (file == "-" || std::filesystem::exists(file, other_problem) || other_problem) return;
-  if (settings.data_file.given()) {
-    throw InputError(phrase("`data_file` {} does not exist; check the path", file));
-  }
-  throw InputError(phrase("{}, {}, is not there; name the text with `data_file`",
-                          file == *Settings().data_file ? "the default corpus" : "the run's corpus",
-                          file));
-}
-
 text::CorpusOptions corpus_options(const Settings& settings) {
   constexpr std::int64_t kTestCharacters = 1000;
-  text::CorpusOptions options{.format = {*settings.encoding, *settings.newlines == Newlines::keep}};
+  // A line's end is no part of its example, whichever bytes it has.
+  const bool keeps =
+      *settings.newlines == Newlines::keep && *settings.examples != text::Examples::lines;
+  text::CorpusOptions options{.format = {*settings.encoding, keeps},
+                              .examples = *settings.examples};
   if (*settings.test) options.max_characters = kTestCharacters;
   return options;
 }
@@ -168,7 +198,9 @@ TrainerOptions trainer_options(const Settings& settings, HostOptions host) {
                       .save_every = *settings.save_every,
                       .save_interval = *settings.save_interval,
                       .restore = *settings.restore},
-      .metrics = {.best = "perplexity", .derived = {{"perplexity", perplexity}}, .unit = "chars"},
+      .metrics = {.best = "perplexity",
+                  .derived = {{"perplexity", perplexity}},
+                  .unit = has_subwords(settings) ? "tokens" : "chars"},
       .host = std::move(host),
       // A character model whose loss is too large to have a perplexity never comes back.
       .max_loss = std::log(std::numeric_limits<double>::max())};

@@ -19,8 +19,6 @@ Settings resolve_settings(const Settings& asked, const Settings* saved = nullptr
 
 void check_fractions(const Settings& settings);
 void require_a_stream_each(const Settings& settings);
-/// If it does not exist, the message says where the path came from.
-void require_data_file(const Settings& settings);
 /// Whether training can possibly fit this host's memory. The estimate errs low.
 void check_host_memory(const Settings& settings, std::int64_t vocab_size, bool trains_on_host);
 

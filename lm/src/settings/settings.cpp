@@ -11,8 +11,10 @@
 #include "cairnn/core/phrase.h"
 #include "cairnn/text/encoding.h"
 #include "cairnn/text/json_text.h"
+#include "cairnn/text/printable.h"
 #include "cairnn/text/values.h"
 #include "settings/saved_settings.h"
+#include "settings/tokenizer_choice.h"
 
 namespace cairnn::lm {
 namespace {
@@ -24,8 +26,8 @@ struct SettingRule {
   using AnyField = std::variant<Setting<T> Settings::*...>;
 
   std::string_view name;
-  AnyField<bool, std::int64_t, double, std::string, NameMap, Newlines, Cell, Schedule, Precision,
-           ckpt::RestoreMode>
+  AnyField<bool, std::int64_t, double, std::string, Paths, NameMap, Newlines, text::Examples, Cell,
+           Schedule, Precision, ckpt::RestoreMode>
       field;
   SettingScope scope;
   text::Interval range;  ///< of a number
@@ -65,6 +67,10 @@ constexpr text::Interval kAboveZero{.excludes_min = true};
 
 constexpr SettingRule kSettingRules[] = {
     {"data_file", &Settings::data_file, kCorpus, {}, not_empty},
+    {"valid_file", &Settings::valid_file, kCorpus},
+    {"test_file", &Settings::test_file, kCorpus},
+    {"examples", &Settings::examples, kFixed},
+    {"tokenizer", &Settings::tokenizer, kFixed, {}, tokenizer_name},
     {"encoding", &Settings::encoding, kCorpus, {}, encoding_name},
     {"newlines", &Settings::newlines, kCorpus},
     {"train_frac", &Settings::train_frac, kFixed, kUpToOne},
@@ -74,6 +80,7 @@ constexpr SettingRule kSettingRules[] = {
     {"hidden_size", &Settings::hidden_size, kFixed, {1, 65536}},
     {"num_layers", &Settings::num_layers, kFixed, {1, 1024}},
     {"embedding_size", &Settings::embedding_size, kFixed, {0, 65536}},
+    {"tie_weights", &Settings::tie_weights, kFixed},
     {"batch_size", &Settings::batch_size, kFree, {1, 1 << 20}},
     {"num_unrollings", &Settings::num_unrollings, kFree, {1, 1 << 20}},
     {"update_cycle", &Settings::update_cycle, kFree, {1, 1 << 20}},
@@ -123,6 +130,7 @@ constexpr SettingRule kSettingRules[] = {
 // The names of each enumeration's values, in its order.
 using Names = std::vector<std::string>;
 Names names_of(Newlines) { return {"lf", "keep"}; }
+Names names_of(text::Examples) { return {"none", "lines", "files"}; }
 Names names_of(Schedule) { return {"constant", "epoch", "plateau", "cosine"}; }
 Names names_of(Precision) { return {"fp32", "tf32", "bf16"}; }
 Names names_of(ckpt::RestoreMode) { return {"strict", "backup", "partial"}; }
@@ -144,10 +152,17 @@ const SettingRule& rule_of(std::string_view name) {
 
 /// Whether 0 is the setting's default, though it cannot be typed.
 bool is_off_at_zero(const SettingRule& rule) {
-  return rule.range.excludes_min && *(Settings().*std::get<2>(rule.field)) == 0;
+  return rule.range.excludes_min &&
+         *(Settings().*std::get<Settings::Number Settings::*>(rule.field)) == 0;
 }
 
 std::string option_name(std::string_view name) { return spelled(fmt::format("`{}`", name)); }
+
+/// A list that the run cannot do without has a rule for its text.
+void require_paths(const SettingRule& rule, std::string_view subject, const Paths& paths) {
+  if (paths.empty() && rule.normalise != nullptr) not_empty(subject, "");
+  for (const std::string& path : paths) not_empty(subject, path);
+}
 
 void assign(Settings& settings, const SettingRule& rule, std::string_view subject,
             std::string_view typed) {
@@ -157,6 +172,8 @@ void assign(Settings& settings, const SettingRule& rule, std::string_view subjec
       field = text::parse_switch(subject, typed);
     } else if constexpr (std::is_same_v<T, std::string>) {
       field = rule.normalise ? rule.normalise(subject, typed) : std::string(typed);
+    } else if constexpr (std::is_same_v<T, Paths>) {
+      field = not_empty(subject, typed);
     } else if constexpr (std::is_same_v<T, double>) {
       // Infinity is how scripts for tensorflow-char-rnn say "no best yet".
       field = is_off_at_zero(rule) && (typed == "inf" || typed == "Infinity")
@@ -190,6 +207,10 @@ OrderedJson value_of(const Settings& settings, const SettingRule& rule) {
     const T& held = *(settings.*field);
     if constexpr (std::is_enum_v<T>) {
       return names_of(held).at(static_cast<std::size_t>(held));
+    } else if constexpr (std::is_same_v<T, Paths>) {
+      // One path is a plain string, as release 0.1 wrote it.
+      if (held.size() == 1) return held.front();
+      return held.empty() ? OrderedJson() : OrderedJson(std::vector<std::string>(held));
     } else {
       return held;
     }
@@ -235,6 +256,17 @@ void for_each_entry(nlohmann::json object, std::string_view origin, const auto& 
 void assign_json(Settings& settings, const SettingRule& rule, const std::string& subject,
                  const nlohmann::json& json) {
   if (json.is_null()) return;
+  if (const auto* field = std::get_if<Setting<Paths> Settings::*>(&rule.field);
+      field != nullptr && json.is_array()) {
+    Paths paths;
+    for (const auto& path : json) {
+      if (!path.is_string()) throw InputError(subject + " must be a path, or a list of paths");
+      paths.push_back(path);
+    }
+    require_paths(rule, subject, paths);
+    settings.** field = paths;
+    return;
+  }
   const bool is_list = json.is_array() && rule.name == "init_map";
   for (const auto& value : is_list ? json : nlohmann::json::array({json})) {
     if (value.is_structured()) throw InputError(subject + " must be a single value");
@@ -250,6 +282,8 @@ void Settings::set(std::string_view name, std::string_view typed) {
 
 std::string Settings::text(std::string_view name) const {
   const SettingRule& rule = rule_of(name);
+  if (const auto* paths = std::get_if<Setting<Paths> Settings::*>(&rule.field))
+    return text::some_names(*(this->**paths));
   const OrderedJson value = value_of(*this, rule);
   const bool is_absent =
       !is_given(*this, rule) && (name == "max_steps" || (rule.range.excludes_min && value == 0));
@@ -289,6 +323,8 @@ Settings checked(Settings settings) {
     const auto check = [&]<class T>(Setting<T>& field) {
       if constexpr (std::is_same_v<T, std::string>) {
         if (rule.normalise) field = rule.normalise(option_name(rule.name), *field);
+      } else if constexpr (std::is_same_v<T, Paths>) {
+        require_paths(rule, option_name(rule.name), *field);
       } else if constexpr (std::is_arithmetic_v<T>) {
         if (*field == 0 && is_off_at_zero(rule)) field = Setting<T>();
         if (!field.given() || rule.range.contains(*field)) return;

@@ -4,13 +4,23 @@
 #include <optional>
 
 #include "cairnn/lm/score.h"
-#include "data/text_batches.h"
+#include "data/corpus_split.h"
 
 namespace cairnn::lm {
 
-/// Scores the n - 1 predictions of `ids` in `streams` stretches, and passes on the warnings that
-/// this adds to the device's. Returns nothing only if `interrupted` says so.
-std::optional<Score> score_ids(const Session& session, data::Ids ids, std::int64_t streams,
-                               const ckpt::Warn& warn, const std::function<bool()>& interrupted);
+/// The warnings that a device gains from now on.
+class NewWarnings {
+ public:
+  explicit NewWarnings(const Device& device) : device_(device), known_(device.warnings().size()) {}
+  void pass_on(const ckpt::Warn& warn) const;
+
+ private:
+  const Device& device_;
+  std::size_t known_;
+};
+
+/// The split must have a prediction. Returns nothing only if `interrupted` says so.
+std::optional<Score> score_split(const Session& session, const CorpusSplit& split, Pace pace,
+                                 const ckpt::Warn& warn, const std::function<bool()>& interrupted);
 
 }  // namespace cairnn::lm

@@ -5,10 +5,12 @@
 #include "cairnn/ckpt/run_files.h"
 #include "cairnn/core/cell.h"
 #include "cairnn/core/phrase.h"
+#include "cairnn/text/text_reader.h"
 #include "file_errors.h"
 #include "import/native.h"
 #include "import/open_model.h"
 #include "settings/saved_settings.h"
+#include "settings/tokenizer_choice.h"
 
 namespace cairnn::lm {
 namespace {
@@ -22,6 +24,9 @@ std::string export_config(const SavedModel& model) {
                     {"hidden_size", model.shape.hidden_size},
                     {"num_layers", model.shape.num_layers},
                     {"encoding", model.vocabulary.unit() == text::Unit::byte ? "bytes" : "utf-8"},
+                    {"examples", model.settings.text("examples")},
+                    {"tokenizer", has_subwords(model.settings) ? kTokenizerFile : "chars"},
+                    {"tie_weights", model.shape.tied},
                     {kExportKey, 1}});
 }
 
@@ -35,21 +40,40 @@ bool holds_onnx_export(const std::filesystem::path& folder) {
   return start == kStart;
 }
 
-/// Makes the folder, unless one of `files` is there and is not from an export of that kind.
-void prepare_folder(const std::filesystem::path& folder, std::initializer_list<const char*> files,
+/// Whether the folder's vocab.json was made from the tokenizer beside it.
+bool lists_its_subwords(const std::filesystem::path& folder) try {
+  return text::load_subwords(folder / kTokenizerFile).to_json() ==
+         text::read_small_text(folder / kVocabularyFile);
+} catch (const InputError&) {
+  return false;
+}
+
+/// Makes the folder, unless one of `files` or of the vocabulary's is there and is not from an
+/// export of that kind.
+void prepare_folder(const std::filesystem::path& folder, const text::Vocabulary& vocabulary,
+                    std::vector<std::string> files,
                     bool (*holds_export)(const std::filesystem::path&)) {
+  for (const auto& file : vocabulary_files(vocabulary)) files.push_back(file.first);
   with_file_errors([&] {
     if (exists(folder) && !is_directory(folder)) {
       throw InputError(phrase("`output` {} is a file, but must be a folder", folder.string()));
     }
-    for (const char* name : files) {
+    for (const std::string& name : files) {
       if (!exists(folder / name) || holds_export(folder)) continue;
       throw InputError(
           phrase("{} exists, and is not from an export like this one; choose another `output`",
                  (folder / name).string()));
     }
     create_directories(folder);
+    // An earlier export's tokenizer would pass for this model's.
+    if (vocabulary.subword_model().empty() && holds_export(folder) && lists_its_subwords(folder))
+      remove(folder / kTokenizerFile);
   });
+}
+
+void write_vocabulary(const text::Vocabulary& vocabulary, const std::filesystem::path& folder) {
+  for (const auto& [name, contents] : vocabulary_files(vocabulary))
+    ckpt::replace_file(ckpt::system_files(), folder / name, contents);
 }
 
 }  // namespace
@@ -74,24 +98,26 @@ void TrainedModel::export_to_pytorch(const std::filesystem::path& output) const 
         checkpoint().string(), cell.name, cell.unlike_torch));
   }
   const std::unique_ptr<Device> host = open_device("cpu", {.threads = 1});
-  const Session values = session(*host);
-  prepare_folder(output, {"model.safetensors", kVocabularyFile, "config.json"}, is_export_folder);
+  SavedModel apart = *saved_;  // stock modules each load a weight of their own
+  apart.set_tied(false);
+  const Session values = apart.session(*host);
+  prepare_folder(output, vocabulary(), {"model.safetensors", "config.json"}, is_export_folder);
   // This goes first, since it lets an interrupted export be repeated.
   ckpt::replace_file(ckpt::system_files(), output / "config.json", export_config(*saved_));
-  ckpt::replace_file(ckpt::system_files(), output / kVocabularyFile, vocabulary().to_json());
+  write_vocabulary(vocabulary(), output);
   values.save_state_dict(output / "model.safetensors");
 }
 
 void TrainedModel::export_to_onnx(const std::filesystem::path& output) const {
   const std::unique_ptr<Device> host = open_device("cpu", {.threads = 1});
   const Session values = session(*host);
-  prepare_folder(output, {kOnnxFile, kVocabularyFile}, holds_onnx_export);
+  prepare_folder(output, vocabulary(), {kOnnxFile}, holds_onnx_export);
   // This goes first, since it lets an interrupted export be repeated.
   values.export_onnx(output / kOnnxFile, {{"ids", DType::i32, 1}},
                      [&](Tape& tape, const Batch& batch) {
                        return Outputs{{"logits", CharModel::of(values).logits(tape, batch["ids"])}};
                      });
-  ckpt::replace_file(ckpt::system_files(), output / kVocabularyFile, vocabulary().to_json());
+  write_vocabulary(vocabulary(), output);
 }
 
 }  // namespace cairnn::lm

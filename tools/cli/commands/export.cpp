@@ -37,7 +37,7 @@ Command export_command() {
           "writes model.safetensors, vocab.json and config.json; the names are embedding.weight, "
           "rnn.weight_ih_l0 and so on, output.weight and output.bias. For onnx it writes "
           "model.onnx and vocab.json; the inputs are ids [steps, batch], h and for an LSTM c, and "
-          "the outputs are logits, h_out and c_out.",
+          "the outputs are logits, h_out and c_out. A model of subwords adds tokenizer.model.",
       .flags = flags,
       .examples = {"cairnn export --init_dir output --to pytorch --output exported",
                    "cairnn export --init_dir output --to onnx --output served"},

@@ -17,9 +17,15 @@ std::string result_line(const lm::RunResult& result) {
     if (!x) return std::string();
     return fmt::format(fmt::runtime(*x < 1e7 ? "; {} {:.4f}" : "; {} {:.4e}"), name, *x);
   };
-  return fmt::format("{} at step {}{}{}\n", result.finished ? "finished" : "stopped", result.step,
-                     part("best validation perplexity", result.best_valid_ppl),
-                     part("test perplexity", result.test_ppl));
+  const auto bits = [&](const std::optional<double>& x) {
+    return x && *result.settings.tokenizer != "chars"
+               ? fmt::format(" ({:.4f} bits a character)", *x)
+               : "";
+  };
+  return fmt::format("{} at step {}{}{}{}{}\n", result.finished ? "finished" : "stopped",
+                     result.step, part("best validation perplexity", result.best_valid_ppl),
+                     bits(result.best_valid_bpc), part("test perplexity", result.test_ppl),
+                     bits(result.test_bpc));
 }
 
 int run_train(const Arguments& arguments) {
@@ -45,7 +51,7 @@ Command train_command() {
   flags.insert(flags.end(), {json_flag("Other"), config_flag()});
   return {
       .name = "train",
-      .summary = "train or continue a character language model",
+      .summary = "train or continue a language model",
       .details =
           "Running the same command again resumes the run. SIGINT, SIGTERM, SIGHUP and SIGXCPU "
           "save a checkpoint and stop; SIGUSR1 and SIGUSR2 save one and go on.",
@@ -53,6 +59,8 @@ Command train_command() {
       .examples =
           {"cairnn train --data_file input.txt --num_epochs 10",
            "cairnn train --data_file input.txt --output_dir big --hidden_size 512 --dropout 0.2",
+           "cairnn train --data_file books/ --valid_file held_out.txt --tokenizer bpe:4000",
+           "cairnn train --data_file names.txt --examples lines",
            "cairnn train --init_dir output --num_epochs 5",
            "cairnn train --init_model output --data_file poems.txt --output_dir poems",
            "mpirun -n 4 cairnn train --data_file input.txt --batch_size 128"},

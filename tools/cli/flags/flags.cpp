@@ -12,6 +12,7 @@
 #include <cxxopts.hpp>
 
 #include "cairnn/core/error.h"
+#include "cairnn/text/printable.h"
 #include "cairnn/text/values.h"
 
 namespace cairnn::cli {
@@ -92,10 +93,11 @@ std::optional<std::string> repetition_warning(const Flag& flag, std::vector<std:
     return flag.value.empty() ? text::truth_of(value) == text::truth_of(last) : value == last;
   });
   if (values.empty()) return std::nullopt;
-  return fmt::format(
-      R"(--{} is given more than once, so the last counts: "{}", and not "{}"{})", flag.name, last,
-      fmt::join(values, R"(" or ")"),
-      flag.name == "data_file" ? ". To use several files, join them into one with cat" : "");
+  return fmt::format(R"(--{} is given more than once, so the last counts: "{}", and not "{}"{})",
+                     flag.name, last, fmt::join(values, R"(" or ")"),
+                     flag.takes_several()
+                         ? fmt::format(". To use them all, list them after one --{}", flag.name)
+                         : "");
 }
 
 }  // namespace
@@ -114,7 +116,7 @@ Arguments::Arguments(const std::vector<Flag>& flags, std::vector<std::string> wo
                      std::size_t max_operands)
     : words_(std::move(words)) {
   for (const Flag& flag : flags) entries_[flag.name].default_value = flag.default_value;
-  const cxxopts::ParseResult parsed = parse_words(flags, words_);
+  const cxxopts::ParseResult parsed = parse_words(flags, take_several(flags));
 
   for (const cxxopts::KeyValue& given : parsed.arguments()) {
     const std::string name = text::with_underscores(given.key());
@@ -137,9 +139,29 @@ Arguments::Arguments(const std::vector<Flag>& flags, std::vector<std::string> wo
   }
   if (!operands_.empty()) refuse_value_after_switch(flags, words_, operands_.size() > max_operands);
   for (const Flag& flag : flags) {
-    if (const auto warning = repetition_warning(flag, all(flag.name)))
-      warnings_.push_back(*warning);
+    std::vector<std::string> values =
+        flag.takes_several() ? std::vector<std::string>() : all(flag.name);
+    for (const auto& use : entry(flag.name).uses) values.push_back(text::some_names(use));
+    if (const auto warning = repetition_warning(flag, values)) warnings_.push_back(*warning);
   }
+}
+
+std::vector<std::string> Arguments::take_several(const std::vector<Flag>& flags) {
+  std::vector<std::string> kept;
+  const auto separator = std::ranges::find(words_, "--");
+  for (auto word = words_.begin(); word != words_.end();) {
+    const std::string& first = kept.emplace_back(*word++);
+    if (word > separator || !first.starts_with("--")) continue;
+    const auto flag = std::ranges::find(flags, flag_name_in(first), &Flag::name);
+    if (flag == flags.end() || !flag->takes_several()) continue;
+    const std::size_t equals = first.find('=');
+    if (equals == first.npos && word == words_.end()) break;
+    std::vector<std::string>& use = entries_.at(flag->name).uses.emplace_back();
+    use.push_back(equals != first.npos ? first.substr(equals + 1) : kept.emplace_back(*word++));
+    while (word != words_.end() && (*word == "-" || !word->starts_with('-')))
+      use.push_back(*word++);
+  }
+  return kept;
 }
 
 const Arguments::Entry& Arguments::entry(std::string_view name) const {
@@ -180,6 +202,11 @@ double Arguments::number(std::string_view name, double min, double max) const {
 
 std::int64_t Arguments::size(std::string_view name) const {
   return text::parse_size(fmt::format("--{}", name), required(name));
+}
+
+const std::vector<std::string>& Arguments::several(std::string_view name) const {
+  const Entry& flag = entry(name);
+  return flag.uses.empty() ? flag.values : flag.uses.back();
 }
 
 const std::vector<std::string>& Arguments::all(std::string_view name) const {

@@ -17,6 +17,9 @@ struct Flag {
   std::string default_value;  ///< shown in --help, and returned when the flag is not given
   std::string group;          ///< its heading in --help
   bool is_list = false;       ///< repeating it adds a value, where otherwise the last one wins
+
+  /// Whether the words up to the next flag are its values too, as after "PATH...".
+  bool takes_several() const { return value.ends_with("..."); }
 };
 
 Flag json_flag(const char* group = "");
@@ -51,6 +54,9 @@ class Arguments {
   /// Every value of a repeated flag, in order and unsplit.
   const std::vector<std::string>& all(std::string_view name) const;
 
+  /// The values that follow the last use of a flag that takes several.
+  const std::vector<std::string>& several(std::string_view name) const;
+
   const std::vector<std::string>& operands() const { return operands_; }
   /// One for each repeated flag that has lost a value.
   const std::vector<std::string>& warnings() const { return warnings_; }
@@ -61,7 +67,10 @@ class Arguments {
   struct Entry {
     std::string default_value;
     std::vector<std::string> values;
+    std::vector<std::vector<std::string>> uses;  // of a flag that takes several: each one's values
   };
+  /// Notes the values of the flags that take several, and returns the words with just the first.
+  std::vector<std::string> take_several(const std::vector<Flag>& flags);
   const Entry& entry(std::string_view name) const;
 
   std::map<std::string, Entry, std::less<>> entries_;

@@ -9,6 +9,7 @@
 #include "cairnn/lm/train.h"
 #include "cairnn/nn/signals.h"
 #include "cli/command.h"
+#include "cli/flags/word_file.h"
 #include "cli/output.h"
 
 namespace cairnn::cli {
@@ -27,7 +28,11 @@ std::vector<Flag> setting_flags(std::initializer_list<std::string_view> names_or
   };
   // clang-format off
   add("Text", {
-      {"data_file", "FILE", "the corpus: a file, a pipe, or - for stdin"},
+      {"data_file", "PATH...", "the corpus: files, folders, a pipe, or - for stdin"},
+      {"valid_file", "PATH...", "the text to validate on, in place of a share of the corpus"},
+      {"test_file", "PATH...", "the text to test on, likewise"},
+      {"examples", "KIND", "lines or files makes each an independent example; none is one text"},
+      {"tokenizer", "NAME", "chars, bpe:N, unigram:N, or the file of a SentencePiece model"},
       {"encoding", "NAME", "a Python encoding name, or bytes to model raw bytes"},
       {"newlines", "lf|keep",
        "lf turns CRLF and CR into LF; raw bytes are kept unless this is given"},
@@ -40,10 +45,11 @@ std::vector<Flag> setting_flags(std::initializer_list<std::string_view> names_or
       {"hidden_size", "N", "units in a layer"},
       {"num_layers", "N", "recurrent layers"},
       {"embedding_size", "N", "width of a learned embedding; 0 is one-hot input"},
+      {"tie_weights", "", "one matrix for the embedding and the output layer, --hidden_size wide"},
   });
   add("Each step", {
       {"batch_size", "N", "streams of text in a batch, over all replicas"},
-      {"num_unrollings", "N", "characters of each stream in a batch"},
+      {"num_unrollings", "N", "characters or subwords of each stream in a batch"},
       {"update_cycle", "N", "batches whose gradients are averaged into one step"},
       {"learning_rate", "X", "Adam's rate"},
       {"max_grad_norm", "X", "clip gradients to this global norm"},
@@ -140,6 +146,11 @@ lm::Settings read_settings(const Arguments& arguments, bool* json) {
     if (flag.is_list) settings.init_map = lm::NameMap();  // it replaces the list of --config
     for (const std::string& typed : arguments.all(flag.name)) settings.set(flag.name, typed);
   }
+  for (const auto& [name, paths] : {std::pair{"data_file", &settings.data_file},
+                                    {"valid_file", &settings.valid_file},
+                                    {"test_file", &settings.test_file}}) {
+    if (arguments.declares(name) && arguments.given(name)) *paths = arguments.several(name);
+  }
   return settings;
 }
 
@@ -187,7 +198,16 @@ int run_as_replicas(const Arguments& arguments, std::vector<const char*> command
       SignalScope::stop_signal() != 0) {
     return kExitSignalBase + SignalScope::stop_signal();
   }
-  for (const std::string& word : arguments.words()) command.push_back(word.c_str());
+  constexpr std::size_t kLongestCommand = 1 << 15;
+  std::size_t bytes = 0;
+  for (const std::string& word : arguments.words()) {
+    command.push_back(word.c_str());
+    bytes += word.size() + 1;
+  }
+  std::optional<WordFile> words;
+  if (bytes > kLongestCommand && *settings.replicas > 1)
+    command = {command[0], WordFile::kFlag,
+               words.emplace(std::span(command).subspan(1)).path().c_str()};
   if (const auto code = launch_replicas(static_cast<int>(*settings.replicas), command))
     return *code;
 

@@ -9,17 +9,17 @@
 
 namespace cairnn::lm {
 
-/// Where a character model is: in a run of ours, or in PyTorch's or TensorFlow's files.
+/// Where a language model is: in a run of ours, or in PyTorch's or TensorFlow's files.
 struct ModelSource {
   /// A run means its best checkpoint. With `checkpoint`, it supplies only what that lacks.
   std::filesystem::path init_dir;
   std::filesystem::path checkpoint;
   NameMap init_map;
-  std::filesystem::path vocab_file;  ///< JSON or a pickle, for a model that has no vocabulary
+  std::filesystem::path vocab_file;  ///< JSON, a pickle or a .model, if it has no vocabulary
   ckpt::Warn warn;
 };
 
-/// A character model in host memory, with its averaged weights if it has them. It never changes,
+/// A language model in host memory, with its averaged weights if it has them. It never changes,
 /// and copies share it.
 class TrainedModel {
  public:
@@ -34,10 +34,11 @@ class TrainedModel {
   /// Its values on a device, which must outlive them and any Sampler made from them.
   Session session(Device& device) const;
 
-  /// Writes model.safetensors, vocab.json and config.json, for stock torch.nn modules. It replaces
-  /// an earlier export, but no other file. Throws InputError, also for a cell that PyTorch lacks.
+  /// Writes model.safetensors, vocab.json, config.json and for subwords tokenizer.model, for stock
+  /// torch.nn modules. It replaces an earlier export, but no other file. Throws InputError, also
+  /// for a cell that PyTorch lacks.
   void export_to_pytorch(const std::filesystem::path& output) const;
-  /// Likewise writes model.onnx and vocab.json. The model's inputs are "ids" [steps, batch] and its
+  /// Likewise writes model.onnx and the vocabulary. Its inputs are "ids" [steps, batch] and its
   /// states; its outputs are "logits" and the states again, as Session::export_onnx names them.
   void export_to_onnx(const std::filesystem::path& output) const;
 

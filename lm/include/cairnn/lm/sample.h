@@ -1,8 +1,11 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
+#include <optional>
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -24,7 +27,28 @@ struct SamplingOptions {
   std::uint64_t seed = 0;
 };
 
-/// Generates one stream of ids, from zero state.
+struct Prompt {
+  std::string text;
+  /// A sample depends on the seed, its prompt and this, and on no other sample.
+  std::uint64_t number = 0;
+};
+
+struct GenerationOptions {
+  SamplingOptions sampling;
+  /// The most characters to add. By default 100, or 10,000 for a model of examples.
+  std::optional<std::int64_t> length;
+  /// A sample ends before the first of these that it generates.
+  std::vector<std::string> stop;
+};
+
+/// Each prompt with its continuation, made in batches. A model of examples reads a prompt as the
+/// start of one, and stops at its end. `after_batch` is shown as much of the first sample as is
+/// settled, and may throw to abandon them all. The session is as for Sampler.
+std::vector<std::string> generate(const Session& session, std::span<const Prompt> prompts,
+                                  const GenerationOptions& options = {},
+                                  const std::function<void(std::string_view)>& after_batch = {});
+
+/// Generates one stream of ids, from zero state. A model of examples gives one after another.
 class Sampler {
  public:
   /// The session is a TrainedModel's, or the one that an observer of train_model is shown.

@@ -3,6 +3,7 @@
 #include <concepts>
 #include <cstdint>
 #include <filesystem>
+#include <initializer_list>
 #include <map>
 #include <string>
 #include <string_view>
@@ -10,6 +11,7 @@
 #include <vector>
 
 #include "cairnn/nn/trainer.h"
+#include "cairnn/text/lines.h"
 
 namespace cairnn::lm {
 
@@ -47,6 +49,17 @@ enum class Newlines { lf, keep };
 /// Pairs of a name or scope in another program's model and ours, such as {"decoder/", "output/"}.
 using NameMap = std::vector<std::pair<std::string, std::string>>;
 
+/// Files and folders, in the order in which they are read. One path converts to it.
+struct Paths : std::vector<std::string> {
+  Paths() = default;
+  Paths(std::vector<std::string> paths) : vector(std::move(paths)) {}
+  Paths(std::initializer_list<std::string> paths) : vector(paths) {}
+  template <std::convertible_to<std::string> Path>
+  Paths(const Path& path) : vector{std::string(path)} {}
+
+  bool operator==(const Paths&) const = default;
+};
+
 /// The settings of a run, named as in its param.json. docs/commands.md describes each. A number
 /// that is 0 by default is off at 0.
 struct Settings {
@@ -55,7 +68,10 @@ struct Settings {
   using Number = Setting<double>;
   using Text = Setting<std::string>;
 
-  Text data_file = Text::by_default("data/tiny_shakespeare.txt");
+  Setting<Paths> data_file = Setting<Paths>::by_default("data/tiny_shakespeare.txt");
+  Setting<Paths> valid_file, test_file;  ///< in place of the fractions
+  Setting<text::Examples> examples;
+  Text tokenizer = Text::by_default("chars");  ///< or bpe:N, unigram:N, or a model's file
   Text encoding = Text::by_default("utf-8");
   Setting<Newlines> newlines = Setting<Newlines>::by_default(Newlines::lf);
   Number train_frac = Number::by_default(0.9);
@@ -66,6 +82,7 @@ struct Settings {
   Count hidden_size = Count::by_default(128);
   Count num_layers = Count::by_default(2);
   Count embedding_size;  ///< 0 is one-hot input
+  Flag tie_weights;
 
   Count batch_size = Count::by_default(20);
   Count num_unrollings = Count::by_default(10);
@@ -114,9 +131,10 @@ struct Settings {
 
   // For a program that takes settings from people. Each throws InputError.
 
-  /// Gives a setting the value that was typed for it. `init_map` gains a pair.
+  /// Gives a setting the value that was typed for it. `init_map` gains a pair, and a list of paths
+  /// becomes that one.
   void set(std::string_view name, std::string_view typed);
-  /// As it would be typed; empty if it has no value.
+  /// As it would be typed, with a long list of paths cut short; empty if it has no value.
   std::string text(std::string_view name) const;
   /// Reads a JSON object of settings, such as a param.json. It may also have the keys that are in
   /// `own_switches`, which then take its values.
