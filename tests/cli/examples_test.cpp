@@ -31,7 +31,9 @@ class LineModel : public ResumeFixture {
   }
 
   void learn(const Words& flags = {}) const {
-    train(overridden({"--examples=lines", "--num_epochs=6", "--learning_rate=0.03"}, flags));
+    train(overridden(
+        {"--examples=lines", "--num_epochs=80", "--learning_rate=0.03", "--lr_schedule=cosine"},
+        flags));
   }
 
   nlohmann::json json_of(const char* command, const Words& flags) const {
@@ -50,14 +52,14 @@ class LineModel : public ResumeFixture {
 };
 
 TEST_F(LineModel, ASortedListIsLearntWholeAndSamplesAreItsExamples) {
-  learn({"--num_epochs=40", "--lr_schedule=cosine"});
+  learn();
   // A word is one of 8 times 3, in 5 predictions on average.
   EXPECT_NEAR(std::log(read_json("run/result.json").at("best_valid_ppl").get<double>()),
               std::log(24) / 5, 0.05);
-  const Words made = samples({"--num_samples=400", "--top_p=0.98"});
+  const Words made = samples({"--num_samples=400", "--top_p=0.95"});
   EXPECT_EQ(std::set(made.begin(), made.end()), std::set(words_.begin(), words_.end()));
   EXPECT_EQ(
-      succeed({"sample", "--init_dir=run", "--num_samples=400", "--top_p=0.98", "--seed=1"}).out,
+      succeed({"sample", "--init_dir=run", "--num_samples=400", "--top_p=0.95", "--seed=1"}).out,
       joined(made));
   EXPECT_THAT(samples({"--num_samples=9", "--start_text=cx", "--top_p=0.9"}),
               Each(MatchesRegex("cx+c")));
@@ -136,8 +138,8 @@ TEST_F(LineModel, EachFileIsAnExampleWithItsLineBreaks) {
     write("saved/" + std::to_string(k), word + "\r\n\r\n" + word[0]);
   }
   write("saved/blank", "\r\n \r\n");
-  learn({"--examples=files", "--data_file=clean", "--output_dir=from_clean", "--num_epochs=20"});
-  learn({"--examples=files", "--data_file=saved", "--num_epochs=20"});
+  learn({"--examples=files", "--data_file=clean", "--output_dir=from_clean"});
+  learn({"--examples=files", "--data_file=saved"});
   EXPECT_TRUE(same_state("run", "from_clean"));
   EXPECT_EQ(json_of("eval", {"--data_file=clean/0"}).at("predictions"), 8);
   EXPECT_THAT(samples({"--num_samples=9", "--temperature=0.3"}),

@@ -141,7 +141,7 @@ TEST_F(SubwordRun, ShakespeareFillsAThousandPiecesAndIsLearnt) {
   const Words flags = {"--learning_rate=0.02", "--num_epochs=2", "--hidden_size=24"};
   train(overridden(flags, {"--tokenizer=bpe:1000"}));
   EXPECT_EQ(read_json("run/result.json").at("params").at("vocab_size"), 1000);
-  EXPECT_LT(read_json("run/result.json").at("test_bpc"), 3.2);
+  EXPECT_LT(read_json("run/result.json").at("test_bpc"), 2.8);
 }
 
 }  // namespace
