@@ -12,7 +12,6 @@
 #include "cairnn/text/corpus.h"
 
 namespace cairnn::text {
-namespace {
 
 /// Numbers characters as they are met. ASCII comes first, since it must pack into one byte.
 class CodeBook {
@@ -48,8 +47,6 @@ class CodeBook {
   std::u32string met_;
   std::int32_t next_code_ = kAscii;
 };
-
-}  // namespace
 
 class CorpusLoader {
  public:
