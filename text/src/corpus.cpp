@@ -66,7 +66,6 @@ void Corpus::encode(const Vocabulary& subwords, std::span<std::int64_t> cuts) {
   for (std::int32_t code = 0; code < model.size(); ++code) code_of_id[id_of_code[code]] = code;
 
   PackedCodes codes;
-  Ends ends;
   ends_ = {};
   SubwordEncoder encoder(model);
   std::string text;
@@ -94,14 +93,13 @@ void Corpus::encode(const Vocabulary& subwords, std::span<std::int64_t> cuts) {
       }
       flush(text.size());
       codes.push_back(code_of_id[model.end()]);
-      ends.push_back(codes.size());
+      ends_.push_back(codes.size());
     }
     if (std::ssize(text) >= kChunk) flush(SubwordEncoder::best_cut(text));
   }
   flush(text.size());
   codes.finish();
   codes_ = std::move(codes);
-  ends_ = std::move(ends);
   id_of_code_ = id_of_code;
   vocabulary_ = subwords;
 }

@@ -53,7 +53,7 @@ void SplitCorpus::measure_examples() {
 }
 
 std::u32string SplitCorpus::tokenizer_sample(std::int64_t pieces) const {
-  // Training takes some 35 times the sample's UTF-8 in memory, and more pieces need more text.
+  // Training takes many times the sample's UTF-8 in memory, and more pieces need more text.
   constexpr double kBytesAPiece = 500;
   const double most_bytes = std::clamp(kBytesAPiece * static_cast<double>(pieces), 4e6, 16e6);
   const double share = std::min(most_bytes / static_cast<double>(train().size()), 1.0);

@@ -49,16 +49,14 @@ void require_known_features(const ckpt::Reader& checkpoint) {
   }
 }
 
-text::Vocabulary stored_vocabulary(const ckpt::Reader& checkpoint, const Settings& settings) {
-  const char* name = has_subwords(settings) ? kTokenizerFile : kVocabularyFile;
-  const std::string bytes = checkpoint.side_file(name).value_or(""),
-                    origin = checkpoint.path() / name;
+}  // namespace
+
+text::Vocabulary parse_vocabulary(const std::string& bytes, const std::string& origin,
+                                  const Settings& settings) {
   return has_subwords(settings)
              ? text::Vocabulary::of_subwords(bytes, origin)
              : text::Vocabulary::from_json(bytes, origin, text::unit_of(*settings.encoding));
 }
-
-}  // namespace
 
 std::map<std::string, std::string> vocabulary_files(const text::Vocabulary& vocabulary) {
   std::map<std::string, std::string> files = {{kVocabularyFile, vocabulary.to_json()}};
@@ -100,7 +98,9 @@ SavedModel describe_native_model(const ckpt::Reader& checkpoint, Use use) {
                                  model.settings_fault));
   }
   follow_moved_data(settings, checkpoint);
-  model.vocabulary = stored_vocabulary(checkpoint, settings);
+  const char* name = has_subwords(settings) ? kTokenizerFile : kVocabularyFile;
+  model.vocabulary =
+      parse_vocabulary(checkpoint.side_file(name).value_or(""), checkpoint.path() / name, settings);
   model.shape = {*settings.model,       model.vocabulary.size(), *settings.embedding_size,
                  *settings.hidden_size, *settings.num_layers,    *settings.tie_weights};
   if (takes_adam_state(checkpoint, use)) {

@@ -24,6 +24,9 @@ bool is_export_folder(const std::filesystem::path& folder);
 
 /// The files that say what a model's ids mean, by name.
 std::map<std::string, std::string> vocabulary_files(const text::Vocabulary& vocabulary);
+/// From the one of those files that the settings call for: the tokenizer's, or else the JSON.
+text::Vocabulary parse_vocabulary(const std::string& bytes, const std::string& origin,
+                                  const Settings& settings);
 /// For ckpt::SaveOptions: what a run with these settings has that release 0.1 would misread.
 std::vector<std::string> features_of(const Settings& settings);
 

@@ -5,6 +5,7 @@
 #include "cairnn/core/phrase.h"
 #include "data/data_files.h"
 #include "file_errors.h"
+#include "import/native.h"
 #include "run/run_keeper.h"
 #include "run/run_notes.h"
 #include "settings/rules.h"
@@ -18,15 +19,12 @@ namespace {
 /// Gives the other replicas the vocabulary that rank 0 has, if any.
 void share_vocabulary(std::optional<text::Vocabulary>& vocabulary, const Settings& settings,
                       const train::ReplicaGroup& replicas) {
-  constexpr const char* kOrigin = "the vocabulary of replica 0";
   std::string bytes;
   if (vocabulary)
     bytes = has_subwords(settings) ? vocabulary->subword_model() : vocabulary->to_json();
   replicas.broadcast(bytes);
   if (replicas.is_root() || bytes.empty()) return;
-  vocabulary = has_subwords(settings)
-                   ? text::Vocabulary::of_subwords(bytes, kOrigin)
-                   : text::Vocabulary::from_json(bytes, kOrigin, text::unit_of(*settings.encoding));
+  vocabulary = parse_vocabulary(bytes, "the vocabulary of replica 0", settings);
 }
 
 /// Gives the other replicas the settings and the vocabulary that rank 0 has found.
@@ -76,15 +74,16 @@ SplitCorpus load_shared_corpus(RunStart& start, const train::ReplicaGroup& repli
                         "were given different settings; start them all with one command");
   if (!has_subwords(settings)) return std::move(corpus);
 
-  replicas.on_root([&] {
-    if (start.vocabulary) return;
-    const text::SubwordRecipe recipe = subword_recipe(settings).value();
-    const std::u32string sample = corpus.tokenizer_sample(recipe.pieces);
-    console.info(fmt::format("training the tokenizer {} on {} characters", *settings.tokenizer,
-                             sample.size()));
-    start.vocabulary = text::train_subwords(sample, recipe);
-  });
-  share_vocabulary(start.vocabulary, settings, replicas);
+  if (!start.vocabulary) {
+    replicas.on_root([&] {
+      const text::SubwordRecipe recipe = subword_recipe(settings).value();
+      const std::u32string sample = corpus.tokenizer_sample(recipe.pieces);
+      console.info(fmt::format("training the tokenizer {} on {} characters", *settings.tokenizer,
+                               sample.size()));
+      start.vocabulary = text::train_subwords(sample, recipe);
+    });
+    share_vocabulary(start.vocabulary, settings, replicas);
+  }
   replicas.together([&] {
     corpus.encode({start.vocabulary.value(), *settings.examples}, console.warner());
     if (corpus.train().predictions() > 0) return;
