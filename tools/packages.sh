@@ -12,7 +12,7 @@ declare -A packages=(
     libsentencepiece-dev libsnappy-dev libxxhash-dev libzip-dev nlohmann-json3-dev
     libopenmpi-dev openmpi-bin"
   [test]="dpkg-dev libboost-context-dev libgmock-dev libgtest-dev librapidcheck-dev python3
-    python3-dev python3-venv"
+    python3-dev python3-venv rclone"
   [wheel]="python3 python3-dev python3-venv"
   [bench]="fio libbenchmark-dev libdnnl-dev"
   [lint]="clang-format clang-tidy git python3 python3-dev python3-venv shellcheck"

@@ -129,6 +129,10 @@ struct Settings {
   Count progress_freq = Count::by_default(100);
   Flag debug;
 
+  Text mirror;           ///< a second folder, or an rclone remote
+  Number save_overhead;  ///< in percent
+  Count max_restarts;    ///< for launch_replicas
+
   // For a program that takes settings from people. Each throws InputError.
 
   /// Gives a setting the value that was typed for it. `init_map` gains a pair, and a list of paths
