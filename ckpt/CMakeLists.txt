@@ -45,6 +45,16 @@ cairnn_module(ckpt
   src/format/state_file.cpp
   src/format/strict_json.cpp
   src/graph/object_graph.cpp
+  src/mirror/fetch.cpp
+  src/mirror/follower.cpp
+  src/mirror/identity.cpp
+  src/mirror/remote/child_process.cpp
+  src/mirror/remote/destination.cpp
+  src/mirror/remote/folder_remote.cpp
+  src/mirror/remote/rclone_remote.cpp
+  src/mirror/run_mirror.cpp
+  src/mirror/survey.cpp
+  src/mirror/uploader.cpp
   src/read/catalog.cpp
   src/read/locate.cpp
   src/read/matching.cpp

@@ -1,13 +1,37 @@
 #include "cairnn/ckpt/manager.h"
 
+#include <mutex>
+
+#include "mirror/run_mirror.h"
+#include "mirror/uploader.h"
 #include "run/run_folder.h"
 #include "write/save_queue.h"
 
 namespace cairnn::ckpt {
+namespace {
+
+/// A mirror's thread warns too, and a program's function need not expect two at once.
+WriterOptions with_warnings_in_turn(WriterOptions options) {
+  options.warn = [warn = std::move(options.warn),
+                  turn = std::make_shared<std::mutex>()](const std::string& message) {
+    const std::lock_guard lock(*turn);
+    emit(warn, message);
+  };
+  return options;
+}
+
+}  // namespace
 
 struct Manager::State {
-  State(const Path& path, const Retention& retention, WriterOptions options)
-      : run(or_system(options.files), path, retention, options.warn), queue(std::move(options)) {}
+  State(const Path& path, const Retention& retention, WriterOptions options,
+        const MirrorOptions& mirroring)
+      : run(or_system(options.files), path, retention, options.warn),
+        identity(std::make_shared<IdentityFile>(run.held_files())),
+        queue(options) {
+    Uploader::clear_outbox(*run.held_files());
+    if (mirroring.destination.empty()) return;
+    mirror.emplace(run, identity, or_system(options.files), mirroring, options.warn);
+  }
 
   ~State() {
     queue.post([this] { run.close(); });
@@ -18,14 +42,27 @@ struct Manager::State {
     return run;
   }
 
+  void tell_mirror(bool is_new_save = false) {
+    if (mirror) mirror->follow(is_new_save);
+  }
+
   RunFolder run;
-  /// Destroyed first, since its jobs use the run.
+  std::shared_ptr<IdentityFile> identity;
+  std::optional<RunMirror> mirror;
+  /// Destroyed first, since its jobs use the rest.
   SaveQueue queue;
 };
 
 Manager::Manager(const Path& run_folder, const Retention& retention, WriterOptions options)
-    : state_(std::make_unique<State>(run_folder.empty() ? "." : trimmed(run_folder), retention,
-                                     with_contained_warnings(std::move(options)))) {}
+    : Manager(run_folder, retention, std::move(options), {}) {}
+
+Manager::Manager(const Path& run_folder, const Retention& retention, WriterOptions options,
+                 const MirrorOptions& mirror) {
+  check_mirror_destination(mirror.destination);
+  state_ = std::make_unique<State>(
+      run_folder.empty() ? "." : trimmed(run_folder), retention,
+      with_contained_warnings(with_warnings_in_turn(std::move(options))), mirror);
+}
 
 Manager::~Manager() = default;
 
@@ -34,35 +71,75 @@ HeldFolder Manager::folder() const { return HeldFolder(state_->run.held_files())
 Ticket Manager::save(const Plan& plan, SaveOptions options) {
   RunFolder& run = state_->run;
   auto side_files = std::exchange(options.side_files, {});
+  const auto tidy = [&state = *state_, options] {
+    Path kept = state.run.tidy_after(options);
+    state.tell_mirror(true);
+    return kept;
+  };
   return state_->queue.save(
       SlotLayout::of(plan), run.target_of(options), options.step, std::move(side_files),
       {[&run, options](const Snapshot& snapshot) { return run.stage(snapshot, options); },
-       [&run] { run.publish_staged(); }, [&run, options] { return run.tidy_after(options); }});
+       [&run] { run.publish_staged(); }, tidy});
 }
 
 void Manager::confirm(std::int64_t step) {
-  state_->queue.post([&run = state_->run, step] { run.confirm(step); });
+  state_->queue.post([&state = *state_, step] {
+    if (state.run.confirm(step)) state.tell_mirror();
+  });
 }
 
 std::optional<Reader> Manager::open_latest(RestoreMode mode) {
-  return state_->idle_run().open_latest(mode == RestoreMode::strict ? ReplicaLoss::damages
-                                                                    : ReplicaLoss::tolerated);
+  const ReplicaLoss loss =
+      mode == RestoreMode::strict ? ReplicaLoss::damages : ReplicaLoss::tolerated;
+  RunFolder& run = state_->idle_run();
+  std::optional<RunMirror>& mirror = state_->mirror;
+  try {
+    std::optional<Reader> latest = run.open_latest(loss);
+    if (!latest || !mirror || !mirror->mend(latest->step().value(), loss)) return latest;
+  } catch (const DamagedError&) {
+    if (!mirror || !mirror->mend(-1, loss)) throw;
+  }
+  return run.open_latest(loss);
 }
 
 void Manager::reserve(const Plan& plan) { state_->queue.reserve(plan); }
 std::vector<SaveResult> Manager::poll() { return state_->queue.poll(); }
 void Manager::wait() { state_->queue.wait(); }
-void Manager::set_retention(const Retention& retention) {
-  state_->idle_run().set_retention(retention);
-}
 std::optional<Reader> Manager::open_best() { return state_->idle_run().open_best(); }
 std::optional<CheckpointInfo> Manager::latest() { return state_->idle_run().latest(); }
 std::vector<CheckpointInfo> Manager::best() { return state_->idle_run().best(); }
-void Manager::rewind(std::int64_t step) { state_->idle_run().rewind(step); }
-void Manager::discard_all() { state_->idle_run().discard_all(); }
+
+void Manager::set_retention(const Retention& retention) {
+  state_->idle_run().set_retention(retention);
+  state_->tell_mirror();
+}
 
 void Manager::adopt_best(const Reader& checkpoint, double score) {
   state_->idle_run().adopt_best(checkpoint, score);
+  state_->tell_mirror();
+}
+
+void Manager::rewind(std::int64_t step) {
+  state_->idle_run().rewind(step);
+  state_->identity->note_rewind(step);
+  state_->tell_mirror();
+}
+
+void Manager::discard_all() {
+  RunFolder& run = state_->idle_run();
+  if (state_->mirror) return state_->mirror->discard_all();
+  state_->identity->forget();
+  run.discard_all();
+}
+
+void Manager::wait_for_mirror() {
+  state_->queue.drain();
+  if (state_->mirror) state_->mirror->wait();
+}
+
+bool Manager::undo_fetch() {
+  state_->queue.drain();
+  return state_->mirror && state_->mirror->undo_fetch();
 }
 
 }  // namespace cairnn::ckpt

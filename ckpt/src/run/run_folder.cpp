@@ -42,24 +42,6 @@ auto find_by_name(List& list, const Path& path) {
   return std::ranges::find(list, last_name(path), [](auto& one) { return last_name(one.path); });
 }
 
-/// Takes out of `list`, which has the most wanted first, all past the first `keep` that `count`.
-template <typename Counts>
-std::vector<Path> take_surplus(std::vector<Stored>& list, int keep, const Counts& counts) {
-  std::vector<Path> victims;
-  std::vector<Stored> kept;
-  int counted = 0;
-  for (Stored& one : list) {
-    const bool surplus = one.damage.empty() && counts(one) && ++counted > keep;
-    if (surplus && (one.in_best || !one.save.keep_forever)) {
-      victims.push_back(one.path);
-    } else {
-      kept.push_back(std::move(one));
-    }
-  }
-  list = std::move(kept);
-  return victims;
-}
-
 }  // namespace
 
 RunFolder::RunFolder(FileSystem& files, const Path& run, const Retention& retention, Warn warn)
@@ -74,9 +56,28 @@ RunFolder::RunFolder(FileSystem& files, const Path& run, const Retention& retent
     make_dirs(files_, run_ / name);
     held_->hold_subfolder(run_ / name);
   }
+  take_in(retention_.better);
+}
+
+void RunFolder::take_in(Better better) {
+  const Better own = std::exchange(retention_.better, better);
+  lists_are_stale_ = true;
   refresh();
   try_to("update the best checkpoints", [&] { fill_best(); });
   update_indexes();
+  retention_.better = own;
+  if (own != better) lists_are_stale_ = true;
+}
+
+Holdings RunFolder::holdings() {
+  refresh();
+  Holdings holdings{recent_, best_, false, retention_, confirmed_};
+  for (auto* list : {&holdings.recent, &holdings.best}) {
+    if (std::erase_if(*list, [](const Stored& one) { return !one.damage.empty(); }) > 0) {
+      holdings.has_damaged = true;
+    }
+  }
+  return holdings;
 }
 
 void RunFolder::take_lock() {
@@ -214,10 +215,11 @@ void RunFolder::close() {
   try_to("complete the indexes", [&] { update_indexes(); });
 }
 
-void RunFolder::confirm(std::int64_t step) {
-  if (step <= confirmed_) return;
+bool RunFolder::confirm(std::int64_t step) {
+  if (step <= confirmed_) return false;
   confirmed_ = step;
   prune();
+  return true;
 }
 
 bool RunFolder::beats_given_score(const Stored& stored) const {
@@ -310,17 +312,10 @@ void RunFolder::fill_best(std::optional<std::int64_t> just_saved) {
 void RunFolder::prune() {
   try_to("prune the checkpoints", [&] {
     fill_best();
-    const auto settled = [&](const Stored& one) {
-      return one.save.adopted || one.step() <= confirmed_;
-    };
-    std::vector<Path> old;
-    std::vector<Path> beaten;
-    if (retention_.latest > 0) {
-      std::reverse(recent_.begin(), recent_.end());
-      old = take_surplus(recent_, retention_.latest, settled);
-      std::reverse(recent_.begin(), recent_.end());
-    }
-    if (retention_.best > 0) beaten = take_surplus(best_, retention_.best, settled);
+    std::reverse(recent_.begin(), recent_.end());
+    const std::vector<Path> old = take_surplus(recent_, retention_.latest, confirmed_);
+    std::reverse(recent_.begin(), recent_.end());
+    const std::vector<Path> beaten = take_surplus(best_, retention_.best, confirmed_);
     // The indexes never name what is gone.
     update_indexes(Listed::newest);
     delete_checkpoints(files_, old, warn_);

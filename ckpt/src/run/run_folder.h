@@ -7,6 +7,7 @@
 
 #include "files/held_files.h"
 #include "read/catalog.h"
+#include "run/holdings.h"
 #include "run/indexes.h"
 #include "write/commit.h"
 
@@ -27,8 +28,11 @@ class RunFolder {
   /// Returns where the checkpoint is kept.
   Path tidy_after(const SaveOptions& options);
 
-  /// Failures only get a warning, and the next save tries again.
-  void confirm(std::int64_t step);
+  /// Returns whether that is news. Failures only get a warning, and the next save tries again.
+  bool confirm(std::int64_t step);
+  /// Lists the checkpoints that have come from elsewhere, whose scores improve this way.
+  void take_in(Better better);
+  Holdings holdings();
   /// Completes the indexes. Failures only get a warning.
   void close();
 

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "cairnn/ckpt/held_folder.h"
+#include "cairnn/ckpt/mirror.h"
 #include "cairnn/ckpt/reader.h"
 #include "cairnn/ckpt/restore.h"
 #include "cairnn/ckpt/writer.h"
@@ -31,7 +32,13 @@ class Manager {
   /// left, and rebuilds the indexes. It prunes nothing.
   explicit Manager(const Path& run_folder, const Retention& retention = {},
                    WriterOptions options = {});
-  /// Finishes the pending saves.
+  /// With a mirror, to which a thread copies each durable checkpoint. If the mirror has a later
+  /// step than the folder, that and its best checkpoints are fetched and verified first. Throws
+  /// InputError for another run's mirror, and MirrorError if the folder has no checkpoint and the
+  /// mirror cannot be reached.
+  Manager(const Path& run_folder, const Retention& retention, WriterOptions options,
+          const MirrorOptions& mirror);
+  /// Finishes the pending saves. The mirror gets one more try, whose failure is only a warning.
   ~Manager();
 
   /// The run folder, for the program's own files there. It is lost when the manager's hold is.
@@ -71,8 +78,15 @@ class Manager {
   void adopt_best(const Reader& checkpoint, double score);
   /// Sets aside the checkpoints after `step`, and takes the best list and its log back to it.
   void rewind(std::int64_t step);
-  /// Deletes this library's checkpoints and indexes from the run, and nothing else.
+  /// Deletes this library's checkpoints and indexes from the run and its mirror, and nothing else.
   void discard_all();
+
+  /// Returns once the mirror, if there is one, has the latest and the best checkpoints and those
+  /// kept for ever. Throws MirrorError if it does not within its timeout.
+  void wait_for_mirror();
+  /// For a program that finds the mirror's run not to be its own: deletes what the constructor
+  /// fetched into an empty folder, unless it has saved since. Returns whether there was any.
+  bool undo_fetch();
 
  private:
   struct State;

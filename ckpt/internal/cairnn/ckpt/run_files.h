@@ -30,6 +30,9 @@ struct RunSummary {
 /// Reads one manifest in save_model/, unless the newest is damaged.
 RunSummary summarize_run(const Path& run);
 
+/// Throws InputError for a mirror's name that may hold a secret, which the message leaves out.
+void check_mirror_destination(std::string_view typed);
+
 /// Atomic and durable.
 void replace_file(FileSystem& files, const Path& path, std::string_view contents);
 /// Removes a file, if it is there.

@@ -1,0 +1,76 @@
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <sstream>
+
+#include "files/io.h"
+#include "mirror/remote/remote.h"
+
+namespace cairnn::ckpt {
+namespace {
+
+/// rclone's own rule: a colon comes before any slash.
+bool names_a_remote(std::string_view typed) { return typed.find(':') < typed.find('/'); }
+
+Path find_rclone(const std::string& typed) {
+  const char* path = std::getenv("PATH");
+  std::istringstream folders(path != nullptr ? path : "/usr/bin");
+  for (std::string folder; std::getline(folders, folder, ':');) {
+    const Path program = Path(folder) / "rclone";
+    if (access(program.c_str(), X_OK) == 0) return absolute(program);
+  }
+  throw InputError(
+      fmt::format("the mirror {0} needs rclone on the PATH (Debian: rclone). If it is a folder, "
+                  "write it as ./{0}",
+                  typed));
+}
+
+}  // namespace
+
+void check_mirror_destination(std::string_view typed) {
+  if (!names_a_remote(typed)) return;
+  // Neither message may repeat what was typed.
+  const std::size_t colon = typed.find(':', 1);
+  if (typed.substr(0, colon).find(',') != std::string_view::npos) {
+    throw InputError(
+        "a mirror's name takes no options, since they may be secrets, which would reach logs. Put "
+        "them in a remote with 'rclone config', and name the mirror as REMOTE:PATH");
+  }
+  if (colon == std::string_view::npos || typed.substr(colon).starts_with("://")) {
+    throw InputError(
+        "a mirror is a folder or an rclone remote, not a URL. Make a remote with 'rclone config', "
+        "and name the mirror as REMOTE:BUCKET/PATH");
+  }
+}
+
+Destination::Destination(const std::string& typed, FileSystem& files, const Path& run)
+    : typed_(typed), files_(files) {
+  check_mirror_destination(typed);
+  const bool is_system = &files == &system_files();
+  if (names_a_remote(typed)) {
+    if (!is_system) throw InputError("rclone cannot read a FileSystem of the program's own");
+    rclone_ = find_rclone(typed);
+    return;
+  }
+  run_ = is_system ? absolute(run) : run;
+  folder_ = trimmed(is_system ? absolute(Path(typed)) : Path(typed));
+}
+
+std::unique_ptr<Remote> Destination::open(std::stop_token stop) const {
+  if (folder_.empty()) return open_rclone_remote(rclone_, typed_, std::move(stop));
+  const auto resolved = [&](const Path& path) {
+    std::error_code unknown;
+    const Path real = &files_ == &system_files() ? weakly_canonical(path, unknown) : Path();
+    return trimmed((real.empty() ? path : real).lexically_normal());
+  };
+  const Path run = resolved(run_);
+  if (std::ranges::mismatch(run, resolved(folder_)).in1 == run.end()) {
+    throw InputError(fmt::format(
+        "the mirror {} is the run folder or lies in it, so it would be lost with it", typed_));
+  }
+  return open_folder_remote(files_, folder_, std::move(stop));
+}
+
+}  // namespace cairnn::ckpt
