@@ -1,2 +1,2 @@
-cairnn_module(core src/phrase.cpp src/tensor.cpp)
+cairnn_module(core src/launcher_notes.cpp src/phrase.cpp src/tensor.cpp)
 target_link_libraries(cairnn_core PRIVATE fmt::fmt)

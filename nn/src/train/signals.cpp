@@ -6,6 +6,8 @@
 #include <map>
 #include <mutex>
 
+#include "cairnn/core/launcher_notes.h"
+
 namespace cairnn {
 namespace {
 
@@ -18,12 +20,13 @@ int open_scopes = 0;
 /// The first scope decides, since libraries that are loaded later set handlers of their own.
 std::map<int, struct sigaction> taken_from;
 
-void note_signal(int signal) {
+void note_signal(int signal, siginfo_t* info, void* /*context*/) {
   if (signal == SIGPIPE) return;
   if (signal == SIGUSR1 || signal == SIGUSR2) {
     requested_save = true;
     return;
   }
+  tell_launcher_of_stop(signal, info->si_pid);
   if (exits_on_stop || (signal == SIGINT && interrupted_once.exchange(true))) _exit(128 + signal);
   int none = 0;
   requested_stop.compare_exchange_strong(none, signal);
@@ -51,8 +54,8 @@ SignalScope::SignalScope() {
   const std::lock_guard lock(scopes_mutex);
   if (open_scopes++ == 0) choose_signals();
   struct sigaction action = {};
-  action.sa_handler = note_signal;
-  action.sa_flags = SA_RESTART;
+  action.sa_sigaction = note_signal;
+  action.sa_flags = SA_RESTART | SA_SIGINFO;
   for (const auto& [signal, old] : taken_from) {
     // A replica learns only after its start that its launcher ignores these.
     if ((signal == SIGHUP || signal == SIGXCPU) && action_of(signal).sa_handler == SIG_IGN)
