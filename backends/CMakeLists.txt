@@ -1,6 +1,7 @@
 cairnn_module(backends
-  src/join_replicas.cpp src/launch_replicas.cpp src/mpirun.cpp src/open_device.cpp
-  src/plugin_loader.cpp src/self_check.cpp)
+  src/join_replicas.cpp src/launch_replicas.cpp src/launcher_environment.cpp src/mpirun.cpp
+  src/open_device.cpp src/plugin_loader.cpp src/processes.cpp src/restarts.cpp src/self_check.cpp
+  src/supervisor.cpp)
 target_link_libraries(cairnn_backends
   PUBLIC cairnn::core
   PRIVATE $<BUILD_INTERFACE:cairnn_plugin_api> cairnn::cpu fmt::fmt Threads::Threads

@@ -19,6 +19,7 @@ cairnn_module(lm
   src/model/saved_model.cpp
   src/run/launch_checks.cpp
   src/run/records.cpp
+  src/run/restart.cpp
   src/run/run_keeper.cpp
   src/run/run_notes.cpp
   src/run/start.cpp

@@ -5,12 +5,10 @@
 
 #include <dlfcn.h>
 #include <fcntl.h>
-#include <sys/prctl.h>
 #include <unistd.h>
 
 #include <array>
 #include <cerrno>
-#include <csignal>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -115,30 +113,16 @@ void relay_messages(int pipe) {
 
 }  // namespace
 
-Mpirun start_mpirun(int count, std::span<const char* const> argv, const std::string& ignored) {
-  std::vector<std::string> command = mpirun_command(count, argv);
-  std::vector<char*> words;
-  words.reserve(command.size() + 1);
-  for (auto& word : command) words.push_back(word.data());
-  words.push_back(nullptr);
-
-  std::signal(SIGCHLD, SIG_DFL);  // If it is ignored, no exit code is kept.
-  const pid_t self = getpid();
+Mpirun start_mpirun(int count, std::span<const char* const> argv, ChildOptions child) {
+  const std::vector<std::string> command = mpirun_command(count, argv);
+  for (const auto& [name, value] : kMpirunSettings) child.variables.emplace_back(name, value);
   int messages[2] = {};
-  const pid_t id = pipe2(messages, O_CLOEXEC) == 0 ? fork() : -1;
-  if (id < 0) throw Error(fmt::format("cannot start mpirun: {}", std::strerror(errno)));
-  if (id > 0) {
-    close(messages[1]);
-    return {id, std::jthread(relay_messages, messages[0])};
-  }
-
-  dup2(messages[1], STDERR_FILENO);
-  for (const auto& [name, value] : kMpirunSettings) setenv(name, value, 1);
-  setenv(kSelfLaunched, ignored.c_str(), 1);
-  prctl(PR_SET_PDEATHSIG, SIGKILL);
-  if (getppid() == self) execv(words[0], words.data());
-  std::perror("cannot start mpirun");
-  _exit(1);
+  if (pipe2(messages, O_CLOEXEC) != 0)
+    throw Error(fmt::format("cannot start mpirun: {}", std::strerror(errno)));
+  std::jthread relay(relay_messages, messages[0]);
+  const Descriptor writing_end(messages[1]);
+  child.errors = writing_end.get();
+  return {start_child(command, child), std::move(relay)};
 }
 
 }  // namespace cairnn

@@ -3,13 +3,11 @@
 #include <sys/types.h>
 
 #include <span>
-#include <string>
 #include <thread>
 
-namespace cairnn {
+#include "processes.h"
 
-/// Set in the replicas that Mpirun starts, to the signals that they are to ignore.
-inline constexpr const char* kSelfLaunched = "CAIRNN_SELF_LAUNCHED";
+namespace cairnn {
 
 /// Open MPI's mpirun, of version 4 or 5, running this program on this host. It inherits the
 /// caller's signal mask, and dies with the calling thread. The caller must wait for it.
@@ -18,7 +16,7 @@ struct Mpirun {
   std::jthread relay;  ///< of its messages
 };
 
-/// The MPI plug-in must be loaded. The replicas get `ignored` as kSelfLaunched's value.
-Mpirun start_mpirun(int count, std::span<const char* const> argv, const std::string& ignored);
+/// The MPI plug-in must be loaded. The replicas inherit `child`'s variables and output.
+Mpirun start_mpirun(int count, std::span<const char* const> argv, ChildOptions child);
 
 }  // namespace cairnn

@@ -18,6 +18,7 @@
 #include <thread>
 
 #include "cairnn/core/error.h"
+#include "cairnn/core/launcher_notes.h"
 #include "plugin.h"
 
 namespace cairnn::mpi {
@@ -75,6 +76,7 @@ std::jthread start_watchdog(double seconds, const std::string& message) {
     std::condition_variable_any().wait_for(lock, stop, limit, [] { return false; });
     if (stop.stop_requested()) return;
     std::fprintf(stderr, "error: %s\n", message.c_str());
+    tell_launcher(Ending::lost_touch);
     std::_Exit(1);
   });
 }
@@ -116,6 +118,7 @@ World::~World() {
   if (!all_leave_together()) {
     // The others may be killed before they can say so, and they wait for this second farewell.
     std::fprintf(stderr, "replica %d has left the run without the others\n", rank_);
+    tell_launcher(Ending::lost_touch);
     say_farewell(kFailed);
     return;
   }
@@ -224,6 +227,7 @@ std::vector<std::string> World::all_gather(std::string_view mine) {
 }
 
 void World::abort(int exit_code) {
+  tell_launcher(Ending::own_error);
   std::fflush(nullptr);
   const auto held = lock();
   MPI_Abort(MPI_COMM_WORLD, exit_code);

@@ -15,8 +15,8 @@ set_target_properties(replica_worker PROPERTIES
 add_dependencies(replica_worker cairnn_mpi)
 
 target_sources(replicas_test PRIVATE
-  control_test.cpp failure_test.cpp mpirun.cpp restore_test.cpp training.cpp)
-target_link_libraries(replicas_test PRIVATE cairnn::ckpt)
+  control_test.cpp failure_test.cpp mpirun.cpp restart_test.cpp restore_test.cpp training.cpp)
+target_link_libraries(replicas_test PRIVATE cairnn::lm nlohmann_json::nlohmann_json)
 target_compile_definitions(replicas_test PRIVATE
   CAIRNN_REPLICA_WORKER="$<TARGET_FILE:replica_worker>")
 add_dependencies(replicas_test cairnn replica_worker)

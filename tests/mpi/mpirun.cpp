@@ -75,6 +75,15 @@ void signal_rank(const Process& launcher, int rank, int signal) {
 
 pid_t parent_of(pid_t process) { return status_of(process).parent; }
 
+pid_t child_of(pid_t process) {
+  for (const auto& entry : std::filesystem::directory_iterator("/proc")) {
+    pid_t other = 0;
+    std::istringstream(entry.path().filename()) >> other;
+    if (other != 0 && parent_of(other) == process) return other;
+  }
+  return 0;
+}
+
 void wait_for_end(pid_t process) {
   while (std::string_view("XZ").find(status_of(process).state) == std::string_view::npos) {
     std::this_thread::sleep_for(std::chrono::milliseconds(5));

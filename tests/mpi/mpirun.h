@@ -26,6 +26,8 @@ pid_t find_rank(pid_t ancestor, int rank);
 void signal_rank(const Process& launcher, int rank, int signal);
 
 pid_t parent_of(pid_t process);
+/// Any child of the process, or 0.
+pid_t child_of(pid_t process);
 
 /// For a process that is not the test's child. One that lives on fails the test at its time limit.
 void wait_for_end(pid_t process);

@@ -38,5 +38,7 @@ echo "A build for Open MPI 5"
 export CAIRNN_PLUGIN_DIR=$work/plugin/lib
 ldd "$CAIRNN_PLUGIN_DIR/libcairnn_mpi.so" | grep -F "$mpi/lib/libmpi.so"
 # Version 5's mpirun has no setting for how long it waits before it kills.
+tests='^(Mpi|LaunchReplicas|RefusedReplicas)\.|EndlessRun|KilledInAStep|SameBits/cpu'
+tests+='|^Restarts\.(Killed|ASilent|NeverFollowOne)'
 run_tests "$root/build" --label-regex '^replicas_test' --exclude-regex SigtermToMpirun \
-  --tests-regex '^(Mpi|LaunchReplicas|RefusedReplicas)\.|EndlessRun|KilledInAStep|SameBits/cpu'
+  --tests-regex "$tests"

@@ -42,6 +42,14 @@ int lose_rank_1(const std::string& how) {
   return 0;
 }
 
+int throw_with_restarts(std::span<const char* const> argv) {
+  return run_replicas({.replicas = 2, .max_restarts = 1}, argv, [](Control& replicas) {
+    if (replicas.rank() == 1) throw Error("rank 1's own fault");
+    reduce_once(replicas);
+    return 0;
+  });
+}
+
 int finish_late() {
   const auto replicas = join_replicas(kShortDeadline / 4);
   if (replicas->rank() == 0) std::this_thread::sleep_for(std::chrono::seconds(1));
@@ -77,6 +85,7 @@ int run_worker(int argc, char** argv) {
   if (scenario == "sequences") return compare_sequences_with_one_replica();
   if (scenario == "finish_late") return finish_late();
   if (scenario == "stop_slowly") return stop_slowly({argv, argv + argc});
+  if (scenario == "throw_with_restarts") return throw_with_restarts({argv, argv + argc});
   ::testing::InitGoogleTest(&argc, argv);
   const auto replicas = join_replicas();
   control = replicas.get();

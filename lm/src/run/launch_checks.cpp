@@ -10,7 +10,7 @@
 #include "data/data_files.h"
 #include "file_errors.h"
 #include "run/records.h"
-#include "run/start.h"
+#include "run/restart.h"
 #include "settings/rules.h"
 
 namespace cairnn::lm {
@@ -44,15 +44,16 @@ std::filesystem::path require_shareable_corpus(const Settings& settings) {
     for (const std::filesystem::path& file : parts[part]) {
       if (std::error_code unknown; file != "-" && !is_fifo(file, unknown)) continue;
       throw InputError(
-          fmt::format("{} {} is a pipe, but each replica reads the whole corpus; save it as a file",
-                      spelled(kDataSettings.at(part).option), file.string()));
+          fmt::format("{} {} is a pipe, but each {} reads the whole corpus; save it as a file",
+                      spelled(kDataSettings.at(part).option), file.string(),
+                      *settings.replicas > 1 ? "replica" : "restart"));
     }
   }
   return parts.front().front();
 }
 
 void require_a_gpu_each(const Settings& settings) {
-  if (*settings.device == "cpu") return;
+  if (*settings.device == "cpu" || *settings.replicas == 1) return;
   // The driver's threads inherit this mask, so they never take a signal meant for the replicas.
   sigset_t all;
   sigset_t previous;
@@ -89,7 +90,9 @@ void check_job(const Settings& asked, bool has_run) {
 }  // namespace
 
 bool check_before_launch(const Settings& settings, bool has_run) {
-  if (*settings.replicas == 1 || launched_process_count().value_or(1) != 1) return false;
+  const bool launches =
+      *settings.replicas != 1 || (*settings.max_restarts != 0 && !current_attempt());
+  if (!launches || launched_process_count().value_or(1) != 1) return false;
   with_file_errors([&] { check_job(checked(settings), has_run); });
   return true;
 }

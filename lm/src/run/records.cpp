@@ -112,7 +112,8 @@ RunOrigin RunOrigin::of(const ckpt::Reader& checkpoint) try {
           .best_model = json.value("best_model", ""),
           .score_to_beat = optional_at<double>(json, "score_to_beat"),
           .more_epochs = json.value("more_epochs", std::int64_t{0}),
-          .continued_at_epoch = optional_at<std::int64_t>(json, "continued_at_epoch")};
+          .continued_at_epoch = optional_at<std::int64_t>(json, "continued_at_epoch"),
+          .command_id = json.value("command_id", "")};
 } catch (const nlohmann::json::exception&) {
   throw InputError(
       phrase("{} was not saved by \"cairnn train\", so it cannot continue it; choose another "
@@ -129,6 +130,7 @@ nlohmann::ordered_json RunOrigin::to_json() const {
   if (!init_dir.empty()) json["init_dir"] = init_dir;
   if (score_to_beat) json["score_to_beat"] = *score_to_beat;
   if (continued_at_epoch) json["continued_at_epoch"] = *continued_at_epoch;
+  if (!command_id.empty()) json["command_id"] = command_id;
   return json;
 }
 

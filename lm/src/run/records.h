@@ -35,6 +35,7 @@ struct RunOrigin {
   std::int64_t more_epochs = 0;
   /// The epochs that were done when the run was copied from another folder, or taken over.
   std::optional<std::int64_t> continued_at_epoch;
+  std::string command_id;  ///< of the command that saved it, if that had `max_restarts`
 
   static RunOrigin of(const ckpt::Reader& checkpoint);
   nlohmann::ordered_json to_json() const;

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <cstdlib>
 #include <nlohmann/json.hpp>
 
 #include "cairnn/ckpt/run_files.h"
@@ -16,6 +15,7 @@
 #include "import/native.h"
 #include "import/offer.h"
 #include "import/open_model.h"
+#include "run/restart.h"
 #include "settings/rules.h"
 #include "settings/tokenizer_choice.h"
 #include "train/state/state_graph.h"
@@ -120,7 +120,9 @@ void set_end(RunStart& start, const Settings& saved, std::int64_t epochs_done, b
   RunOrigin& origin = start.origin;
   const bool given = settings.num_epochs.given();
   const std::int64_t asked = given ? *settings.num_epochs : *Settings().num_epochs;
-  if (settings.init_dir->empty()) {
+  if (is_from_this_command(origin)) {
+    settings.num_epochs = *saved.num_epochs;
+  } else if (settings.init_dir->empty()) {
     if (*settings.num_epochs != *saved.num_epochs) origin.more_epochs = 0;
   } else if (!in_place && start.kind == StartKind::resumed) {
     if (given) settings.num_epochs = origin.continued_at_epoch.value() + asked;
@@ -327,11 +329,6 @@ void start_anew(RunStart& start, const Settings& asked, const std::string& folde
 
 }  // namespace
 
-bool is_requeued_job() {
-  const char* restarts = std::getenv("SLURM_RESTART_COUNT");
-  return restarts != nullptr && *restarts != '\0' && std::string_view(restarts) != "0";
-}
-
 RunStart find_start(const Settings& asked, logs::Console& console) {
   const bool continues = !asked.init_dir->empty();
   const std::string folder =
@@ -343,12 +340,14 @@ RunStart find_start(const Settings& asked, logs::Console& console) {
   if (continues) require_run_folder("`init_dir`", *asked.init_dir);
   require_run_folder("`output_dir`", folder);
   refuse_folder_of_texts(asked, folder);
-  RunStart start{.overwrite = *asked.overwrite && !is_requeued_job()};
+  require_restarter(asked);
+  RunStart start{.overwrite =
+                     *asked.overwrite && !is_requeued_job() && !has_saved_before_restart(folder)};
   if (*asked.overwrite && in_place) {
     throw InputError(
         spelled("`overwrite` would discard the run that `init_dir` continues; leave it out"));
   }
-  if (*asked.overwrite && !start.overwrite)
+  if (*asked.overwrite && is_requeued_job())
     console.info(spelled("this job was requeued: ignoring `overwrite`"));
   if (fs::exists(folder)) start.folder_as_found.emplace(folder);
   std::string why_read_only;
@@ -385,6 +384,7 @@ RunStart find_start(const Settings& asked, logs::Console& console) {
     start.settings.reset_decay = false;
     console.info(spelled("this job was requeued: ignoring `reset_decay`"));
   }
+  join_attempts(start.settings, start.origin);
   start.settings.output_dir = folder;
   note_best_so_far(start, asked, console.warner());
   if (start.overwrite) refuse_overwriting_sources(start);

@@ -47,9 +47,6 @@ struct RunStart {
 /// Throws InputError if the settings do not fit what is in the folders that they name.
 RunStart find_start(const Settings& asked, logs::Console& console);
 
-/// Whether Slurm has started this job again, so that what it does once is done.
-bool is_requeued_job();
-
 /// Throws InputError if the run cannot go on with this text; else it records the text.
 void accept_corpus(RunStart& start, const text::Corpus& corpus);
 

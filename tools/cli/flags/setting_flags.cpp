@@ -3,6 +3,8 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <chrono>
+#include <thread>
 
 #include "cairnn/backends/backends.h"
 #include "cairnn/backends/launch.h"
@@ -13,6 +15,26 @@
 #include "cli/output.h"
 
 namespace cairnn::cli {
+namespace {
+
+constexpr std::chrono::seconds kTimeForLeader{3};
+
+int report_once(const std::function<int(Control&)>& job, Control& control) {
+  // It is said while the others still wait for rank 0, since their exit ends the job.
+  const auto report = [&](const Error& error) {
+    if (control.rank() == 0) note(std::string("error: ") + error.what());
+    return error.is_bad_input() ? kExitBadInput : kExitFailed;
+  };
+  try {
+    return job(control);
+  } catch (const SharedInputError& error) {
+    return report(error);
+  } catch (const SharedError& error) {
+    return report(error);
+  }
+}
+
+}  // namespace
 
 std::vector<Flag> setting_flags(std::initializer_list<std::string_view> names_or_groups) {
   std::vector<Flag> flags;
@@ -80,6 +102,8 @@ std::vector<Flag> setting_flags(std::initializer_list<std::string_view> names_or
        "choose that interval instead, so that saves take this share of the time"},
       {"mirror", "DEST",
        "copy the checkpoints to a second folder or an rclone remote, and resume from there"},
+      {"max_restarts", "N",
+       "go on from the last checkpoint, up to N times, when a replica dies or falls silent"},
       {"max_to_keep", "N", "recent checkpoints kept; 0 keeps all"},
       {"best_checkpoints", "K", "checkpoints kept for their validation perplexity"},
       {"keep_every", "N", "also keep the end of every Nth epoch"},
@@ -195,7 +219,8 @@ text::Unknown unknown_rule(const Arguments& arguments) {
 }
 
 int run_as_replicas(const Arguments& arguments, std::vector<const char*> command,
-                    const lm::Settings& settings, const std::function<int(Control&)>& job) {
+                    lm::Settings settings, const std::function<int(Control&)>& job) {
+  if (!arguments.declares("max_restarts")) settings.max_restarts = 0;  // train's, from --config
   // From the start, so that an early signal also ends in a checkpoint.
   const SignalScope signals;
   if (lm::check_before_launch(settings, arguments.declares("data_file")) &&
@@ -212,21 +237,18 @@ int run_as_replicas(const Arguments& arguments, std::vector<const char*> command
   if (bytes > kLongestCommand && *settings.replicas > 1)
     command = {command[0], WordFile::kFlag,
                words.emplace(std::span(command).subspan(1)).path().c_str()};
-  if (const auto code = launch_replicas(static_cast<int>(*settings.replicas), command))
-    return *code;
 
-  const std::unique_ptr<Control> control = join_replicas(*settings.replica_timeout);
-  // It is said while the others still wait for rank 0, since their exit ends the job.
-  const auto report = [&](const Error& error) {
-    if (control->rank() == 0) note(std::string("error: ") + error.what());
-    return error.is_bad_input() ? kExitBadInput : kExitFailed;
-  };
+  const LaunchOptions options{.replicas = static_cast<int>(*settings.replicas),
+                              .replica_timeout = *settings.replica_timeout,
+                              .max_restarts = *settings.max_restarts};
   try {
-    return job(*control);
-  } catch (const SharedInputError& error) {
-    return report(error);
-  } catch (const SharedError& error) {
-    return report(error);
+    return run_replicas(options, command,
+                        [&](Control& control) { return report_once(job, control); });
+  } catch (const SharedInputError&) {
+    if (is_job_leader()) throw;
+    // They have not joined, so they cannot wait for each other, and the first exit ends the job.
+    std::this_thread::sleep_for(kTimeForLeader);
+    return kExitBadInput;
   }
 }
 

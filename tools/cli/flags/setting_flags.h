@@ -33,6 +33,6 @@ text::Unknown unknown_rule(const Arguments& arguments);
 
 /// Runs `job` in each replica that the settings or a launcher ask for, and returns its exit code.
 int run_as_replicas(const Arguments& arguments, std::vector<const char*> command,
-                    const lm::Settings& settings, const std::function<int(Control&)>& job);
+                    lm::Settings settings, const std::function<int(Control&)>& job);
 
 }  // namespace cairnn::cli

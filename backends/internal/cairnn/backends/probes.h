@@ -1,5 +1,7 @@
 #pragma once
 
+#include <chrono>
+#include <cstdint>
 #include <optional>
 #include <string>
 
@@ -11,6 +13,16 @@ namespace cairnn {
 /// with this one, read from the environment; 0 if the launcher leaves that for MPI to say. Nothing
 /// if no launcher started it: a plain command in an sbatch script or an salloc shell is on its own.
 std::optional<int> launched_process_count();
+
+/// One start of the replicas by run_replicas.
+struct Attempt {
+  std::string command_id;  ///< random, and the same in all attempts of a command
+  std::int64_t restarts = 0;
+  std::chrono::milliseconds elapsed{0};  ///< from the first attempt's start to this one's
+};
+
+/// Nothing unless this process is a replica of a command that has `max_restarts`.
+std::optional<Attempt> current_attempt();
 
 /// The number of visible GPUs. When it is 0, whatever the cause, `reason` says why.
 int count_gpus(std::string& reason);

@@ -131,7 +131,7 @@ struct Settings {
 
   Text mirror;           ///< a second folder, or an rclone remote
   Number save_overhead;  ///< in percent
-  Count max_restarts;    ///< for launch_replicas
+  Count max_restarts;    ///< for run_replicas
 
   // For a program that takes settings from people. Each throws InputError.
 

@@ -1,0 +1,105 @@
+#include "processes.h"
+
+#include <fmt/core.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <csignal>
+#include <cstdint>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <filesystem>
+#include <fstream>
+#include <sstream>
+
+#include "cairnn/core/error.h"
+
+namespace cairnn {
+namespace {
+
+void become_replica() {
+  // A session, and not just a group, so that a terminal never stops it for writing.
+  setsid();
+  // The launcher's handlers would swallow a signal that comes before the program has started.
+  for (int signal = 1; signal < NSIG; ++signal) std::signal(signal, SIG_DFL);
+  sigset_t none;
+  sigemptyset(&none);
+  pthread_sigmask(SIG_SETMASK, &none, nullptr);
+}
+
+}  // namespace
+
+pid_t start_child(std::vector<std::string> command, const ChildOptions& options) {
+  std::vector<char*> words;
+  words.reserve(command.size() + 1);
+  for (auto& word : command) words.push_back(word.data());
+  words.push_back(nullptr);
+
+  std::signal(SIGCHLD, SIG_DFL);  // If it is ignored, no exit code is kept.
+  const std::string failure = "cannot start " + command.front();
+  const pid_t self = getpid();
+  const pid_t id = fork();
+  if (id < 0) throw Error(fmt::format("{}: {}", failure, std::strerror(errno)));
+  if (id > 0) return id;
+
+  dup2(options.output, STDOUT_FILENO);
+  dup2(options.errors, STDERR_FILENO);
+  for (const auto& [name, value] : options.variables) setenv(name, value.c_str(), 1);
+  if (options.as_replica) become_replica();
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  if (getppid() == self) execv(words[0], words.data());
+  std::perror(failure.c_str());
+  _exit(1);
+}
+
+std::vector<pid_t> children_of(pid_t parent) {
+  std::vector<pid_t> children;
+  std::error_code error;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc", error)) {
+    // "pid (name) state parent ...", where the name may hold any character.
+    std::string stat;
+    std::getline(std::ifstream(entry.path() / "stat"), stat);
+    const auto name_end = stat.rfind(')');
+    if (name_end == std::string::npos) continue;
+    char state = 0;
+    pid_t its_parent = 0;
+    std::istringstream(stat.substr(name_end + 1)) >> state >> its_parent;
+    if (its_parent == parent) children.push_back(std::stoi(stat));
+  }
+  return children;
+}
+
+bool has_handler(pid_t process, int signal) {
+  const std::filesystem::path folder = fmt::format("/proc/{}", process);
+  // Until it has become this program, it has its parent's handlers.
+  if (std::error_code gone; !equivalent(folder / "exe", "/proc/self/exe", gone)) return false;
+  std::ifstream status(folder / "status");
+  std::string word;
+  while (status >> word && word != "SigCgt:") {
+  }
+  std::uint64_t caught = 0;
+  status >> std::hex >> caught;
+  return (caught >> (signal - 1) & 1) != 0;
+}
+
+Orphanage::Orphanage() : earlier_children_(children_of(getpid())) {
+  prctl(PR_GET_CHILD_SUBREAPER, &was_reaper_);
+  prctl(PR_SET_CHILD_SUBREAPER, 1);
+}
+
+Orphanage::~Orphanage() { prctl(PR_SET_CHILD_SUBREAPER, was_reaper_); }
+
+void Orphanage::end_all() const {
+  while (true) {
+    std::vector<pid_t> orphans = children_of(getpid());
+    std::erase_if(orphans, [&](pid_t id) { return std::ranges::count(earlier_children_, id) > 0; });
+    if (orphans.empty()) return;
+    for (const pid_t orphan : orphans) kill(orphan, SIGKILL);
+    for (const pid_t orphan : orphans) waitpid(orphan, nullptr, 0);
+  }
+}
+
+}  // namespace cairnn
