@@ -104,7 +104,7 @@ TrainResult TrainingLoop::run() {
     // A run alone need not wait for a vote.
     if (learner_.replicas().size() == 1 && wants_stop(options_.host)) stop_wanted_ = true;
   }
-  close();
+  extras_.stays_open ? read_reports(true) : close();
   tell_of_saves();
   const auto known = [](double x) { return std::isfinite(x) ? std::optional(x) : std::nullopt; };
   return {.finished = complete(),
@@ -363,7 +363,6 @@ void TrainingLoop::save(ckpt::SaveOptions how) {
   saved_step_ = progress_.step;
   if (!saver_) return;
   scores_.add_stall(saver_->save(std::move(how), scores_.unlogged()));
-  if (extras_.blocking_saves && store_ != nullptr) store_->manager().wait();
 }
 
 void TrainingLoop::close() {

@@ -25,8 +25,8 @@ struct Extras {  // NOLINT(bugprone-exception-escape): as Annotations
   std::optional<double> score_to_beat;
   /// Metrics that follow from a validation's, and that training has no counterpart of.
   std::vector<DerivedMetric> validation_metrics;
-  /// Waits for each save, to show what background saves gain.
-  bool blocking_saves = false;
+  /// For a benchmark: run() ends with its last step's report, and neither saves nor waits then.
+  bool stays_open = false;
 };
 
 /// A run from its start or a checkpoint to its end or a stop. All replicas make the same calls.
@@ -48,7 +48,8 @@ class TrainingLoop {
   /// It may be called again after a stop.
   TrainResult run();
   void set_max_steps(std::int64_t step) { options_.max_steps = step; }
-  std::int64_t report_lag() const { return reports_.lag(); }
+  /// The save that `save_every` makes. A benchmark calls it between runs.
+  void save_between_validations();
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -71,7 +72,6 @@ class TrainingLoop {
   void tell_of_saves();
   void validate();
   bool probe_weights();
-  void save_between_validations();
   void save(ckpt::SaveOptions how);
   void close();
   [[noreturn]] void give_up();

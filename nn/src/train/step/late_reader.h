@@ -46,7 +46,6 @@ class LateReader {
     if (totals_) stream_.download(next.totals.data(), totals_.data, totals_.bytes());
     stream_.record(*next.arrived);
   }
-  std::int64_t lag() const { return lag_; }
   /// The oldest report, if it is due or `catch_up` is set.
   std::optional<StepReport> take(bool catch_up) {
     if (requested_ - taken_ <= (catch_up ? 0 : lag_)) return std::nullopt;
