@@ -39,6 +39,7 @@ cairnn_module(nn
   src/train/state/record.cpp
   src/train/state/replica_state.cpp
   src/train/state/run_store.cpp
+  src/train/state/save_timer.cpp
   src/train/state/saver.cpp
   src/train/state/state_graph.cpp
   src/train/step/execution.cpp

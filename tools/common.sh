@@ -102,3 +102,15 @@ python_environment() {
   [[ -x $1/bin/pip ]] || "${PYTHON:-python3}" -m venv "$1"
   "$1/bin/pip" install --quiet --disable-pip-version-check "${@:2}"
 }
+
+# conda_environment DIR PROGRAM PACKAGE
+# Installs the package from conda-forge, unless its program is in DIR/bin. If it cannot, it says so
+# and fails; with CAIRNN_REQUIRE_CONDA set, it ends the script.
+conda_environment() {
+  [[ ! -x $1/bin/$2 ]] || return 0
+  micromamba create --yes --quiet --prefix "$1" --override-channels --channel conda-forge "$3" \
+    >/dev/null && return 0
+  echo "The tests that need $3 did NOT run: installing it needs a working micromamba" >&2
+  [[ ! -v CAIRNN_REQUIRE_CONDA ]] || exit 1
+  return 1
+}

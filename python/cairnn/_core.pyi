@@ -88,7 +88,15 @@ class Reader:
 
 class Manager:
     def __init__(
-        self, slots: object, folder: bytes, keep: int, best: int, better: str | None, /
+        self,
+        slots: object,
+        folder: bytes,
+        keep: int,
+        best: int,
+        better: str | None,
+        mirror: bytes,
+        mirror_timeout: float,
+        /,
     ) -> None: ...
     def save(
         self,
@@ -101,6 +109,7 @@ class Manager:
     ) -> Ticket: ...
     def open(self, best: bool, strict: bool, /) -> Reader | None: ...
     def rewind(self, step: int, /) -> None: ...
+    def wait_for_mirror(self) -> None: ...
     def take_warnings(self) -> list[str]: ...
     def close(self) -> None: ...
 

@@ -3,7 +3,7 @@
 #include <cstring>
 #include <system_error>
 
-#include "cairnn/ckpt/error.h"
+#include "cairnn/ckpt/mirror.h"
 
 namespace nb = nanobind;
 
@@ -33,6 +33,8 @@ void translate(const std::exception_ptr& thrown, void* damaged_error) {
     set_os_error(ENOENT, error);
   } catch (const ckpt::LockedError& error) {
     set_os_error(EWOULDBLOCK, error);
+  } catch (const ckpt::MirrorError& error) {
+    set_os_error(EREMOTEIO, error);
   } catch (const ckpt::IoError& error) {
     set_os_error(error.code(), error);
   } catch (const ckpt::DamagedError& error) {

@@ -42,11 +42,11 @@ class WriterHooks {
 template <class Writer>
 class Saver {
  public:
-  template <class... Arguments>
-  explicit Saver(nanobind::object slots, const Arguments&... arguments)
+  /// `make` returns the writer, given its options.
+  template <class Make>
+  Saver(nanobind::object slots, const Make& make)
       : hooks_(std::make_unique<WriterHooks>(std::move(slots))) {
-    LongCall::run(
-        [&](LongCall&) { writer_ = std::make_unique<Writer>(arguments..., hooks_->options()); });
+    LongCall::run([&](LongCall&) { writer_ = make(hooks_->options()); });
   }
 
   ~Saver() { close(); }

@@ -46,11 +46,27 @@ ckpt::Better better_in(const ckpt::Path& folder) {
 }
 
 void open_run(Run* run, nb::object slots, const ckpt::Path& folder, int keep, int best,
-              const std::optional<std::string>& better) {
-  ckpt::Retention retention{keep, best};
-  if (better == "higher") retention.better = ckpt::Better::higher;
-  if (!better) LongCall::run([&](LongCall&) { retention.better = better_in(folder); });
-  new (run) Run(std::move(slots), folder, retention);
+              const std::optional<std::string>& better, const nb::bytes& mirror,
+              double mirror_timeout) {
+  const ckpt::MirrorOptions mirroring{{mirror.c_str(), mirror.size()}, mirror_timeout};
+  new (run) Run(std::move(slots), [&](ckpt::WriterOptions options) {
+    const auto direction = [&] {
+      if (!better) return better_in(folder);
+      return better == "higher" ? ckpt::Better::higher : ckpt::Better::lower;
+    };
+    const ckpt::Better as_found = direction();
+    auto manager = std::make_unique<ckpt::Manager>(folder, ckpt::Retention{keep, best, as_found},
+                                                   std::move(options), mirroring);
+    // The run may only now have come from its mirror.
+    if (direction() != as_found) manager->set_retention({keep, best, direction()});
+    return manager;
+  });
+}
+
+void open_files(Files* files, nb::object slots) {
+  new (files) Files(std::move(slots), [](ckpt::WriterOptions options) {
+    return std::make_unique<ckpt::Writer>(std::move(options));
+  });
 }
 
 ckpt::Ticket save_checkpoint(
@@ -86,6 +102,13 @@ void rewind_run(Run& run, std::int64_t step) {
   });
 }
 
+void wait_for_mirror(Run& run) {
+  run.use([](ckpt::Manager& manager) {
+    manager.wait_for_mirror();
+    return std::monostate();
+  });
+}
+
 ckpt::Ticket save_zip(Files& files, const std::vector<std::pair<std::string, Source>>& sources,
                       const ckpt::Path& path) {
   return files.use([&](ckpt::Writer& writer) {
@@ -105,16 +128,18 @@ void bind_saving(nb::module_& module) {
            [](const ckpt::Ticket& ticket) { LongCall::run([&](LongCall&) { ticket.wait(); }); });
 
   nb::class_<Run>(module, "Manager")
-      .def("__init__", open_run, "slots"_a, "folder"_a, "keep"_a, "best"_a, "better"_a.none())
+      .def("__init__", open_run, "slots"_a, "folder"_a, "keep"_a, "best"_a, "better"_a.none(),
+           "mirror"_a, "mirror_timeout"_a)
       .def("save", save_checkpoint, "tensors"_a, "ties"_a, "side_files"_a, "step"_a,
            "metric"_a.none(), "keep_forever"_a)
       .def("open", open_saved)
       .def("rewind", rewind_run)
+      .def("wait_for_mirror", wait_for_mirror)
       .def("take_warnings", &Run::take_warnings)
       .def("close", &Run::close);
 
   nb::class_<Files>(module, "Writer")
-      .def(nb::init<nb::object>())
+      .def("__init__", open_files)
       .def("save_zip", save_zip)
       .def("remove", [](Files& files, const ckpt::Path& path) {
         return files.use([&](ckpt::Writer& writer) { return writer.remove(path); });

@@ -17,6 +17,8 @@ cairnn_test(ckpt_test
 
 cairnn_test(ckpt_writer_test
   SOURCES
+    mirror/mirror_test.cpp
+    mirror/outages_test.cpp
     run/holding_test.cpp
     run/manager_test.cpp
     write/keyed_test.cpp

@@ -8,6 +8,7 @@ cairnn_test(cli_test
     interruption_test.cpp
     library_test.cpp
     lost_folder_test.cpp
+    mirror_test.cpp
     program_test.cpp
     resume_fixture.cpp
     resume_test.cpp

@@ -18,6 +18,7 @@ export CAIRNN_TEST_DISTILGPT2=$work/distilgpt2
   "$work/venv/bin/hf" download --quiet --local-dir "$CAIRNN_TEST_DISTILGPT2" distilbert/distilgpt2 \
     {config,tokenizer,tokenizer_config}.json model.safetensors >/dev/null ||
   echo "warning: distilgpt2 could not be fetched, so its test is skipped" >&2
+if conda_environment "$work/s3" weed seaweedfs=4.18; then export CAIRNN_TEST_WEED=$work/s3/bin/weed; fi
 CMAKE_BUILD_PARALLEL_LEVEL=$(job_count) "$work/venv/bin/pip" install --quiet \
   --disable-pip-version-check --no-build-isolation --no-deps \
   --config-settings={cmake.source-dir=python,build-dir="$work/extension"} \

@@ -27,6 +27,8 @@ constexpr int kSlowSaves = 3;
 constexpr Duration kSlowTime{5};
 /// For so long, a program that waits also lets older checkpoints start on their way.
 constexpr Duration kFillInWhileAwaited{5};
+/// A longer wait is announced.
+constexpr Duration kQuietWait{15};
 
 }  // namespace
 
@@ -157,12 +159,19 @@ std::string Follower::await(Duration timeout, Patience patience) {
   const std::uint64_t round = shared.awaited_round = ++shared.latest_round;
   shared.awaited_since = Clock::now();
   shared.changed.notify_all();
-  shared.changed.wait_for(lock, timeout, [&] {
-    return (shared.ended_round == round &&
-            (shared.secured_round == round || shared.failure_is_final ||
-             patience == Patience::one_try)) ||
-           shared.link->run->lost();
-  });
+  const auto is_over = [&] {
+    return shared.ended_round == round &&
+           (shared.secured_round == round || shared.failure_is_final ||
+            patience == Patience::one_try);
+  };
+  if (!shared.changed.wait_for(lock, std::min(timeout, kQuietWait), is_over) &&
+      timeout > kQuietWait) {
+    lock.unlock();
+    emit(shared.link->warn, fmt::format("waiting up to {} seconds for the mirror {}",
+                                        timeout.count(), shared.link->destination.name()));
+    lock.lock();
+    shared.changed.wait_for(lock, timeout - kQuietWait, is_over);
+  }
   shared.awaited_since.reset();
   if (shared.secured_round == round) return {};
   return shared.failure.empty() ? fmt::format("the copy took over {} seconds", timeout.count())

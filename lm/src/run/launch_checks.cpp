@@ -12,6 +12,7 @@
 #include "run/records.h"
 #include "run/restart.h"
 #include "settings/rules.h"
+#include "settings/saved_settings.h"
 
 namespace cairnn::lm {
 namespace {
@@ -32,6 +33,7 @@ std::optional<Settings> foreseen_settings(const Settings& asked) {
     }
     return layer_settings(asked, saved);
   }
+  if (!asked.mirror->empty()) return std::nullopt;
   if (asked.init_dir->empty()) return asked;
   if (std::filesystem::exists(*asked.init_dir)) return std::nullopt;
   throw InputError(phrase("`init_dir` {} is not a run folder: it does not exist", *asked.init_dir));

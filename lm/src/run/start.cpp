@@ -327,6 +327,28 @@ void start_anew(RunStart& start, const Settings& asked, const std::string& folde
   }
 }
 
+/// Opens the folder before all else, since the run that the settings mean may be only in the
+/// mirror.
+std::unique_ptr<train::RunStore> open_with_mirror(const Settings& asked, const std::string& folder,
+                                                  logs::Console& console) {
+  const bool had_checkpoints = ckpt::has_own_checkpoints(folder);
+  auto store = std::make_unique<train::RunStore>(
+      folder, console.warner(),
+      ckpt::MirrorOptions{
+          *asked.mirror, *asked.mirror_timeout, {kResultFile, kVocabularyFile, kLogFile}});
+  const std::optional<ckpt::CheckpointInfo> latest = store->manager().latest();
+  if (had_checkpoints || !latest) return store;
+  if (*asked.overwrite && !is_requeued_job() && !has_saved_before_restart(folder)) {
+    throw InputError(phrase(
+        "the mirror {} holds a run that is not in {}, so `overwrite` may not discard it. Leave "
+        "`overwrite` out to resume that run, or choose another `mirror`",
+        *asked.mirror, folder));
+  }
+  console.info(
+      fmt::format("fetched step {} from the mirror {}", latest->step.value(), *asked.mirror));
+  return store;
+}
+
 }  // namespace
 
 RunStart find_start(const Settings& asked, logs::Console& console) {
@@ -341,19 +363,20 @@ RunStart find_start(const Settings& asked, logs::Console& console) {
   require_run_folder("`output_dir`", folder);
   refuse_folder_of_texts(asked, folder);
   require_restarter(asked);
-  RunStart start{.overwrite =
-                     *asked.overwrite && !is_requeued_job() && !has_saved_before_restart(folder)};
   if (*asked.overwrite && in_place) {
     throw InputError(
         spelled("`overwrite` would discard the run that `init_dir` continues; leave it out"));
   }
+  RunStart start;
+  if (!asked.mirror->empty()) start.store = open_with_mirror(asked, folder, console);
+  start.overwrite = *asked.overwrite && !is_requeued_job() && !has_saved_before_restart(folder);
   if (*asked.overwrite && is_requeued_job())
     console.info(spelled("this job was requeued: ignoring `overwrite`"));
   if (fs::exists(folder)) start.folder_as_found.emplace(folder);
   std::string why_read_only;
   if (ckpt::has_own_checkpoints(folder)) {
     try {
-      start.store = std::make_unique<train::RunStore>(folder, console.warner());
+      if (!start.store) start.store = std::make_unique<train::RunStore>(folder, console.warner());
     } catch (const ckpt::IoError& error) {
       // A finished run is only read, so it may be an archived one or a colleague's.
       const int code = error.code();

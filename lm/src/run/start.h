@@ -17,7 +17,7 @@
 
 namespace cairnn::lm {
 
-/// Where a run starts from, as rank 0 finds it. Finding out makes no folder.
+/// Where a run starts from, as rank 0 finds it. Only a mirror makes it create the folder.
 struct RunStart {
   enum class Kind {
     fresh,       ///< from the seed, or from `weights`
@@ -33,7 +33,7 @@ struct RunStart {
   std::optional<text::Vocabulary> vocabulary;  ///< whose ids the run keeps
   /// If it was there. Reading the corpus takes long enough for another run to take its path.
   std::optional<ckpt::HeldFolder> folder_as_found;
-  std::unique_ptr<train::RunStore> store;  ///< if the folder already has checkpoints of ours
+  std::unique_ptr<train::RunStore> store;  ///< if the folder has checkpoints of ours, or a mirror
   std::optional<ckpt::Reader> checkpoint;
   std::optional<ckpt::Reader> copied_best;  ///< of the run that `checkpoint` is copied from
   std::optional<SavedModel> weights;

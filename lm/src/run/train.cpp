@@ -126,6 +126,7 @@ RunResult train_replica(const Settings& asked, const HostOptions& host, Control*
   if (replicas.any(start.finished.has_value())) {
     console.info(phrase("the run in {0} is already finished; to train on, use `init_dir` {0}",
                         *settings.output_dir));
+    if (start.store) start.store->manager().wait_for_mirror();
     return start.finished.value_or(RunResult());
   }
 
@@ -175,6 +176,7 @@ RunResult train_replica(const Settings& asked, const HostOptions& host, Control*
                       ? SignalScope::stop_signal()
                       : outcome.signal;
   if (!result.finished) console.info(how_to_resume(settings, outcome.step));
+  start.store->manager().wait_for_mirror();
   return result;
 }
 

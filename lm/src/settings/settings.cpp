@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 #include <variant>
 
+#include "cairnn/ckpt/run_files.h"
 #include "cairnn/core/cell.h"
 #include "cairnn/core/phrase.h"
 #include "cairnn/text/encoding.h"
@@ -38,6 +39,15 @@ struct SettingRule {
 std::string not_empty(std::string_view subject, std::string_view typed) {
   if (typed.empty()) throw InputError(fmt::format("{} is empty; give it a path", subject));
   return std::string(typed);
+}
+
+std::string mirror_name(std::string_view subject, std::string_view typed) {
+  try {
+    ckpt::check_mirror_destination(typed);
+  } catch (const ckpt::InputError& error) {
+    throw InputError(fmt::format("{}: {}", subject, error.what()));
+  }
+  return not_empty(subject, typed);
 }
 
 std::string encoding_name(std::string_view, std::string_view typed) {
@@ -105,7 +115,8 @@ constexpr SettingRule kSettingRules[] = {
     {"save_every", &Settings::save_every, kFree},
     {"save_interval", &Settings::save_interval, kFree, kFromZero},
     {"save_overhead", &Settings::save_overhead, kOnce, {0, 100, true}},
-    {"mirror", &Settings::mirror, kOnce, {}, not_empty},
+    {"mirror", &Settings::mirror, kOnce, {}, mirror_name},
+    {"mirror_timeout", &Settings::mirror_timeout, kOnce, {0, 1e9, true}},
     {"max_to_keep", &Settings::max_to_keep, kFree, kFromZero},
     {"best_checkpoints", &Settings::best_checkpoints, kFree, kFromOne},
     {"keep_every", &Settings::keep_every, kFree, kFromZero},

@@ -36,6 +36,10 @@ const TrainerOptions& checked(const TrainerOptions& options) {
   at_least("keep_every", checkpoints.keep_every, 0);
   at_least("save_every", checkpoints.save_every, 0);
   at_least("save_interval", checkpoints.save_interval, 0);
+  at_least("save_overhead", checkpoints.save_overhead, 0);
+  if (checkpoints.folder.empty() && !checkpoints.mirror.destination.empty()) {
+    throw InputError("trainer: a mirror needs checkpoints.folder, the run folder that it copies");
+  }
   for (const auto& [name, value] : {std::pair{"ema_decay", optimizer.ema_decay},
                                     {"beta1", optimizer.beta1},
                                     {"beta2", optimizer.beta2},
@@ -87,13 +91,15 @@ Trainer::Trainer(Runtime& runtime, const Model& model, BatchSource& training,
       throw InputError(checkpoints.folder.string() +
                        " is a checkpoint or a folder of them, but a trainer needs a run folder");
     }
-    state.store.emplace(checkpoints.folder, state.console.warner());
+    state.store.emplace(checkpoints.folder, state.console.warner(), checkpoints.mirror);
     latest = state.store->manager().open_latest(checkpoints.restore);
   };
   // A checkpoint says how to plan the model, but a model that is refused must leave no new folder.
   state.replicas.together([&] {
-    if (std::error_code unknown; has_store && std::filesystem::exists(checkpoints.folder, unknown))
-      open_store();
+    std::error_code unknown;
+    const bool may_have_run = std::filesystem::exists(checkpoints.folder, unknown) ||
+                              !checkpoints.mirror.destination.empty();
+    if (has_store && may_have_run) open_store();
   });
   train::keep_tuning(*runtime.device, state.replicas, latest ? &*latest : nullptr);
   state.loop.emplace(*runtime.device, state.replicas, model, training, validation, options,
@@ -107,7 +113,12 @@ Trainer::Trainer(Runtime& runtime, const Model& model, BatchSource& training,
 
 Trainer::~Trainer() = default;
 
-TrainResult Trainer::run() { return state_->loop->run(); }
+TrainResult Trainer::run() {
+  TrainResult result = state_->loop->run();
+  // The other replicas do not wait, since the mirror's timeout may be longer than their deadline.
+  if (state_->store) state_->store->manager().wait_for_mirror();
+  return result;
+}
 
 const Session& Trainer::session() const { return state_->loop->learner().scored(); }
 

@@ -83,7 +83,8 @@ TrainResult TrainingLoop::run() {
   std::optional<SignalScope> signals;
   if (options_.host.handle_signals) signals.emplace();
   scores_.restart_clock();
-  started_ = last_save_vote_ = Clock::now();
+  started_ = Clock::now();
+  save_timer_.restart(started_);
   stop_wanted_ = false;
   stop_signal_ = 0;
   const std::int64_t save_every = options_.checkpoints.save_every;
@@ -144,22 +145,20 @@ bool TrainingLoop::is_sound(const Mean& loss) const {
 Votes TrainingLoop::cast_votes() {
   Votes votes{};
   const Clock::time_point now = Clock::now();
-  const auto has_passed = [&](double seconds, Clock::time_point since) {
-    return seconds > 0 && std::chrono::duration<double>(now - since).count() >= seconds;
-  };
+  const bool is_out_of_time =
+      options_.max_time > 0 &&
+      std::chrono::duration<double>(now - started_).count() >= options_.max_time;
   for (std::size_t i = 0; i < kStopSignals.size(); ++i) {
     if (SignalScope::stop_signal() == kStopSignals[i]) votes[i] = 1;
   }
   // A lost folder is reported when the run closes.
-  if (has_passed(options_.max_time, started_) || has_lost_folder() || wants_stop(options_.host)) {
+  if (is_out_of_time || has_lost_folder() || wants_stop(options_.host)) {
     votes[kStop] = 1;
   }
   if (std::ranges::count_if(options_.host.observers, &Observer::wants_save) > 0 ||
-      take_save_signal() ||
-      (learner_.replicas().is_root() &&
-       has_passed(options_.checkpoints.save_interval, last_save_vote_))) {
+      take_save_signal() || (learner_.replicas().is_root() && save_timer_.is_due(now))) {
     votes[kSave] = 1;
-    last_save_vote_ = now;
+    save_timer_.note_save(now);
   }
   return votes;
 }
@@ -280,6 +279,7 @@ void TrainingLoop::tell_of_saves() {
   if (store_ == nullptr) return;
   for (const ckpt::SaveResult& result : store_->manager().poll()) {
     if (!result.error.empty()) continue;
+    if (const auto choice = save_timer_.measure(result)) console_.info(*choice);
     for (Observer* observer : observers_) observer->on_saved(result);
   }
 }
@@ -359,7 +359,7 @@ void TrainingLoop::save_between_validations() {
 
 void TrainingLoop::save(ckpt::SaveOptions how) {
   save_wanted_ = false;
-  last_save_vote_ = Clock::now();
+  save_timer_.note_save(Clock::now());
   saved_step_ = progress_.step;
   if (!saver_) return;
   scores_.add_stall(saver_->save(std::move(how), scores_.unlogged()));

@@ -14,6 +14,7 @@
 #include "cairnn/nn/trainer.h"
 #include "train/reporters.h"
 #include "train/scorekeeper.h"
+#include "train/state/save_timer.h"
 #include "train/state/saver.h"
 #include "train/validator.h"
 
@@ -92,7 +93,7 @@ class TrainingLoop {
   std::vector<Observer*> observers_;  // those two, and then the host's
 
   Clock::time_point started_;
-  Clock::time_point last_save_vote_;
+  SaveTimer save_timer_{options_.checkpoints};
   std::int64_t epoch_batches_ = 0;
   std::int64_t saved_step_ = -1;
   std::int64_t unsound_steps_ = 0;  // in a row

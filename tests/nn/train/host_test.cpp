@@ -60,6 +60,24 @@ class Hosted : public ::testing::Test {
                           .host = {.observers = {&heard_}}};
 };
 
+TEST_F(Hosted, ATrainerGoesOnFromItsMirrorWithItsBestScore) {
+  options_.host.observers.clear();
+  options_.metrics.better = ckpt::Better::higher;
+  options_.checkpoints.mirror = {folder_ / "copy"};
+  options_.max_steps = 7;
+  train();
+  std::filesystem::remove_all(folder_ / "run");
+  options_.max_steps = 8;
+  options_.host.observers = {&heard_};
+
+  EXPECT_EQ(train().best_score, 3);
+  EXPECT_THAT(heard_.steps, ElementsAre(8));
+  for (const char* place : {"run", "copy"}) {
+    EXPECT_EQ(ckpt::Reader::open(folder_ / place, {.prefer_best = true}).step(), 6);
+    EXPECT_EQ(ckpt::Reader::open(folder_ / place).step(), 8);
+  }
+}
+
 TEST_F(Hosted, AnObserverHearsOfStepsValidationsAndSavesAndSteersTheRun) {
   const TrainResult result = train();
 

@@ -129,7 +129,8 @@ struct Settings {
   Count progress_freq = Count::by_default(100);
   Flag debug;
 
-  Text mirror;           ///< a second folder, or an rclone remote
+  Text mirror;  ///< a second folder, or an rclone remote
+  Number mirror_timeout = Number::by_default(ckpt::MirrorOptions().timeout);
   Number save_overhead;  ///< in percent
   Count max_restarts;    ///< for run_replicas
 

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "cairnn/ckpt/mirror.h"
 #include "cairnn/ckpt/restore.h"
 #include "cairnn/core/device.h"
 #include "cairnn/nn/model.h"
@@ -56,6 +57,10 @@ struct CheckpointOptions {
   std::int64_t save_every = 0;  ///< steps
   double save_interval = 600;   ///< seconds
   ckpt::RestoreMode restore = ckpt::RestoreMode::backup;
+  /// In percent. In place of save_interval, it saves as often as adds at most this much time.
+  double save_overhead = 0;
+  /// Gets each checkpoint and the curves, and gives the run back to an empty or stale folder.
+  ckpt::MirrorOptions mirror = {};
 };
 
 struct TrainerOptions {
@@ -98,7 +103,7 @@ class Trainer {
 
   /// Returns once the last checkpoint is durable. Meanwhile it handles signals as a SignalScope
   /// does, unless the host options say not to. Throws if the loss stays non-finite, the last save
-  /// fails, or the run folder is deleted, moved or replaced.
+  /// fails or does not reach the mirror, or the run folder is deleted, moved or replaced.
   TrainResult run();
 
   /// The values that validation scores: the averaged ones if there are any, or else the trained.

@@ -1,5 +1,7 @@
 #include "train/state/run_store.h"
 
+#include <fmt/core.h>
+
 #include "cairnn/ckpt/run_files.h"
 
 namespace cairnn::train {
@@ -11,13 +13,32 @@ ckpt::Retention as_found(const std::filesystem::path& folder) {
   return {.better = best.value_or(latest.value_or(ckpt::CheckpointInfo())).better};
 }
 
+ckpt::MirrorOptions with_curves(ckpt::MirrorOptions mirror) {
+  mirror.companions.insert(mirror.companions.end(), {"metrics.jsonl", "tensorboard_log"});
+  return mirror;
+}
+
 }  // namespace
 
-RunStore::RunStore(const std::filesystem::path& folder, ckpt::Warn warn)
-    : manager_(folder, as_found(folder),
+RunStore::RunStore(const std::filesystem::path& folder, ckpt::Warn warn, ckpt::MirrorOptions mirror)
+    : warn_(std::move(warn)),
+      mirror_(mirror.destination),
+      manager_(folder, as_found(folder),
                {.allocate = [this](std::size_t bytes) { return device_->allocate_host(bytes); },
                 .download = [this](std::span<const ckpt::Copy> all) { return start_copies(all); },
-                .warn = std::move(warn)}) {}
+                .warn = warn_},
+               with_curves(std::move(mirror))) {}
+
+RunStore::~RunStore() {
+  try {
+    if (!manager_.undo_fetch()) return;
+    warn_(fmt::format(
+        "the run in the mirror {} was not resumed, so its copy is removed from {} again. If it is "
+        "another run, give this one a mirror of its own",
+        mirror_, folder_.path().string()));
+  } catch (const std::exception&) {  // the error that ended the start matters more
+  }
+}
 
 bool RunStore::is_lost() {
   const auto now = std::chrono::steady_clock::now();

@@ -18,7 +18,10 @@ namespace cairnn::train {
 /// one. It is made before the device, since a run's saved settings say how to open that.
 class RunStore {
  public:
-  RunStore(const std::filesystem::path& folder, ckpt::Warn warn);
+  /// The curves join the mirror's companions.
+  RunStore(const std::filesystem::path& folder, ckpt::Warn warn, ckpt::MirrorOptions mirror = {});
+  /// A run that was fetched, and then did not begin, may be another's. It is taken out again.
+  ~RunStore();
   RunStore(const RunStore&) = delete;
   RunStore& operator=(const RunStore&) = delete;
 
@@ -43,6 +46,8 @@ class RunStore {
   std::size_t snapshots_ = 0;
   Event* unawaited_ = nullptr;
   std::chrono::steady_clock::time_point next_look_;
+  ckpt::Warn warn_;
+  std::string mirror_;
   ckpt::Manager manager_;
   ckpt::HeldFolder folder_ = manager_.folder();
 };

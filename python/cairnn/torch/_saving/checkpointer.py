@@ -18,7 +18,7 @@ from cairnn import _core
 from cairnn._arguments import StrPath, encoded_path, whole_number
 from cairnn.torch._saving import objects, restoring
 from cairnn.torch._saving.garbage import collection_paused
-from cairnn.torch._saving.outcomes import Outcomes
+from cairnn.torch._saving.outcomes import Outcomes, await_at_exit
 from cairnn.torch._saving.parts import SHARED_DOCUMENT
 from cairnn.torch._saving.ranks import Ranks
 from cairnn.torch._saving.restoring import GENERATORS, Delivery
@@ -46,6 +46,9 @@ class Checkpointer:
         per_rank: The names of the objects of which each rank has its own.
         stop_signals: Signals, such as SIGTERM, that `should_stop` reports in place of their effect.
         timeout: The seconds for which a rank waits for the others.
+        mirror: A second folder or an rclone remote, such as "s3:bucket/run", that gets each
+            checkpoint in the background. If it is ahead of `folder`, the run is fetched from it.
+        mirror_timeout: The seconds for which `close` waits for the last copy.
         objects: Each has `state_dict` and `load_state_dict`, or is a dict or a random generator.
             The global generators of Python, NumPy and PyTorch are kept too.
     """
@@ -60,6 +63,8 @@ class Checkpointer:
         per_rank: Iterable[str] = (),
         stop_signals: Iterable[int] = (),
         timeout: float = 1800,
+        mirror: StrPath | None = None,
+        mirror_timeout: float = 120,
         **objects: Any,
     ) -> None:
         self._lock = threading.RLock()
@@ -84,9 +89,14 @@ class Checkpointer:
             self._stop = StopRequests(
                 [stop_signals] if isinstance(stop_signals, int) else stop_signals
             )
+            if mirror is not None and not os.fspath(mirror):
+                raise ValueError("`mirror` is empty; give it a folder or an rclone remote, or None")
             if self._ranks.rank == 0:
                 path = encoded_path(folder)
-                self._manager = _core.Manager(self._slots, path, *retention, better)
+                mirroring = b"" if mirror is None else encoded_path(mirror), float(mirror_timeout)
+                self._manager = _core.Manager(self._slots, path, *retention, better, *mirroring)
+                if mirror is not None:
+                    await_at_exit(self._wait_for_mirror)
 
         try:
             with self._call():
@@ -195,12 +205,20 @@ class Checkpointer:
             return self._stop.was_heard
 
     def close(self) -> None:
-        """Waits as `wait` does, and gives up the folder and the signals."""
+        """Waits as `wait` does, and for the mirror, and gives up the folder and the signals.
+
+        Raises:
+            OSError: A save failed, or the mirror did not get the last one in time.
+        """
 
         def finish() -> None:
-            if self._manager is not None:
+            if self._manager is None:
+                return
+            try:
+                self._outcomes.wait()
+                self._manager.wait_for_mirror()
+            finally:
                 self._manager.close()
-            self._outcomes.wait()
 
         if self._is_closed or self._process != os.getpid():
             return
@@ -230,6 +248,10 @@ class Checkpointer:
             if self._stop.is_pending:
                 print_exception(error)  # the signal is about to end the process
             self._release()
+
+    def _wait_for_mirror(self) -> None:
+        if self._manager is not None and not self._is_closed:
+            self._manager.wait_for_mirror()
 
     def _release(self) -> None:
         """Finishes the pending saves without a word to the other ranks."""

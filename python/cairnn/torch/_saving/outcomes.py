@@ -10,6 +10,8 @@ import multiprocessing.util
 import os
 import sys
 import threading
+import weakref
+from collections.abc import Callable
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 
@@ -92,14 +94,27 @@ def _report(outcomes: list[Outcome]) -> None:
         outcome.result()
 
 
+_last_waits: list[weakref.WeakMethod[Callable[[], None]]] = []
+
+
+def await_at_exit(method: Callable[[], None]) -> None:
+    """Calls it after the last save, if its object still lives. If it raises, the exit code is 1."""
+    _last_waits.append(weakref.WeakMethod(method))
+    if multiprocessing.parent_process():
+        _watch_exit_of_child(os.getpid())
+
+
 @atexit.register
 def _report_at_exit() -> bool:
-    try:
-        _report(list(_unreported))
-    except Exception as error:
-        print(f"cairnn: exiting with 1, since {error}", file=sys.stderr, flush=True)
-        return True
-    return False
+    has_failed = False
+    for wait in [lambda: _report(list(_unreported)), *filter(None, (one() for one in _last_waits))]:
+        try:
+            wait()
+        except Exception as error:
+            print(f"cairnn: exiting with 1, since {error}", file=sys.stderr, flush=True)
+            _core.fail_at_exit()
+            has_failed = True
+    return has_failed
 
 
 @functools.cache
@@ -115,3 +130,4 @@ def _watch_exit_of_child(process: int) -> None:
 
 
 os.register_at_fork(after_in_child=_unreported.clear)
+os.register_at_fork(after_in_child=_last_waits.clear)

@@ -1,0 +1,51 @@
+"""How a Checkpointer reports a mirror that it cannot reach."""
+
+import subprocess
+import sys
+
+import cairnn.torch
+import pytest
+
+
+@pytest.fixture
+def saved(tmp_path):
+    with cairnn.torch.Checkpointer(tmp_path / "run", state={"a": 1}) as run:
+        run.save(1)
+    return tmp_path / "run"
+
+
+def test_an_empty_folder_is_no_fresh_start(tmp_path):
+    with pytest.raises(OSError, match="cannot be reached"):
+        cairnn.torch.Checkpointer(tmp_path / "run", mirror=tmp_path / "far/copy")
+
+
+@pytest.mark.filterwarnings("ignore:could not update the mirror")
+def test_close_raises_and_the_checkpoint_is_kept(saved, tmp_path):
+    with pytest.warns(UserWarning, match="going on from step 1"):
+        run = cairnn.torch.Checkpointer(saved, mirror=tmp_path / "far/copy", mirror_timeout=0.5)
+    run.save(2)
+    with pytest.raises(OSError, match="could not save the latest state"):
+        run.close()
+    with cairnn.torch.Checkpointer(saved) as run:
+        assert run.restore() == 2
+
+
+@pytest.mark.parametrize(("place", "timeout", "code"), [("copy", 60, 0), ("far/copy", 0.5, 1)])
+def test_a_script_that_never_closes_waits_at_exit(saved, tmp_path, place, timeout, code):
+    script = (
+        "import sys, cairnn.torch\n"
+        f"run = cairnn.torch.Checkpointer(sys.argv[1], mirror=sys.argv[2], mirror_timeout={timeout})\n"
+        "run.save(2)"
+    )
+    words = [sys.executable, "-c", script, saved, tmp_path / place]
+    done = subprocess.run(words, capture_output=True, text=True, timeout=120, check=False)
+    assert done.returncode == code, done.stderr
+    assert (tmp_path / place / "save_model/model-2/manifest.json").exists() == (code == 0)
+
+
+@pytest.mark.parametrize(
+    "options", [{"mirror": ""}, {"mirror": "s3://bucket"}, {"mirror": "a", "mirror_timeout": 0}]
+)
+def test_bad_options_are_refused(tmp_path, options):
+    with pytest.raises(ValueError, match="mirror"):
+        cairnn.torch.Checkpointer(tmp_path / "run", **options)
