@@ -62,6 +62,8 @@ set(CPACK_DEBIAN_PACKAGE_SECTION science)
 set(CPACK_DEBIAN_PACKAGE_RECOMMENDS
   "openmpi-bin, libfmt-dev, libhwy-dev, libisal-dev, libsentencepiece-dev, libsnappy-dev, \
 libzip-dev, nlohmann-json3-dev")
+# For mirrors in object stores.
+set(CPACK_DEBIAN_PACKAGE_SUGGESTS rclone)
 set(CPACK_CAIRNN_BUILD_DIR ${PROJECT_BINARY_DIR})
 set(CPACK_PROJECT_CONFIG_FILE ${CMAKE_CURRENT_LIST_DIR}/DebDepends.cmake)
 include(CPack)
