@@ -54,14 +54,20 @@ class Saver {
   /// Returns what `work(writer)` does.
   template <class Work>
   auto use(const Work& work) {
+    return use_in_call([&](Writer& writer, LongCall&) { return work(writer); });
+  }
+
+  /// Likewise for `work(writer, call)`.
+  template <class Work>
+  auto use_in_call(const Work& work) {
     if (process_ != getpid()) throw Error("only the process that opened it can use a checkpointer");
     if (!writer_) throw ckpt::InputError("the checkpointer is closed");
     // Signal handlers run in the hooks.
     if (busy_) throw Error("a save was started inside another, perhaps by a signal handler");
     busy_ = true;
     const std::unique_ptr<bool, void (*)(bool*)> until_done(&busy_, [](bool* on) { *on = false; });
-    std::optional<decltype(work(*writer_))> result;
-    LongCall::run([&](LongCall&) { result.emplace(work(*writer_)); });
+    std::optional<std::invoke_result_t<Work, Writer&, LongCall&>> result;
+    LongCall::run([&](LongCall& call) { result.emplace(work(*writer_, call)); });
     return std::move(result.value());
   }
 

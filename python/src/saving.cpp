@@ -103,8 +103,8 @@ void rewind_run(Run& run, std::int64_t step) {
 }
 
 void wait_for_mirror(Run& run) {
-  run.use([](ckpt::Manager& manager) {
-    manager.wait_for_mirror();
+  run.use_in_call([](ckpt::Manager& manager, LongCall& call) {
+    manager.wait_for_mirror([&] { call.check_signals(); });
     return std::monostate();
   });
 }

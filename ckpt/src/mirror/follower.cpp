@@ -29,6 +29,7 @@ constexpr Duration kSlowTime{5};
 constexpr Duration kFillInWhileAwaited{5};
 /// A longer wait is announced.
 constexpr Duration kQuietWait{15};
+constexpr Duration kBetweenPolls{0.1};
 
 }  // namespace
 
@@ -45,7 +46,7 @@ struct Follower::Shared {
   std::shared_ptr<const Holdings> holdings;
   /// Each change of the lists, and each wait, is a new round.
   std::uint64_t latest_round = 0, awaited_round = 0, secured_round = 0, ended_round = 0;
-  std::optional<Clock::time_point> awaited_since;
+  Clock::time_point awaited_since;
   std::string failure;
   bool failure_is_final = false;
   std::uint64_t saves = 0, secured_saves = 0;
@@ -56,7 +57,7 @@ struct Follower::Shared {
 bool Follower::Shared::may_fill_in(std::uint64_t round) {
   const std::lock_guard lock(mutex);
   return round == latest_round &&
-         (!awaited_since || Clock::now() - *awaited_since < kFillInWhileAwaited);
+         (round != awaited_round || Clock::now() - awaited_since < kFillInWhileAwaited);
 }
 
 std::string Follower::Shared::update(Uploader& uploader, std::uint64_t round) {
@@ -120,7 +121,8 @@ void Follower::Shared::run(const std::stop_token& stop, FileTexts damaged) {
     }
     lock.lock();
     if (cause.empty()) continue;
-    changed.wait_for(lock, stop, awaited_since ? std::min(pause, kLongestPauseWhileAwaited) : pause,
+    changed.wait_for(lock, stop,
+                     round == awaited_round ? std::min(pause, kLongestPauseWhileAwaited) : pause,
                      [&] { return awaited_round > round; });
     pause = std::min(2 * pause, kLongestPause);
   }
@@ -153,26 +155,29 @@ void Follower::follow(Holdings holdings, bool is_new_save) {
                    shared.link->destination.name()));
 }
 
-std::string Follower::await(Duration timeout, Patience patience) {
+std::string Follower::await(Duration timeout, Patience patience,
+                            const std::function<void()>& poll) {
   Shared& shared = *shared_;
   std::unique_lock lock(shared.mutex);
   const std::uint64_t round = shared.awaited_round = ++shared.latest_round;
-  shared.awaited_since = Clock::now();
+  const Clock::time_point start = shared.awaited_since = Clock::now();
   shared.changed.notify_all();
   const auto is_over = [&] {
     return shared.ended_round == round &&
            (shared.secured_round == round || shared.failure_is_final ||
             patience == Patience::one_try);
   };
-  if (!shared.changed.wait_for(lock, std::min(timeout, kQuietWait), is_over) &&
-      timeout > kQuietWait) {
+  for (bool is_announced = false; !shared.changed.wait_for(lock, kBetweenPolls, is_over);) {
+    const Duration waited = Clock::now() - start;
+    if (waited > timeout) break;
     lock.unlock();
-    emit(shared.link->warn, fmt::format("waiting up to {} seconds for the mirror {}",
-                                        timeout.count(), shared.link->destination.name()));
+    if (poll) poll();
+    if (waited > kQuietWait && !std::exchange(is_announced, true)) {
+      emit(shared.link->warn, fmt::format("waiting up to {} seconds for the mirror {}",
+                                          timeout.count(), shared.link->destination.name()));
+    }
     lock.lock();
-    shared.changed.wait_for(lock, timeout - kQuietWait, is_over);
   }
-  shared.awaited_since.reset();
   if (shared.secured_round == round) return {};
   return shared.failure.empty() ? fmt::format("the copy took over {} seconds", timeout.count())
                                 : shared.failure;

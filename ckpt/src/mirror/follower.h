@@ -22,7 +22,7 @@ class Follower {
   enum class Patience { one_try, until_timeout };
   /// Waits until a fresh look at the mirror finds all that matters there. Returns what has kept
   /// that from happening, or nothing.
-  std::string await(Duration timeout, Patience patience);
+  std::string await(Duration timeout, Patience patience, const std::function<void()>& poll = {});
   bool was_awaited() const;
 
  private:

@@ -196,10 +196,11 @@ std::string RunMirror::lack(const std::string& cause) const {
       link_->run->folder().string(), name(), cause);
 }
 
-void RunMirror::wait() {
+void RunMirror::wait(const std::function<void()>& poll) {
   run_.holdings();  // it throws what `follow` would pass over
   follow();
-  const std::string cause = follower_.value().await(timeout_, Follower::Patience::until_timeout);
+  const std::string cause =
+      follower_.value().await(timeout_, Follower::Patience::until_timeout, poll);
   link_->run->check();
   if (!cause.empty()) throw MirrorError(lack(cause));
 }

@@ -25,7 +25,7 @@ class RunMirror {
   void follow(bool is_new_save = false);
 
   // As Manager's.
-  void wait();
+  void wait(const std::function<void()>& poll);
   bool undo_fetch();
   void discard_all();
 

@@ -132,9 +132,9 @@ void Manager::discard_all() {
   run.discard_all();
 }
 
-void Manager::wait_for_mirror() {
+void Manager::wait_for_mirror(const std::function<void()>& poll) {
   state_->queue.drain();
-  if (state_->mirror) state_->mirror->wait();
+  if (state_->mirror) state_->mirror->wait(poll);
 }
 
 bool Manager::undo_fetch() {

@@ -1,5 +1,6 @@
 """How a Checkpointer reports a mirror that it cannot reach."""
 
+import signal
 import subprocess
 import sys
 
@@ -28,6 +29,18 @@ def test_close_raises_and_the_checkpoint_is_kept(saved, tmp_path):
         run.close()
     with cairnn.torch.Checkpointer(saved) as run:
         assert run.restore() == 2
+
+
+@pytest.mark.filterwarnings("ignore:.*the mirror")
+def test_ctrl_c_ends_the_wait(saved, tmp_path):
+    run = cairnn.torch.Checkpointer(saved, mirror=tmp_path / "far/copy", mirror_timeout=1e6)
+    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        signal.setitimer(signal.ITIMER_REAL, 1)
+        with pytest.raises(KeyboardInterrupt):
+            run.close()
+    finally:
+        signal.signal(signal.SIGALRM, previous)
 
 
 @pytest.mark.parametrize(("place", "timeout", "code"), [("copy", 60, 0), ("far/copy", 0.5, 1)])

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -82,8 +83,9 @@ class Manager {
   void discard_all();
 
   /// Returns once the mirror, if there is one, has the latest and the best checkpoints and those
-  /// kept for ever. Throws MirrorError if it does not within its timeout.
-  void wait_for_mirror();
+  /// kept for ever. Throws MirrorError if it does not within its timeout. Meanwhile it calls
+  /// `poll` a few times a second, which may throw to end the wait.
+  void wait_for_mirror(const std::function<void()>& poll = {});
   /// For a program that finds the mirror's run not to be its own: deletes what the constructor
   /// fetched into an empty folder, unless it has saved since. Returns whether there was any.
   bool undo_fetch();
