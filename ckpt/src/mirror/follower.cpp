@@ -16,7 +16,7 @@
 namespace cairnn::ckpt {
 namespace {
 
-using Clock = std::chrono::steady_clock;
+using SteadyClock = std::chrono::steady_clock;
 
 constexpr Duration kFirstPause{0.5};
 constexpr Duration kLongestPause{30};
@@ -46,18 +46,18 @@ struct Follower::Shared {
   std::shared_ptr<const Holdings> holdings;
   /// Each change of the lists, and each wait, is a new round.
   std::uint64_t latest_round = 0, awaited_round = 0, secured_round = 0, ended_round = 0;
-  Clock::time_point awaited_since;
+  SteadyClock::time_point awaited_since;
   std::string failure;
   bool failure_is_final = false;
   std::uint64_t saves = 0, secured_saves = 0;
-  Clock::time_point behind_since;
+  SteadyClock::time_point behind_since;
   bool was_called_slow = false;
 };
 
 bool Follower::Shared::may_fill_in(std::uint64_t round) {
   const std::lock_guard lock(mutex);
   return round == latest_round &&
-         (round != awaited_round || Clock::now() - awaited_since < kFillInWhileAwaited);
+         (round != awaited_round || SteadyClock::now() - awaited_since < kFillInWhileAwaited);
 }
 
 std::string Follower::Shared::update(Uploader& uploader, std::uint64_t round) {
@@ -102,7 +102,7 @@ void Follower::Shared::run(const std::stop_token& stop, FileTexts damaged) {
   Uploader uploader(link, lists, std::move(damaged), stop);
   const std::string& name = link->destination.name();
   Duration pause = kFirstPause;
-  std::optional<Clock::time_point> warned_at;
+  std::optional<SteadyClock::time_point> warned_at;
   std::unique_lock lock(mutex);
   while (changed.wait(lock, stop, [&] {
     return ended_round != latest_round || !failure.empty();
@@ -114,8 +114,8 @@ void Follower::Shared::run(const std::stop_token& stop, FileTexts damaged) {
     if (cause.empty()) {
       pause = kFirstPause;
       if (std::exchange(warned_at, {})) emit(link->warn, "the mirror " + name + " works again");
-    } else if (!warned_at || Clock::now() - *warned_at > kBetweenWarnings) {
-      warned_at = Clock::now();
+    } else if (!warned_at || SteadyClock::now() - *warned_at > kBetweenWarnings) {
+      warned_at = SteadyClock::now();
       emit(link->warn,
            fmt::format("could not update the mirror {}, and will keep trying: {}", name, cause));
     }
@@ -145,9 +145,9 @@ void Follower::follow(Holdings holdings, bool is_new_save) {
   ++shared.latest_round;
   shared.changed.notify_all();
   if (!is_new_save) return;
-  if (shared.saves++ == shared.secured_saves) shared.behind_since = Clock::now();
+  if (shared.saves++ == shared.secured_saves) shared.behind_since = SteadyClock::now();
   const bool is_slow = shared.failure.empty() && shared.saves - shared.secured_saves > kSlowSaves &&
-                       Clock::now() - shared.behind_since > kSlowTime;
+                       SteadyClock::now() - shared.behind_since > kSlowTime;
   if (!is_slow || std::exchange(shared.was_called_slow, true)) return;
   lock.unlock();
   emit(shared.link->warn,
@@ -160,7 +160,7 @@ std::string Follower::await(Duration timeout, Patience patience,
   Shared& shared = *shared_;
   std::unique_lock lock(shared.mutex);
   const std::uint64_t round = shared.awaited_round = ++shared.latest_round;
-  const Clock::time_point start = shared.awaited_since = Clock::now();
+  const SteadyClock::time_point start = shared.awaited_since = SteadyClock::now();
   shared.changed.notify_all();
   const auto is_over = [&] {
     return shared.ended_round == round &&
@@ -168,7 +168,7 @@ std::string Follower::await(Duration timeout, Patience patience,
             patience == Patience::one_try);
   };
   for (bool is_announced = false; !shared.changed.wait_for(lock, kBetweenPolls, is_over);) {
-    const Duration waited = Clock::now() - start;
+    const Duration waited = SteadyClock::now() - start;
     if (waited > timeout) break;
     lock.unlock();
     if (poll) poll();

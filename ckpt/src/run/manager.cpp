@@ -23,7 +23,7 @@ WriterOptions with_warnings_in_turn(WriterOptions options) {
 }  // namespace
 
 struct Manager::State {
-  State(const Path& path, const Retention& retention, WriterOptions options,
+  State(const Path& path, const Retention& retention, const WriterOptions& options,
         const MirrorOptions& mirroring)
       : run(or_system(options.files), path, retention, options.warn),
         identity(std::make_shared<IdentityFile>(run.held_files())),

@@ -1,5 +1,7 @@
 // A mirror that hangs, fails or loses its power, on the file system in memory.
 
+#include <fmt/core.h>
+
 #include <atomic>
 #include <future>
 #include <random>
@@ -160,7 +162,7 @@ TEST_F(Outage, ACrashAtAnyMomentLeavesTheLastAwaitedCheckpointWhole) {
     for (const auto& image :
          {files.after_kill(), files.after_power_cut([&] { return random() % 2 == 0; })}) {
       const std::string fault = fault_on_a_new_disk(*image, owed);
-      if (!fault.empty()) faults.push_back(what + " " + path.string() + ": " + fault);
+      if (!fault.empty()) faults.push_back(fmt::format("{} {}: {}", what, path.string(), fault));
       ++crashes;
     }
   };

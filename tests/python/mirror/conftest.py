@@ -72,7 +72,7 @@ class S3Server:
 
 
 def free_ports(count):
-    """Below the range from which the kernel gives out ports, so that they stay free in an outage."""
+    """Below the range that the kernel gives out, so that they stay free in an outage."""
     ports = []
     while len(ports) < count:
         port = 12000 + secrets.randbelow(18000)

@@ -47,7 +47,8 @@ def test_ctrl_c_ends_the_wait(saved, tmp_path):
 def test_a_script_that_never_closes_waits_at_exit(saved, tmp_path, place, timeout, code):
     script = (
         "import sys, cairnn.torch\n"
-        f"run = cairnn.torch.Checkpointer(sys.argv[1], mirror=sys.argv[2], mirror_timeout={timeout})\n"
+        "_, folder, mirror = sys.argv\n"
+        f"run = cairnn.torch.Checkpointer(folder, mirror=mirror, mirror_timeout={timeout})\n"
         "run.save(2)"
     )
     words = [sys.executable, "-c", script, saved, tmp_path / place]
