@@ -10,6 +10,7 @@ cairnn_module(ckpt
   src/base/text.cpp
   src/base/types.cpp
   src/files/bytes.cpp
+  src/files/checksums.cpp
   src/files/held_files.cpp
   src/files/io.cpp
   src/files/system_files.cpp

@@ -8,8 +8,6 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include <algorithm>
-
 #include "cairnn/ckpt/reader.h"
 #include "long_call.h"
 
@@ -44,11 +42,17 @@ nb::object side_file(const ckpt::Reader& reader, const std::string& name) {
 void read_into(const ckpt::Reader& reader,
                const std::vector<std::pair<std::string, std::uintptr_t>>& addresses) {
   LongCall::run([&](LongCall& call) {
-    for (const auto& [key, address] : addresses) {
+    // Enough to share among threads, and little enough to answer Ctrl-C soon.
+    constexpr std::uint64_t kBatchBytes = 256 << 20;
+    for (auto next = addresses.begin(); next != addresses.end();) {
       call.check_signals();
-      auto* to = reinterpret_cast<std::byte*>(address);
-      reader.stream(
-          key, [&](std::span<const std::byte> piece) { to = std::ranges::copy(piece, to).out; });
+      std::vector<std::pair<std::string, void*>> batch;
+      for (std::uint64_t bytes = 0; next != addresses.end() && bytes < kBatchBytes; ++next) {
+        const ckpt::TensorInfo& tensor = reader.tensor(next->first);
+        bytes += byte_size(tensor.dtype, tensor.shape);
+        batch.emplace_back(next->first, reinterpret_cast<void*>(next->second));
+      }
+      reader.load_into(batch);
     }
   });
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <span>
 
 #include "cairnn/ckpt/types.h"
@@ -33,6 +34,11 @@ class Scatter {
 
   /// Whether nothing is left to copy, which holds from the start if the blocks do not meet.
   bool done() const { return runs_left_ == 0; }
+  /// If all the `bytes` of the source block go to one run of the target, that run's offset. Ask
+  /// before feeding.
+  std::optional<std::uint64_t> offset_of_whole(std::uint64_t bytes) const {
+    return runs_left_ == 1 && run_bytes_ == bytes ? std::optional(target_at_) : std::nullopt;
+  }
   void feed(std::span<const std::byte> piece);
 
  private:

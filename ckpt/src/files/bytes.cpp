@@ -41,8 +41,6 @@ std::uint64_t Bytes::little(std::uint64_t offset, int width) const {
 }
 
 void Bytes::stream(const Sink& sink) const {
-  // Small enough to stay in the second-level cache between the read, the checksum and the copy.
-  constexpr std::uint64_t kPieceBytes = 256 << 10;
   const auto buffer = std::make_unique_for_overwrite<std::byte[]>(std::min(size_, kPieceBytes));
   for (std::uint64_t at = 0; at < size_; at += kPieceBytes) {
     const std::span piece(buffer.get(), std::min(size_ - at, kPieceBytes));

@@ -15,6 +15,9 @@ class Bytes {
  public:
   using Read = std::function<void(std::uint64_t offset, std::span<std::byte> out)>;
 
+  /// Small enough to stay in the second-level cache between a read, its checksum and its copy.
+  static constexpr std::uint64_t kPieceBytes = 256 << 10;
+
   Bytes() = default;
   Bytes(std::uint64_t size, Read read) : size_(size), read_(std::move(read)) {}
   explicit Bytes(std::string contents);
@@ -29,7 +32,7 @@ class Bytes {
   std::string head(std::uint64_t count) const { return text(0, std::min(count, size_)); }
   /// An unsigned little-endian number of up to eight bytes.
   std::uint64_t little(std::uint64_t offset, int width) const;
-  /// In pieces of 256 KiB, but for the last.
+  /// In pieces of kPieceBytes, but for the last.
   void stream(const Sink& sink) const;
 
  private:

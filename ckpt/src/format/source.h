@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <map>
 #include <optional>
 #include <string>
@@ -31,6 +32,12 @@ struct Contents {
   std::map<std::string, std::string> links;
 };
 
+/// One slice of one of Contents::tensors.
+struct SliceRead {
+  std::size_t tensor, slice;
+  std::byte* out = nullptr;  ///< host memory for all its bytes; null to check them only
+};
+
 /// One format's side of a Reader, which joins the slices. A constructor opens every file, so that
 /// pruning cannot take one away. Malformed input is DamagedError; what is well formed but not
 /// supported is InputError.
@@ -56,6 +63,18 @@ class Source {
   }
   /// Checks one slice. By default, it reads it.
   virtual void verify_slice(std::size_t tensor, std::size_t slice) { read(tensor, slice, discard); }
+  /// Reads or checks many slices, in any order, so their memory must not overlap. By default, it
+  /// takes one after another.
+  virtual void read_slices(std::span<const SliceRead> reads) {
+    for (SliceRead one : reads) {
+      if (one.out == nullptr) {
+        verify_slice(one.tensor, one.slice);
+      } else {
+        read(one.tensor, one.slice,
+             [&](auto piece) { one.out = std::ranges::copy(piece, one.out).out; });
+      }
+    }
+  }
   /// Called only with a name of contents().side_files.
   virtual std::string side_file(const std::string& /*name*/) { return {}; }
 

@@ -6,10 +6,12 @@
 #include <algorithm>
 #include <cerrno>
 #include <set>
+#include <tuple>
 #include <utility>
 
 #include "base/names.h"
 #include "base/text.h"
+#include "files/checksums.h"
 #include "foreign/folders/unread_files.h"
 #include "read/catalog.h"
 
@@ -40,13 +42,23 @@ class NativeSource final : public Source {
     }
     list_strays(files);
     for (std::size_t i = 0; i < slices_.size(); ++i) files_[slices_[i].file].slices.push_back(i);
-    for (Part& part : files_) {
-      std::ranges::sort(part.slices, {}, [&](std::size_t index) { return slices_[index].offset; });
-    }
   }
 
   void read(std::size_t tensor, std::size_t slice, const Sink& sink) override {
-    read_slice(readable_slice(tensor, slice), sink);
+    const std::size_t index = readable_slice(tensor, slice);
+    const StoredSlice& stored = slices_[index];
+    slice_checked_[index] =
+        stream_part(files_[stored.file], stored.offset, stored.bytes, sink) == crcs_[index];
+    if (!slice_checked_[index]) throw damage_in(index);
+  }
+
+  void read_slices(std::span<const SliceRead> reads) override {
+    std::vector<Wanted> wanted;
+    wanted.reserve(reads.size());
+    for (const SliceRead& one : reads) {
+      wanted.push_back({readable_slice(one.tensor, one.slice), one.out});
+    }
+    read_together(std::move(wanted));
   }
 
   void verify(ReplicaLoss replica_loss) override {
@@ -56,7 +68,7 @@ class NativeSource final : public Source {
   }
 
   void verify_slice(std::size_t tensor, std::size_t slice) override {
-    check_slice(readable_slice(tensor, slice));
+    read_together({{readable_slice(tensor, slice)}});
   }
 
   std::string side_file(const std::string& name) override {
@@ -82,6 +94,11 @@ class NativeSource final : public Source {
     std::vector<std::size_t> slices;
     bool head_checked = false;
     bool all_checked = false;
+  };
+
+  struct Wanted {
+    std::size_t index;
+    std::byte* out = nullptr;
   };
 
   void list_strays(FileSystem& files) {
@@ -132,24 +149,42 @@ class NativeSource final : public Source {
     part.head_checked = true;
   }
 
-  void read_slice(std::size_t index, const Sink& sink) {
+  DamagedError damage_in(std::size_t index) const {
     const StoredSlice& slice = slices_[index];
-    const Part& part = files_[slice.file];
-    if (stream_part(part, slice.offset, slice.bytes, sink) != crcs_[index]) {
-      throw DamagedError(
-          fmt::format("{} fails its checksum in {}", part.path, json_quoted(slice.name)));
-    }
-    slice_checked_[index] = true;
+    return DamagedError(fmt::format("{} fails its checksum in {}", files_[slice.file].path,
+                                    json_quoted(slice.name)));
   }
 
-  void check_slice(std::size_t index) {
-    if (!slice_checked_[index]) read_slice(index, {});
+  /// The heads of the slices' files must have been checked. What is copied is checked again, since
+  /// the system may have fetched it anew.
+  void read_together(std::vector<Wanted> wanted) {
+    std::erase_if(wanted, [&](const Wanted& one) { return !one.out && slice_checked_[one.index]; });
+    if (wanted.empty()) return;
+    std::ranges::sort(wanted, {}, [&](const Wanted& one) {
+      return std::tuple(slices_[one.index].file, slices_[one.index].offset);
+    });
+    std::vector<FileRange> ranges;
+    ranges.reserve(wanted.size());
+    for (const auto& [index, out] : wanted) {
+      const StoredSlice& slice = slices_[index];
+      ranges.push_back({&files_[slice.file].file.value(), slice.offset, slice.bytes, out});
+    }
+    const std::vector<std::uint32_t> crcs = read_with_checksums(ranges);
+    const Wanted* damaged = nullptr;
+    for (std::size_t i = wanted.size(); i-- > 0;) {
+      slice_checked_[wanted[i].index] = crcs[i] == crcs_[wanted[i].index];
+      if (!slice_checked_[wanted[i].index]) damaged = &wanted[i];
+    }
+    if (damaged != nullptr) throw damage_in(damaged->index);
   }
 
   void check_whole(Part& part) {
     if (part.all_checked) return;
     read_head(part, {});
-    for (const std::size_t index : part.slices) check_slice(index);
+    std::vector<Wanted> wanted;
+    wanted.reserve(part.slices.size());
+    for (const std::size_t index : part.slices) wanted.push_back({index});
+    read_together(std::move(wanted));
     part.all_checked = true;
   }
 

@@ -90,10 +90,22 @@ HostTensor Reader::load(std::string_view key) const {
     return result;
   }
   result.bytes.resize(byte_size(info.dtype, info.shape));
-  Transfer transfer(*this, {});
-  transfer.add(info.key, info, as_slices({result.bytes.data(), info.dtype, info.shape}));
-  transfer.run();
+  const std::pair<std::string, void*> target(info.key, result.bytes.data());
+  load_into({&target, 1});
   return result;
+}
+
+void Reader::load_into(std::span<const std::pair<std::string, void*>> keys_and_memory) const {
+  Transfer transfer(*this, {});
+  for (const auto& [key, memory] : keys_and_memory) {
+    const TensorInfo& info = tensor(key);
+    if (dtype_bits(info.dtype) == 0) {
+      throw InputError(fmt::format("{} is {} in {}, which has no fixed size; use load",
+                                   json_quoted(key), type_and_shape(info), path().string()));
+    }
+    transfer.add(key, info, as_slices({memory, info.dtype, info.shape}));
+  }
+  transfer.run();
 }
 
 void Reader::stream(std::string_view key, const Sink& sink) const {

@@ -1,9 +1,11 @@
 #include "read/transfer.h"
 
+#include <algorithm>
 #include <cstring>
 
 #include "base/names.h"
 #include "base/text.h"
+#include "cairnn/ckpt/host_device.h"
 
 namespace cairnn::ckpt {
 
@@ -15,8 +17,9 @@ void Transfer::add(const std::string& key, const TensorInfo& source,
   const std::size_t tensor = &source - source_.contents().tensors.data();
   for (std::size_t slice = 0; slice < source.slices.size(); ++slice) {
     Item item{key, tensor, slice, {}};
+    const std::uint64_t slice_bytes = byte_size(source.dtype, source.slices[slice].shape);
     for (const Slice& target : targets) {
-      const bool on_device = target.tensor.on_device;
+      const bool on_device = target.tensor.on_device && upload_.target<HostUpload>() == nullptr;
       if (on_device && !upload_) {
         throw InputError(json_quoted(key) + " is on a device, so it needs an upload function");
       }
@@ -26,30 +29,62 @@ void Transfer::add(const std::string& key, const TensorInfo& source,
         std::memcpy(data + offset, bytes.data(), bytes.size());
       };
       Scatter overlap(source.dtype, source.slices[slice], target.start, target.tensor.shape, put);
-      if (!overlap.done()) item.overlaps.push_back(std::move(overlap));
+      if (overlap.done()) continue;
+      const auto offset = on_device ? std::nullopt : overlap.offset_of_whole(slice_bytes);
+      item.place = offset && item.overlaps.empty() ? data + *offset : nullptr;
+      item.overlaps.push_back(std::move(overlap));
+      if (on_device) continue;
+      const auto begin = reinterpret_cast<std::uintptr_t>(data) + offset.value_or(0);
+      const std::uint64_t bytes =
+          offset ? slice_bytes : byte_size(source.dtype, target.tensor.shape);
+      reaches_.push_back({begin, begin + bytes, items_.size()});
     }
     if (!item.overlaps.empty()) items_.push_back(std::move(item));
   }
 }
 
 std::vector<Transfer::Loss> Transfer::verify(ReplicaLoss replica_loss) {
+  std::vector<SliceRead> essential;
   std::vector<Loss> losses;
   for (Item& item : items_) {
+    const SliceInfo& slice = source_.contents().tensors[item.tensor].slices[item.slice];
+    if (replica_loss == ReplicaLoss::damages || !replica_of(slice.file)) {
+      essential.push_back({item.tensor, item.slice});
+      continue;
+    }
     try {
       source_.verify_slice(item.tensor, item.slice);
     } catch (const DamagedError& error) {
-      const SliceInfo& slice = source_.contents().tensors[item.tensor].slices[item.slice];
-      if (replica_loss == ReplicaLoss::damages || !replica_of(slice.file)) throw;
       losses.push_back({{item.key, slice}, error.what()});
       item.overlaps.clear();
+      item.place = nullptr;
     }
   }
+  source_.read_slices(essential);
   return losses;
 }
 
+/// A warm start may map two sources to one variable, and then the later must win.
+void Transfer::keep_order_where_targets_overlap() {
+  std::ranges::sort(reaches_, {}, &Reach::begin);
+  const Reach* furthest = nullptr;
+  for (const Reach& reach : reaches_) {
+    if (furthest != nullptr && reach.begin < furthest->end) {
+      items_[reach.item].place = items_[furthest->item].place = nullptr;
+    }
+    if (furthest == nullptr || reach.end > furthest->end) furthest = &reach;
+  }
+}
+
 void Transfer::run() {
+  keep_order_where_targets_overlap();
+  std::vector<SliceRead> in_place;
+  for (const Item& item : items_) {
+    if (item.place != nullptr) in_place.push_back({item.tensor, item.slice, item.place});
+  }
+  source_.read_slices(in_place);
   for (Item& item : items_) {
-    if (item.overlaps.empty()) continue;
+    if (item.place != nullptr || item.overlaps.empty()) continue;
     source_.read(item.tensor, item.slice, [&](std::span<const std::byte> piece) {
       for (Scatter& overlap : item.overlaps) overlap.feed(piece);
     });

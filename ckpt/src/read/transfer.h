@@ -32,11 +32,20 @@ class Transfer {
     std::size_t tensor;
     std::size_t slice;
     std::vector<Scatter> overlaps;  ///< one for each target that the slice meets
+    std::byte* place = nullptr;     ///< where in host memory it can be read to as it is, if at all
   };
+  /// The host memory within which an item writes.
+  struct Reach {
+    std::uintptr_t begin, end;
+    std::size_t item;
+  };
+
+  void keep_order_where_targets_overlap();
 
   Source& source_;
   Upload upload_;
   std::vector<Item> items_;
+  std::vector<Reach> reaches_;
 };
 
 }  // namespace cairnn::ckpt

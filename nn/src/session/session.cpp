@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "cairnn/ckpt/host_device.h"
 #include "cairnn/ckpt/run_files.h"
 #include "cairnn/text/printable.h"
 #include "session/batch_runner.h"
@@ -28,6 +29,7 @@ ckpt::TensorRef device_ref(const Tensor& tensor) {
 }
 
 ckpt::Upload uploader(Device& device) {
+  if (device.is_host()) return ckpt::HostUpload();
   return std::bind_front(&Stream::upload, &device.compute_stream());
 }
 
@@ -58,9 +60,11 @@ Tensor SessionState::parameter(std::string_view name) const {
 
 void SessionState::require_finite(const std::filesystem::path& origin) const {
   for (const Layout::Entry& entry : layout.entries()) {
-    const HostArray host = to_host(device, values().view(entry.offset, entry.parameter->shape));
-    if (std::ranges::all_of(host.values, [](float value) { return std::isfinite(value); }))
-      continue;
+    const Tensor tensor = values().view(entry.offset, entry.parameter->shape);
+    const HostArray copy = device.is_host() ? HostArray() : to_host(device, tensor);
+    const std::span all(device.is_host() ? tensor.as<float>() : copy.values.data(),
+                        tensor.elements());
+    if (std::ranges::all_of(all, [](float value) { return std::isfinite(value); })) continue;
     throw Error(fmt::format("{} has non-finite weights in {}; use an earlier checkpoint",
                             origin.string(), entry.path));
   }

@@ -92,7 +92,10 @@ class Reader {
 
   /// The whole tensor, with its partitions joined.
   HostTensor load(std::string_view key) const;
-  /// The same bytes in pieces, in little memory unless it is partitioned along an inner axis.
+  /// Likewise several tensors, each into host memory of its size, on a few threads. After an error,
+  /// that memory may hold anything.
+  void load_into(std::span<const std::pair<std::string, void*>> keys_and_memory) const;
+  /// One tensor's bytes in pieces, in little memory unless it is partitioned along an inner axis.
   /// Damage may come to light only after the last piece.
   void stream(std::string_view key, const Sink& sink) const;
   /// Fills the part of host memory `out` that the tensor overlaps; type and rank must agree. The

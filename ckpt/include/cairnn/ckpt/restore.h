@@ -44,7 +44,8 @@ struct RestoreReport {
 
 /// Follows the saved graph's edges, so an object matches by any path that was saved. It verifies
 /// and plans first: MismatchError and DamagedError leave the graph as it was. A wrong shape or type
-/// always fails, and so does matching nothing. It holds a few MiB, whatever the tensors' sizes.
+/// always fails, and so does matching nothing. It holds a few MiB, whatever the tensors' sizes,
+/// so it reads the files twice unless they were verified before. A few threads share the reading.
 RestoreReport restore(const Reader& checkpoint, const GraphView& graph,
                       const RestoreOptions& options = {});
 
