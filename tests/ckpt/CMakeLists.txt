@@ -17,6 +17,7 @@ cairnn_test(ckpt_test
 
 cairnn_test(ckpt_writer_test
   SOURCES
+    read/threads_test.cpp
     run/holding_test.cpp
     run/manager_test.cpp
     write/keyed_test.cpp

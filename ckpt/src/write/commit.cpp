@@ -30,8 +30,11 @@ std::vector<std::uint32_t> checksum_slices(const Snapshot& snapshot) {
   std::vector<std::uint32_t> crcs;
   crcs.reserve(layout.inventory.slices.size());
   for (const StoredSlice& stored : layout.inventory.slices) {
-    const std::byte* file = snapshot.buffer + layout.files[stored.file].buffer_offset;
-    crcs.push_back(crc32_of({file + stored.offset, stored.bytes}));
+    const std::size_t at = layout.files[stored.file].buffer_offset + stored.offset;
+    // An empty slice has the place of the next.
+    const bool is_known = stored.bytes > 0 && snapshot.known_crcs.contains(at);
+    crcs.push_back(is_known ? snapshot.known_crcs.at(at)
+                            : crc32_of({snapshot.buffer + at, stored.bytes}));
   }
   return crcs;
 }
@@ -94,7 +97,7 @@ std::uint64_t stage_snapshot(FileSystem& files, const Snapshot& snapshot, const 
   const SlotLayout& layout = *snapshot.layout;
   std::uint64_t total = 0;
   stage_with(files, target, [&](const Path& folder) {
-    auto crcs = std::async(layout.buffer_bytes < kOverlapFromBytes
+    auto crcs = std::async(layout.buffer_bytes < kOverlapFromBytes || layout.checksum_threads > 0
                                ? std::launch::deferred
                                : std::launch::async | std::launch::deferred,
                            [&] { return checksum_slices(snapshot); });

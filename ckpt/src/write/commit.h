@@ -15,6 +15,8 @@ struct Snapshot {
   std::byte* buffer = nullptr;
   std::map<std::string, Scalar> scalars;
   std::map<std::string, std::string> side_files;
+  /// The checksums that were taken during the copy, by their bytes' place in the buffer.
+  std::map<std::size_t, std::uint32_t> known_crcs = {};
 };
 
 /// Writes the checkpoint durably into a hidden sibling of `target`, for `publish` to rename, and

@@ -8,6 +8,7 @@
 #include "base/names.h"
 #include "base/slices.h"
 #include "base/text.h"
+#include "cairnn/ckpt/host_device.h"
 #include "format/native_folder.h"
 #include "format/safetensors.h"
 
@@ -110,6 +111,12 @@ Plan::Plan(const GraphView& graph, Purpose purpose, const Substitutes& substitut
     : layout_(std::make_shared<SlotLayout>(build_graph(graph, purpose, substitutes))) {}
 
 Plan Plan::of(const KeyedState& state) { return SlotLayout::plan_of(build_graph(state)); }
+
+Plan for_host_device(const Plan& plan, int threads) {
+  SlotLayout layout = *SlotLayout::of(plan);
+  layout.checksum_threads = std::max(threads, 1);
+  return SlotLayout::plan_of(std::move(layout));
+}
 
 std::size_t Plan::slot_bytes() const { return layout_->buffer_bytes; }
 

@@ -35,11 +35,14 @@ struct SlotLayout {
   std::vector<Origin> on_device;
   std::vector<std::pair<std::string, ScalarRef>> scalars;
   std::size_t buffer_bytes = 0;
+  /// If not 0, the host can read `on_device`, and so many threads checksum it as they copy it.
+  std::size_t checksum_threads = 0;
 
   static const std::shared_ptr<const SlotLayout>& of(const Plan& plan) { return plan.layout_; }
-  static Plan plan_of(const ObjectGraph& graph) {
+  static Plan plan_of(const ObjectGraph& graph) { return plan_of(SlotLayout(graph)); }
+  static Plan plan_of(SlotLayout layout) {
     Plan plan;
-    plan.layout_ = std::make_shared<SlotLayout>(graph);
+    plan.layout_ = std::make_shared<SlotLayout>(std::move(layout));
     return plan;
   }
 };

@@ -105,7 +105,7 @@ Ticket SaveQueue::save(std::shared_ptr<const SlotLayout> layout, const Path& tar
                                    json_quoted(name)));
     }
   }
-  if (!layout->on_device.empty() && !options_.download) {
+  if (!layout->on_device.empty() && layout->checksum_threads == 0 && !options_.download) {
     throw InputError("the plan has tensors on a device, so the writer needs a download function");
   }
   const auto job = std::make_shared<Job>();
@@ -151,8 +151,15 @@ void SaveQueue::fill(Job& job) const {
                              std::visit([](const auto* value) { return Scalar(*value); }, scalar));
   }
   copy_on_host(copies_into(snapshot.buffer, layout.on_host));
-  if (!layout.on_device.empty()) {
-    job.wait_for_copies = options_.download(copies_into(snapshot.buffer, layout.on_device));
+  if (layout.on_device.empty()) return;
+  const std::vector<Copy> copies = copies_into(snapshot.buffer, layout.on_device);
+  if (layout.checksum_threads == 0) {
+    job.wait_for_copies = options_.download(copies);
+    return;
+  }
+  const std::vector<std::uint32_t> crcs = copy_with_checksums(copies, layout.checksum_threads);
+  for (std::size_t i = 0; i < crcs.size(); ++i) {
+    snapshot.known_crcs[layout.on_device[i].buffer_offset] = crcs[i];
   }
 }
 

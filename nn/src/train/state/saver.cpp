@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cairnn/ckpt/host_device.h"
 #include "cairnn/core/collective.h"
 #include "train/state/record.h"
 
@@ -27,6 +28,7 @@ Saver::Saver(Learner& learner, Progress& progress, RunStore* store, Annotations 
   staged_ = Array(learner.device(), {streams * per_stream});
   graph_.emplace(learner, progress, staged_.tensor(), true, std::move(parts));
   plan_.emplace(graph_->view());
+  if (learner.device().is_host()) plan_ = ckpt::for_host_device(*plan_, learner.device().threads());
   store->attach(learner.device());
   store->manager().reserve(*plan_);
 }
