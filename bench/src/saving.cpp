@@ -1,3 +1,4 @@
+#include <fcntl.h>
 #include <fmt/core.h>
 #include <unistd.h>
 
@@ -7,9 +8,11 @@
 #include <cerrno>
 #include <chrono>
 #include <cstring>
+#include <future>
 #include <map>
 
 #include "cairnn/bench/bench.h"
+#include "cairnn/ckpt/host_device.h"
 #include "cairnn/nn/signals.h"
 #include "session/session_state.h"
 #include "support.h"
@@ -99,11 +102,16 @@ class SaveBenchmark {
     samples["slot_wait"].push_back(saved.slot_wait_ms);
     samples["durable"].push_back(saved.durable_ms);
 
-    measure("restore", [&] {
-      ckpt::restore(ckpt::Reader::open(saved.path), state_,
-                    {.mode = ckpt::RestoreMode::strict, .upload = uploader(device_)});
-      compute.synchronize();
-    });
+    // A cache below the system's, as in a disk or a hypervisor, may favour whichever is second. The
+    // order is balanced but has no period, which could fall in step with the machine's own.
+    const bool plain_first = std::popcount(rounds_++) % 2 == 0;
+    for (const bool plain : {plain_first, !plain_first}) {
+      evict(saved.path);
+      for (const char* name : plain ? std::array{"raw_read", "cached_read"}
+                                    : std::array{"restore", "cached_restore"}) {
+        measure(name, [&] { plain ? read_raw(saved.path) : restore(saved.path); });
+      }
+    }
     clear_folder();
   }
 
@@ -150,6 +158,41 @@ class SaveBenchmark {
     }
   }
 
+  /// Drops a checkpoint's files from the page cache. They are synced, so all their pages can go.
+  static void evict(const ckpt::Path& checkpoint) {
+    for (const std::string& name : ckpt::system_files().list(checkpoint)) {
+      const int file = open((checkpoint / name).c_str(), O_RDONLY | O_CLOEXEC);
+      const int code = file < 0 ? errno : posix_fadvise(file, 0, 0, POSIX_FADV_DONTNEED);
+      if (file >= 0) close(file);
+      if (code != 0) throw ckpt::IoError("cannot uncache " + (checkpoint / name).string(), code);
+    }
+  }
+
+  /// One call on each of a restore's threads, into memory that is mapped, with no checksum. Like a
+  /// restore, it goes to the state itself if that is in host memory.
+  void read_raw(const ckpt::Path& checkpoint) const {
+    const auto file = ckpt::system_files().open(checkpoint / "model.safetensors");
+    const std::size_t bytes = state_.bytes();
+    std::byte* const out = device_.is_host() ? state_.data() : slots_[1];
+    const std::size_t count = ckpt::threads_for_reading(bytes);
+    const auto read_share = [&](std::size_t share) {
+      const std::size_t begin = bytes * share / count;
+      file->read(file->size() - bytes + begin, {out + begin, bytes * (share + 1) / count - begin});
+    };
+    std::vector<std::future<void>> others;
+    for (std::size_t share = 1; share < count; ++share) {
+      others.push_back(std::async(std::launch::async, read_share, share));
+    }
+    read_share(0);
+    for (auto& other : others) other.get();
+  }
+
+  void restore(const ckpt::Path& checkpoint) const {
+    ckpt::restore(ckpt::Reader::open(checkpoint), state_,
+                  {.mode = ckpt::RestoreMode::strict, .upload = uploader(device_)});
+    device_.compute_stream().synchronize();
+  }
+
   /// The sync keeps the cost of freeing the blocks out of the next measure.
   void clear_folder() const {
     std::error_code shows_at_the_next_write;
@@ -164,6 +207,7 @@ class SaveBenchmark {
   ckpt::Plan plan_;
   std::unique_ptr<Event> copied_;
   std::vector<std::byte*> slots_;
+  std::uint64_t rounds_ = 0;
   ckpt::Writer writer_;
 };
 
@@ -198,7 +242,10 @@ std::optional<SavingCosts> measure_saving(Device& device, const SavingOptions& o
   const ScratchFolder scratch(options.dir);
   require_room(options.size, device, scratch.path());
   const std::int64_t floats = (options.size - 1) / 4 + 1;
-  SavingCosts costs{.bytes = floats * 4, .tensors = std::min(options.tensors, floats)};
+  SavingCosts costs{.bytes = floats * 4,
+                    .tensors = std::min(options.tensors, floats),
+                    .file_system = file_system_of(scratch.path()),
+                    .read_threads = static_cast<int>(ckpt::threads_for_reading(floats * 4))};
   SyntheticState state(device, floats, costs.tensors);
   SaveBenchmark benchmark(device, state, scratch.path());
   for (std::int64_t round = 0; round <= options.repeats; ++round) {

@@ -20,6 +20,9 @@ inline double quantile(std::vector<double> samples, double fraction) {
                    samples[static_cast<std::size_t>(std::ceil(place))], place - std::floor(place));
 }
 
+/// The type of the file system that holds an existing path, such as "ext4", or "unknown".
+std::string file_system_of(const std::filesystem::path& path);
+
 /// A new folder inside one of the user's, removed with its contents.
 class ScratchFolder {
  public:

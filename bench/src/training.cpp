@@ -1,11 +1,18 @@
+// Times training, and what saving adds to it. One loop runs all the blocks, since two would differ
+// in where their memory lies, and no pairing cancels that.
+//
+// Invariant: a block begins with the writer idle, and its time runs until the writer is idle again.
+// It begins with a save and ends where the next one would be due, so each write overlaps as many
+// steps as in a long run. What is still pending then is charged in full, which errs high.
+
 #include <algorithm>
 #include <chrono>
-#include <deque>
-#include <limits>
+#include <random>
 
 #include "cairnn/bench/bench.h"
 #include "cairnn/core/precision.h"
 #include "cairnn/nn/signals.h"
+#include "comparison.h"
 #include "data/text_batches.h"
 #include "graph/mix.h"
 #include "model/char_model.h"
@@ -19,11 +26,13 @@ namespace cairnn::bench {
 namespace {
 
 constexpr std::int64_t kCorpusSize = 1 << 24;
-constexpr std::int64_t kFewestSavesInARound = 4;
-// The first steps size work space and capture graphs.
+constexpr std::int64_t kFewestSavesInABlock = 2;
+/// One for each order, on average. It also gives the default of 3 rounds an interval.
+constexpr std::int64_t kPairsInARound = 2;
+/// The first steps size work space and capture graphs.
 constexpr int kWarmUpSteps = 3;
-
-enum class Saves { none, blocking, background };
+/// As a run does by default. The warm-up saves one more, so that each timed save prunes one.
+constexpr int kKeptCheckpoints = 5;
 
 struct Setup {
   const lm::Settings& settings;
@@ -41,91 +50,158 @@ data::Ids random_ids(std::int64_t vocab_size) {
           }};
 }
 
-/// The real training loop, timed between the reports of its steps.
+/// Random text whose epoch never ends, since that would bring a validation and a save into a block.
+class EndlessText final : public BatchSource {
+ public:
+  explicit EndlessText(const Setup& setup)
+      : text_(random_ids(setup.options.vocab_size), setup.options.vocab_size,
+              *setup.settings.num_unrollings, *setup.settings.batch_size) {}
+
+  std::int64_t steps() const override { return text_.steps(); }
+  std::int64_t streams() const override { return text_.streams(); }
+  void start_epoch() override {}
+  std::int64_t batches_left() const override { return std::int64_t{1} << 40; }
+  void next(Device& device, StreamRange mine, const Tensor& inputs,
+            const Tensor& targets) override {
+    text_.next(device, mine, inputs, targets);
+  }
+  void visit(ckpt::Visitor& visitor) override { text_.visit(visitor); }
+
+ private:
+  data::TrainingBatches text_;
+};
+
+struct Stopped {};
+
+/// The real training loop, a block of steps at a time.
 class TimedRun final : public Observer {
  public:
-  TimedRun(const Setup& setup, Saves saves)
-      : model_(setup.settings, setup.options.vocab_size),
-        batches_(random_ids(setup.options.vocab_size), setup.options.vocab_size,
-                 *setup.settings.num_unrollings, *setup.settings.batch_size) {
+  explicit TimedRun(const Setup& setup)
+      : replicas_(setup.replicas), model_(setup.settings, setup.options.vocab_size), text_(setup) {
     TrainerOptions options =
         lm::trainer_options(setup.settings, {.handle_signals = false, .observers = {this}});
-    options.epochs = std::numeric_limits<int>::max();
+    options.epochs = 1;
+    options.max_time = 0;
     options.checkpoints.folder.clear();
-    if (saves != Saves::none) {
-      options.checkpoints.folder = setup.replicas.from_root([&] {
+    options.checkpoints.save_every = 0;
+    options.checkpoints.save_interval = 0;
+    options.checkpoints.max_to_keep = kKeptCheckpoints;
+    if (*setup.settings.save_every > 0) {
+      options.checkpoints.folder = replicas_.from_root([&] {
         store_.emplace(scratch_.emplace(setup.options.dir).path(), setup.console.warner());
         return scratch_->path().string();
       });
     }
-    loop_.emplace(setup.device, setup.replicas, model_, batches_, nullptr, options, silent_);
-    loop_->begin(store_ ? &*store_ : nullptr, {.blocking_saves = saves == Saves::blocking});
+    loop_.emplace(setup.device, replicas_, model_, text_, nullptr, options, silent_);
+    loop_->begin(store_ ? &*store_ : nullptr, {.stays_open = true});
   }
 
-  /// Nothing if a signal stopped it.
-  std::optional<double> seconds_a_step(std::int64_t steps, std::int64_t untimed_steps) {
-    first_step_ = loop_->progress().step + untimed_steps;
-    last_step_ = first_step_ + steps;
-    // A GPU's last reports arrive together, so they are not timed either.
-    loop_->set_max_steps(last_step_ + loop_->report_lag());
-    if (loop_->run().signal != 0) return std::nullopt;
-    return std::chrono::duration<double>(last_ - first_).count() / static_cast<double>(steps);
+  /// The seconds that a block takes. Any saves come before its first step, and `every` steps apart.
+  /// Throws Stopped after a signal.
+  double time_block(std::int64_t steps, Saves saves = Saves::none, std::int64_t every = 0) {
+    is_background_ = saves == Saves::background;
+    replicas_.together([] {});
+    const auto start = std::chrono::steady_clock::now();
+    if (saves == Saves::none) {
+      take_steps(steps);
+    } else {
+      for (std::int64_t done = 0; done < steps; done += every) {
+        loop_->save_between_validations();
+        if (saves == Saves::blocking && store_) store_->manager().wait();
+        take_steps(every);
+      }
+      replicas_.on_root([&] { finish_writing(); });
+    }
+    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  }
+
+  void describe_saves(TrainingSpeed& speed) const {
+    if (!scratch_) return;
+    speed.file_system = file_system_of(scratch_->path());
+    if (bytes_.empty()) return;
+    speed.checkpoint_bytes = quantile(bytes_, 0.5);
+    speed.stall_ms = quantile(stall_ms_, 0.5);
+    speed.durable_ms = quantile(durable_ms_, 0.5);
   }
 
   train::Execution execution() { return train::Execution::of(loop_->learner()); }
 
-  void on_step(const StepEvent& event) override {
-    if (event.step == first_step_) first_ = std::chrono::steady_clock::now();
-    if (event.step == last_step_) last_ = std::chrono::steady_clock::now();
+  void on_saved(const ckpt::SaveResult& saved) override {
+    if (!is_background_) return;
+    bytes_.push_back(static_cast<double>(saved.bytes));
+    stall_ms_.push_back(saved.stall_ms);
+    durable_ms_.push_back(saved.durable_ms);
   }
 
  private:
+  void take_steps(std::int64_t count) {
+    loop_->set_max_steps(loop_->progress().step + count);
+    if (loop_->run().signal != 0) throw Stopped();
+  }
+
+  void finish_writing() {
+    store_->manager().wait();
+    // A journalling file system frees a pruned checkpoint's blocks only at its next commit.
+    ckpt::system_files().sync_dir(scratch_->path() / "save_model");
+    for (const ckpt::SaveResult& saved : store_->manager().poll()) {
+      if (saved.error.empty()) on_saved(saved);
+    }
+  }
+
+  const train::ReplicaGroup& replicas_;
   logs::Console silent_{-1};
   lm::CharModel model_;
-  data::TrainingBatches batches_;
+  EndlessText text_;
   std::optional<ScratchFolder> scratch_;
   std::optional<train::RunStore> store_;
   std::optional<train::TrainingLoop> loop_;
-  std::int64_t first_step_ = 0;
-  std::int64_t last_step_ = 0;
-  std::chrono::steady_clock::time_point first_, last_;
+  bool is_background_ = false;
+  std::vector<double> bytes_, stall_ms_, durable_ms_;
 };
 
-std::int64_t steps_in_a_round(const Setup& setup, double seconds_a_step) {
-  const double seconds = setup.options.seconds / static_cast<double>(setup.options.rounds);
-  const auto steps = static_cast<std::int64_t>(std::max(1.0, seconds / seconds_a_step));
-  const std::int64_t every = *setup.settings.save_every;
-  return every == 0 ? steps : every * std::max(kFewestSavesInARound, steps / every);
+/// Rank 0's value, so that all replicas run the same blocks.
+std::int64_t agreed(const Setup& setup, std::int64_t value) {
+  return std::stoll(setup.replicas.from_root([&] { return std::to_string(value); }));
 }
 
-/// The ways of saving take turns and are compared within each round, so that a drift in the
-/// machine's speed cancels.
+void time_steps(const Setup& setup, TimedRun& run, std::int64_t round_steps, TrainingSpeed& speed) {
+  std::vector<double> times(setup.options.rounds);
+  for (double& time : times) time = run.time_block(round_steps);
+  speed.step_seconds = quantile(times, 0.5) / static_cast<double>(round_steps);
+}
+
+void time_saves(const Setup& setup, TimedRun& run, std::int64_t round_steps, TrainingSpeed& speed) {
+  const std::int64_t every = *setup.settings.save_every;
+  speed.pairs = kPairsInARound * setup.options.rounds;
+  speed.block_steps = every * std::max(kFewestSavesInABlock, round_steps / kPairsInARound / every);
+  run.time_block(kKeptCheckpoints + 1, Saves::blocking, 1);
+  const BlockTimes times =
+      take_turns(speed.pairs, setup.options.baseline, agreed(setup, std::random_device()()),
+                 [&](Saves saves) { return run.time_block(speed.block_steps, saves, every); });
+  speed.step_seconds = quantile(times.baseline, 0.5) / static_cast<double>(speed.block_steps);
+  const Overhead blocking = overhead_of(times.blocking, times.baseline);
+  const Overhead background = overhead_of(times.background, times.baseline);
+  speed.blocking_step_seconds = speed.step_seconds * (1 + blocking.percent / 100);
+  speed.background_step_seconds = speed.step_seconds * (1 + background.percent / 100);
+  speed.blocking_overhead = blocking.interval;
+  speed.background_overhead = background.interval;
+  run.describe_saves(speed);
+}
+
 std::optional<TrainingSpeed> measure(const Setup& setup) {
-  std::deque<TimedRun> runs;
-  runs.emplace_back(setup, Saves::none);
-  const std::optional<double> estimate = runs[0].seconds_a_step(2, kWarmUpSteps);
-  if (!estimate) return {};
-  const std::int64_t steps = std::stoll(
-      setup.replicas.from_root([&] { return std::to_string(steps_in_a_round(setup, *estimate)); }));
-  if (*setup.settings.save_every > 0) {
-    runs.emplace_back(setup, Saves::blocking);
-    runs.emplace_back(setup, Saves::background);
+  TimedRun run(setup);
+  TrainingSpeed speed{setup.device.name(), setup.device.description()};
+  try {
+    run.time_block(kWarmUpSteps);
+    const double step_seconds = run.time_block(2) / 2;
+    const double round_seconds = setup.options.seconds / static_cast<double>(setup.options.rounds);
+    const std::int64_t round_steps =
+        agreed(setup, static_cast<std::int64_t>(std::max(1.0, round_seconds / step_seconds)));
+    (*setup.settings.save_every > 0 ? time_saves : time_steps)(setup, run, round_steps, speed);
+  } catch (const Stopped&) {
+    return std::nullopt;
   }
-  std::vector<std::vector<double>> times(runs.size());
-  for (std::int64_t round = 0; round < setup.options.rounds; ++round) {
-    for (std::size_t way = 0; way < runs.size(); ++way) {
-      const auto time = runs[way].seconds_a_step(steps, round == 0 && way > 0 ? kWarmUpSteps : 1);
-      if (!time) return {};
-      times[way].push_back(*time);
-    }
-  }
-  TrainingSpeed speed{setup.device.name(), setup.device.description(), quantile(times[0], 0.5)};
-  for (std::size_t way = 1; way < runs.size(); ++way) {
-    std::ranges::transform(times[way], times[0], times[way].begin(), std::divides());
-    (way == 1 ? speed.blocking_step_seconds : speed.background_step_seconds) =
-        speed.step_seconds * quantile(times[way], 0.5);
-  }
-  const train::Execution execution = runs[0].execution();
+  const train::Execution execution = run.execution();
   speed.graphs = execution.graphs;
   for (const RnnChoice& plan : execution.rnn_plans) {
     speed.rnn_plans.push_back({plan.algorithm, std::string(name_of(plan.precision))});
@@ -142,6 +218,9 @@ std::optional<TrainingSpeed> measure_training(const lm::Settings& settings,
     throw InputError(phrase("`vocab_size` and `rounds` must be at least 1, and `seconds` 0"));
   }
   const lm::Settings resolved = lm::resolve_settings(lm::checked(settings));
+  if (options.baseline != Saves::none && *resolved.save_every == 0) {
+    throw InputError(phrase("a `baseline` that saves needs `save_every`"));
+  }
   const train::ReplicaGroup replicas(control);
   logs::Console console = train::make_console({}, replicas.is_root());
   const std::unique_ptr<Device> device = lm::open_chosen_device(resolved, console, control);

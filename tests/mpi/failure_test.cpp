@@ -333,9 +333,10 @@ TEST_F(ReplicaTraining, ASumOfLossesOverShortRaggedBatchesTrainsAsOnOneReplica) 
 TEST_F(ReplicaTraining, BenchTrainReportsOnceForAllReplicas) {
   const Outcome outcome =
       run(program_argv({"bench", "train", "--replicas", "2", "--device", "cpu", "--hidden_size",
-                        "8", "--seconds", "0", "--rounds", "1", "--save_every", "2", "--json"}));
+                        "8", "--seconds", "0", "--rounds", "3", "--save_every", "2", "--json"}));
   EXPECT_EQ(outcome.exit_code, 0) << outcome;
   EXPECT_EQ(count_of(outcome.out, "\"replicas\": 2"), 1) << outcome;
+  EXPECT_EQ(count_of(outcome.out, "\"overhead_interval\": ["), 2) << outcome;
 }
 
 }  // namespace

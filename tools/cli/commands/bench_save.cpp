@@ -6,6 +6,7 @@
 #include "cairnn/bench/bench.h"
 #include "cairnn/nn/signals.h"
 #include "cli/command.h"
+#include "cli/commands/bench_report.h"
 #include "cli/commands/ckpt_report.h"
 #include "cli/flags/setting_flags.h"
 #include "cli/output.h"
@@ -13,20 +14,45 @@
 namespace cairnn::cli {
 namespace {
 
+/// A time, and that of the plain operation which is its limit, by their names in SavingCosts.
+struct CostRow {
+  const char* label;
+  std::string name, limit, limit_label;
+};
+
+std::vector<CostRow> cost_rows(const bench::SavingCosts& costs) {
+  const std::string read =
+      fmt::format("read, {} thread{}", costs.read_threads, costs.read_threads == 1 ? "" : "s");
+  std::vector<CostRow> rows{{"stall", "stall", "memcpy", "memcpy, 1 thread"},
+                            {"device stall", "device_stall", "device_copy", "copy to the host"},
+                            {"until durable", "durable", "raw_write", "write and sync"},
+                            {"restore, from disk", "restore", "raw_read", read},
+                            {"restore, cached", "cached_restore", "cached_read", read}};
+  std::erase_if(rows, [&](const CostRow& row) { return !costs.milliseconds.contains(row.name); });
+  return rows;
+}
+
+double rate_of(const bench::SavingCosts& costs, const std::string& name) {
+  return gb_per_second(static_cast<double>(costs.bytes), costs.milliseconds.at(name));
+}
+
 void print_save_costs(const bench::SavingCosts& costs, const Device& device, std::int64_t repeats) {
-  const auto ms = [&](const char* name) { return costs.milliseconds.at(name); };
-  print_line(fmt::format("{} in {} tensors on {}; medians of {}, in ms",
-                         bytes_for_people(costs.bytes), costs.tensors, device.name(), repeats));
-  print_line(fmt::format(
-      "stall          {:10.2f}  memcpy {:.2f}; p95 {:.2f}, maximum {:.2f}; slot wait {:.2f}",
-      ms("stall"), ms("memcpy"), ms("stall_p95"), ms("stall_max"), ms("slot_wait")));
-  if (!device.is_host()) {
-    print_line(fmt::format("device stall   {:10.2f}  plain copy {:.2f}", ms("device_stall"),
-                           ms("device_copy")));
+  const auto ms = [&](const std::string& name) { return costs.milliseconds.at(name); };
+  print_line(machine_line(device.name(), device.description(), 1, costs.file_system));
+  print_line(fmt::format("{} in {} tensors; medians of {} rounds\n", bytes_for_people(costs.bytes),
+                         costs.tensors, repeats));
+  print_line(fmt::format("{:<18}{:>10}{:>8}{:>10}{:>12}{:>13}  {}", "measure", "ms", "GB/s",
+                         "limit ms", "limit GB/s", "time / limit", "the limit"));
+  for (const auto& [label, name, limit, limit_label] : cost_rows(costs)) {
+    print_line(fmt::format("{:<18}{:>10.2f}{:>8.2f}{:>10.2f}{:>12.2f}{:>13.2f}  {}", label,
+                           ms(name), rate_of(costs, name), ms(limit), rate_of(costs, limit),
+                           ms(name) / ms(limit), limit_label));
   }
-  print_line(
-      fmt::format("until durable  {:10.2f}  raw write {:.2f}", ms("durable"), ms("raw_write")));
-  print_line(fmt::format("restore        {:10.2f}", ms("restore")));
+  for (const auto& [label, name] : {std::pair{"stall, p95", "stall_p95"},
+                                    {"stall, longest", "stall_max"},
+                                    {"wait for a buffer", "slot_wait"}}) {
+    print_line(fmt::format("{:<18}{:>10.2f}", label, ms(name)));
+  }
 }
 
 int run_bench_save(const Arguments& arguments) {
@@ -43,12 +69,18 @@ int run_bench_save(const Arguments& arguments) {
   if (control->rank() > 0) return kExitDone;
   const std::optional<bench::SavingCosts> costs = bench::measure_saving(*device, options);
   if (!costs) return kExitSignalBase + SignalScope::stop_signal();
-  nlohmann::ordered_json result{{"bytes", costs->bytes},
-                                {"tensors", costs->tensors},
-                                {"repeats", options.repeats},
-                                {"device", device->name()},
-                                {"replicas", control->size()}};
+  nlohmann::ordered_json result{
+      {"version", CAIRNN_VERSION},          {"bytes", costs->bytes},
+      {"tensors", costs->tensors},          {"repeats", options.repeats},
+      {"device", device->name()},           {"description", device->description()},
+      {"replicas", control->size()},        {"file_system", costs->file_system},
+      {"read_threads", costs->read_threads}};
   for (const auto& [name, time] : costs->milliseconds) result[name + "_ms"] = time;
+  for (const CostRow& row : cost_rows(*costs)) {
+    for (const std::string& name : {row.name, row.limit}) {
+      result[name + "_gb_per_second"] = rate_of(*costs, name);
+    }
+  }
   arguments.on("json") ? print_json(result) : print_save_costs(*costs, *device, options.repeats);
   return kExitDone;
 }
@@ -61,7 +93,9 @@ Command bench_save_command() {
       .summary = "measure what a checkpoint costs on your disk",
       .details =
           "The stall is the time that training would wait, and its limit is a memcpy. The time "
-          "until durable includes checksums and syncs, and its limit is a raw write. It works in "
+          "until durable includes checksums and syncs, and its limit is a raw write. A restore "
+          "verifies every byte, and its limit is a plain read; both are timed from the disk and "
+          "from the page cache. It works in "
           "a temporary folder inside --dir, and needs memory for three times --size.",
       .flags = with_device_flags({{"size", "BYTES", "of the state, such as 256M", "1G"},
                                   {"dir", "DIR", "a folder on the disk to measure", "."},
