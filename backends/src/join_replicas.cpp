@@ -8,6 +8,7 @@
 #include "cairnn/backends/probes.h"
 #include "cairnn/core/collective.h"
 #include "cairnn/core/error.h"
+#include "launcher_environment.h"
 #include "plugin_loader.h"
 
 namespace cairnn {
@@ -58,14 +59,23 @@ std::unique_ptr<Control> join_replicas(double deadline_seconds) {
   const int launched = launched_process_count().value_or(1);
   if (launched == 1) return std::make_unique<LoneControl>(deadline_seconds);
 
-  auto control = mpi_plugin().join(deadline_seconds);
-  if (launched != 0 && control->size() != launched) {
-    throw InputError(fmt::format(
-        "the launcher started {} processes, but MPI joined {}. Use the mpirun of the MPI that "
-        "cairnn was built with (Open MPI 5's cannot start a build for 4), or srun --mpi=pmix",
-        launched, control->size()));
+  // Open MPI 4 would abort, and version 5 would let each task run alone.
+  if (is_slurm_task_without_pmix() && !mpi_plugin().speaks_slurm_pmi()) {
+    throw SharedInputError(fmt::format(
+        "srun started {} tasks without PMIx, which they need to join as replicas. Use srun "
+        "--mpi=pmix, or mpirun in place of srun. To run alone in a shell or a job that was started "
+        "from such a task, unset SLURM_STEP_ID and PMI_SIZE",
+        launched));
   }
-  return control;
+  auto control = mpi_plugin().join(deadline_seconds);
+  if (launched == 0 || control->size() == launched) return control;
+  const std::string mismatch = fmt::format(
+      "the launcher started {} processes, but MPI joined {}. Use the mpirun of the MPI that "
+      "cairnn was built with (Open MPI 5's cannot start a build for 4), or srun --mpi=pmix",
+      launched, control->size());
+  // Among our own replicas, none is the job's leader.
+  if (std::getenv(kSelfLaunched) != nullptr) throw InputError(mismatch);
+  throw SharedInputError(mismatch);
 }
 
 }  // namespace cairnn

@@ -33,16 +33,27 @@ std::optional<long> slurm_step_size() {
   return number_in_environment("SLURM_STEP_NUM_TASKS");
 }
 
+bool has_slurms_pmix() {
+  const char* job = std::getenv("PMIX_NAMESPACE");
+  return job != nullptr && std::string_view(job).starts_with("slurm.pmix.");
+}
+
 }  // namespace
 
 std::optional<int> launched_process_count() {
-  // mpirun comes first: inside Slurm it starts its daemons with srun, whose variables count hosts.
-  for (const auto count : {number_in_environment("OMPI_COMM_WORLD_SIZE"),
-                           number_in_environment("PMI_SIZE"), slurm_step_size()}) {
-    if (count) return static_cast<int>(*count);
-  }
-  if (number_in_environment("PMIX_RANK")) return 0;
-  return std::nullopt;
+  // A process inherits the variables of all launchers above it, so the order matters. Others start
+  // their daemons with srun, whose variables then count hosts; and a step that is started from a
+  // shell of "srun --mpi=pmi2" has that shell's PMI_SIZE.
+  if (const auto count = number_in_environment("OMPI_COMM_WORLD_SIZE")) return *count;
+  if (const auto count = slurm_step_size(); count && has_slurms_pmix()) return *count;
+  if (const auto count = number_in_environment("PMI_SIZE")) return *count;
+  if (number_in_environment("PMIX_RANK")) return 0;  // PMIx has no variable for the count
+  return slurm_step_size();
+}
+
+bool is_slurm_task_without_pmix() {
+  return slurm_step_size() && !number_in_environment("OMPI_COMM_WORLD_SIZE") &&
+         !number_in_environment("PMIX_RANK");
 }
 
 bool is_job_leader() {

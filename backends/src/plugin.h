@@ -30,6 +30,8 @@ struct MpiPlugin {
   PluginHeader header;
   /// Starts MPI, which a process can do once. Destroying the result ends it.
   std::unique_ptr<Control> (*join)(double deadline_seconds) = nullptr;
+  /// Whether this MPI can join the tasks of a Slurm step through the older PMI. It starts nothing.
+  bool (*speaks_slurm_pmi)() = nullptr;
 };
 
 }  // namespace cairnn

@@ -85,6 +85,22 @@ std::unique_ptr<Control> join(double deadline_seconds) {
   return std::make_unique<World>(deadline_seconds);
 }
 
+/// Open MPI 4 has these components only if it was built for them, and version 5 never has.
+bool speaks_slurm_pmi() {
+#ifdef OPEN_MPI
+  int provided = 0;
+  if (MPI_T_init_thread(MPI_THREAD_SERIALIZED, &provided) != MPI_SUCCESS) return false;
+  const auto has = [](const char* component) {
+    int index = 0;
+    return MPI_T_category_get_index(component, &index) == MPI_SUCCESS;
+  };
+  // It stays open if the process goes on: version 4 cannot be trusted to start after its end.
+  return has("opal_pmix_s1") || has("opal_pmix_s2") || has("opal_pmix_cray");
+#else
+  return true;
+#endif
+}
+
 }  // namespace
 
 World::World(double deadline_seconds) : deadline_seconds_(deadline_seconds) {
@@ -93,8 +109,10 @@ World::World(double deadline_seconds) : deadline_seconds_(deadline_seconds) {
   if (started != 0) throw ReplicaError("MPI has been started before: call join_replicas only once");
 
   const double limit = std::max(deadline_seconds, kLeastStartSeconds);
-  const auto watchdog =
-      start_watchdog(limit, fmt::format("not all replicas joined within {} s", limit));
+  const auto watchdog = start_watchdog(
+      limit, fmt::format("not all replicas joined within {} s. Every process that the launcher "
+                         "started must run this program, and reach the others",
+                         limit));
   int provided = 0;
   check(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided), "MPI_Init_thread");
   if (provided < MPI_THREAD_SERIALIZED) {
@@ -323,6 +341,7 @@ bool World::all_leave_together() {
 }  // namespace cairnn::mpi
 
 const cairnn::MpiPlugin* cairnn_mpi_plugin() {
-  static const cairnn::MpiPlugin plugin{.join = cairnn::mpi::join};
+  static const cairnn::MpiPlugin plugin{.join = cairnn::mpi::join,
+                                        .speaks_slurm_pmi = cairnn::mpi::speaks_slurm_pmi};
   return &plugin;
 }

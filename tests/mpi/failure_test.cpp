@@ -267,6 +267,11 @@ TEST_F(RefusedReplicas, ByTheBatchOfTheRunThatTheyContinue) {
   }
 }
 
+TEST_F(RefusedReplicas, AsSlurmTasksWithoutPmix) {
+  const Words task = {"env", "SLURM_STEP_ID=0", "SLURM_STEP_NUM_TASKS=2", "SLURM_PROCID=0"};
+  expect_refusal(run(task + command("run", {})), "srun started 2 tasks without PMIx");
+}
+
 TEST_F(RefusedReplicas, WithDifferentCorpora) {
   write_corpus(1400, "other.txt", 2);
   expect_refusal(run(mpirun({"-n", "1"}) + command("run", {}) + Words{":", "-n", "1"} +

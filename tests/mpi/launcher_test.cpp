@@ -40,6 +40,23 @@ TEST(Launcher, MpirunInsideSlurmCountsRanksAndNotDaemons) {
       16);
 }
 
+TEST(Launcher, AnotherPmixLauncherInsideSlurmLeavesTheCountToMpi) {
+  EXPECT_EQ(count_under({{"PMIX_NAMESPACE", "prte-node1-77@2"},
+                         {"PMIX_RANK", "3"},
+                         {"SLURM_STEP_ID", "0"},
+                         {"SLURM_STEP_NUM_TASKS", "1"}}),
+            0);
+}
+
+TEST(Launcher, AStepOutranksTheShellThatItWasStartedFrom) {
+  EXPECT_EQ(count_under({{"PMI_SIZE", "1"},
+                         {"PMIX_NAMESPACE", "slurm.pmix.5.1"},
+                         {"PMIX_RANK", "3"},
+                         {"SLURM_STEP_ID", "1"},
+                         {"SLURM_STEP_NUM_TASKS", "4"}}),
+            4);
+}
+
 TEST(Launcher, ACommandInABatchScriptOrAnAllocationsShellIsAlone) {
   EXPECT_EQ(count_under({{"SLURM_JOB_ID", "7"}, {"SLURM_NTASKS", "8"}, {"SLURM_PROCID", "0"}}),
             std::nullopt);
