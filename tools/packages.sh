@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Installs the Debian packages that are missing for the given jobs. On other systems it lists them.
 #
-# usage: tools/packages.sh [build] [test] [wheel] [bench] [lint] [fuzz] [neon] [rehearse]
+# usage: tools/packages.sh [build] [test] [wheel] [bench] [lint] [fuzz] [neon] [rehearse] [cluster]
 #   (default: build)
 set -euo pipefail
 
@@ -19,12 +19,13 @@ declare -A packages=(
   [fuzz]="clang libclang-rt-dev"
   [neon]="g++-aarch64-linux-gnu qemu-user"
   [rehearse]="debootstrap rsync"
+  [cluster]="iproute2 munge procps slurm-client slurmctld slurmd"
 )
 
 wanted=()
 for job in "${@:-build}"; do
   if [[ ! -v "packages[$job]" ]]; then
-    echo "usage: $0 [build] [test] [wheel] [bench] [lint] [fuzz] [neon] [rehearse]" >&2
+    echo "usage: $0 JOB...    of: ${!packages[*]}" >&2
     exit 2
   fi
   read -ra names <<<"${packages[$job]//$'\n'/ }"
