@@ -18,6 +18,7 @@ cairnn_module(lm
   src/model/char_model.cpp
   src/model/saved_model.cpp
   src/run/launch_checks.cpp
+  src/run/mirrored_start.cpp
   src/run/records.cpp
   src/run/restart.cpp
   src/run/run_keeper.cpp

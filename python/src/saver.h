@@ -42,11 +42,11 @@ class WriterHooks {
 template <class Writer>
 class Saver {
  public:
-  /// `make` returns the writer, given its options.
+  /// `make` returns the writer, given its options and a function that runs signal handlers.
   template <class Make>
   Saver(nanobind::object slots, const Make& make)
       : hooks_(std::make_unique<WriterHooks>(std::move(slots))) {
-    LongCall::run([&](LongCall&) { writer_ = make(hooks_->options()); });
+    run_without_gil([&] { writer_ = make(hooks_->options(), [this] { call_->check_signals(); }); });
   }
 
   ~Saver() { close(); }
@@ -54,20 +54,14 @@ class Saver {
   /// Returns what `work(writer)` does.
   template <class Work>
   auto use(const Work& work) {
-    return use_in_call([&](Writer& writer, LongCall&) { return work(writer); });
-  }
-
-  /// Likewise for `work(writer, call)`.
-  template <class Work>
-  auto use_in_call(const Work& work) {
     if (process_ != getpid()) throw Error("only the process that opened it can use a checkpointer");
     if (!writer_) throw ckpt::InputError("the checkpointer is closed");
     // Signal handlers run in the hooks.
     if (busy_) throw Error("a save was started inside another, perhaps by a signal handler");
     busy_ = true;
     const std::unique_ptr<bool, void (*)(bool*)> until_done(&busy_, [](bool* on) { *on = false; });
-    std::optional<std::invoke_result_t<Work, Writer&, LongCall&>> result;
-    LongCall::run([&](LongCall& call) { result.emplace(work(*writer_, call)); });
+    std::optional<decltype(work(*writer_))> result;
+    run_without_gil([&] { result.emplace(work(*writer_)); });
     return std::move(result.value());
   }
 
@@ -89,6 +83,14 @@ class Saver {
   }
 
  private:
+  void run_without_gil(const std::function<void()>& work) {
+    LongCall::run([&](LongCall& call) {
+      call_ = &call;
+      work();
+    });
+  }
+
+  LongCall* call_ = nullptr;  ///< the one in progress, if any
   std::unique_ptr<WriterHooks> hooks_;
   std::unique_ptr<Writer> writer_;
   pid_t process_ = getpid();

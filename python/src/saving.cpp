@@ -48,8 +48,9 @@ ckpt::Better better_in(const ckpt::Path& folder) {
 void open_run(Run* run, nb::object slots, const ckpt::Path& folder, int keep, int best,
               const std::optional<std::string>& better, const nb::bytes& mirror,
               double mirror_timeout) {
-  const ckpt::MirrorOptions mirroring{{mirror.c_str(), mirror.size()}, mirror_timeout};
-  new (run) Run(std::move(slots), [&](ckpt::WriterOptions options) {
+  ckpt::MirrorOptions mirroring{{mirror.c_str(), mirror.size()}, mirror_timeout};
+  new (run) Run(std::move(slots), [&](ckpt::WriterOptions options, std::function<void()> poll) {
+    mirroring.poll = std::move(poll);
     const auto direction = [&] {
       if (!better) return better_in(folder);
       return better == "higher" ? ckpt::Better::higher : ckpt::Better::lower;
@@ -64,7 +65,7 @@ void open_run(Run* run, nb::object slots, const ckpt::Path& folder, int keep, in
 }
 
 void open_files(Files* files, nb::object slots) {
-  new (files) Files(std::move(slots), [](ckpt::WriterOptions options) {
+  new (files) Files(std::move(slots), [](ckpt::WriterOptions options, const auto& /*poll*/) {
     return std::make_unique<ckpt::Writer>(std::move(options));
   });
 }
@@ -103,8 +104,8 @@ void rewind_run(Run& run, std::int64_t step) {
 }
 
 void wait_for_mirror(Run& run) {
-  run.use_in_call([](ckpt::Manager& manager, LongCall& call) {
-    manager.wait_for_mirror([&] { call.check_signals(); });
+  run.use([](ckpt::Manager& manager) {
+    manager.wait_for_mirror();
     return std::monostate();
   });
 }
@@ -135,6 +136,8 @@ void bind_saving(nb::module_& module) {
       .def("open", open_saved)
       .def("rewind", rewind_run)
       .def("wait_for_mirror", wait_for_mirror)
+      .def("is_unclaimed",
+           [](Run& run) { return run.use(std::mem_fn(&ckpt::Manager::is_unclaimed)); })
       .def("take_warnings", &Run::take_warnings)
       .def("close", &Run::close);
 

@@ -70,6 +70,10 @@ TEST_F(MirroredRun, AnUnreachableMirrorStopsAnEmptyDiskButOnlyFailsTheEndOfARunT
   EXPECT_THAT(unmirrored.err, HasSubstr("error: could not save the latest state"));
   EXPECT_EQ(read_json("run/result.json")["finished"], true);
 
+  const std::string before = snapshot("run");
+  EXPECT_EQ(cairnn(train_words({"--mirror=far/copy", "--overwrite"})).exit_code, 1);
+  EXPECT_EQ(snapshot("run"), before);
+
   std::filesystem::create_directory(folder_ / "far");
   train({"--mirror=far/copy"});
   EXPECT_TRUE(same_state("run", "far/copy"));
@@ -98,6 +102,41 @@ TEST_F(MirroredRun, OverwriteDiscardsTheRunInItsOwnMirrorToo) {
   train({"--mirror=copy", "--overwrite", "--hidden_size=8", "--max_steps=2"});
   lose_disk();
   EXPECT_THAT(train({"--mirror=copy", "--hidden_size=8"}).err, HasSubstr("fetched step 2 "));
+}
+
+TEST_F(MirroredRun, GoesOnFromACheckpointThatTheMirrorHasOnlyAmongItsBest) {
+  train({"--mirror=copy", "--max_to_keep=1"});
+  for (const char* name : {"run", "copy/save_model", "copy/result.json"}) {
+    std::filesystem::remove_all(folder_ / name);
+  }
+  EXPECT_THAT(train({"--mirror=copy"}).out, HasSubstr("finished at step 18"));
+}
+
+/// An rclone that says when it has started, and then takes its time.
+ProcessOptions with_slow_rclone(const TempDir& folder, int seconds) {
+  write_file(folder / "bin/rclone", "#!/bin/sh\n[ -e asked ] || { : >asked; sleep " +
+                                        std::to_string(seconds) +
+                                        "; }\nPATH=${PATH#*:} exec rclone \"$@\"\n");
+  permissions(folder / "bin/rclone", std::filesystem::perms::owner_all);
+  return {folder.path(),
+          {"PATH=" + (folder / "bin:").string() + std::getenv("PATH"), "RCLONE_CONFIG=/dev/null"}};
+}
+
+TEST_F(MirroredRun, ASignalEndsTheWaitForItsFirstAnswer) {
+  Process run(program_argv(train_words({"--mirror=:local:copy"})), with_slow_rclone(folder_, 20));
+  ASSERT_TRUE(run.wait_until([&] { return exists("asked"); }));
+  run.send(SIGTERM);
+  EXPECT_EQ(run.wait().exit_code, 143);
+  EXPECT_FALSE(exists("run/result.json"));
+}
+
+TEST_F(MirroredRun, ReplicasWaitForItPastTheirTimeout) {
+  if (cairnn(train_words({"--replicas=2", "--mirror=copy", "--max_steps=2"})).exit_code == 2) {
+    GTEST_SKIP() << "this build has no replicas";
+  }
+  lose_disk();
+  const Words flags = {"--replicas=2", "--replica_timeout=5", "--mirror=:local:copy"};
+  EXPECT_THAT(train(flags, with_slow_rclone(folder_, 7)).err, HasSubstr("fetched step 2 "));
 }
 
 TEST_F(MirroredRun, ASecretInItsNameIsRefusedUnseen) {

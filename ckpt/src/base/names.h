@@ -13,6 +13,7 @@ inline constexpr std::string_view kTensorSuffix = ".safetensors";
 inline constexpr std::string_view kModelFileName = "model.safetensors";
 inline constexpr std::string_view kRecentFolder = "save_model";
 inline constexpr std::string_view kBestFolder = "best_model";
+inline constexpr const char* kLockName = ".lock";
 inline constexpr std::string_view kStateName = "checkpoint";
 inline constexpr std::string_view kTopName = "topk_checkpoint";
 inline constexpr std::string_view kLogName = "metric.log";

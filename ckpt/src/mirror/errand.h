@@ -4,6 +4,7 @@
 
 #include <chrono>
 #include <csignal>
+#include <functional>
 #include <future>
 #include <stop_token>
 #include <thread>
@@ -11,6 +12,9 @@
 namespace cairnn::ckpt {
 
 using Duration = std::chrono::duration<double>;
+
+inline constexpr Duration kBetweenPolls{0.1};
+inline constexpr Duration kForEver = Duration::max();
 
 /// Work on a thread of its own. A call to a network disk may never return, so a thread that does
 /// not heed its stop token is left behind. The work must therefore own all that it uses.
@@ -41,8 +45,14 @@ class Errand {
   Errand(const Errand&) = delete;
   Errand& operator=(const Errand&) = delete;
 
-  bool ends_within(Duration time) const {
-    return result_.wait_for(time) == std::future_status::ready;
+  /// Meanwhile it calls `poll`, which may throw.
+  bool ends_within(Duration time, const std::function<void()>& poll = {}) const {
+    const auto start = std::chrono::steady_clock::now();
+    while (result_.wait_for(kBetweenPolls) != std::future_status::ready) {
+      if (std::chrono::steady_clock::now() - start > time) return false;
+      if (poll) poll();
+    }
+    return true;
   }
   /// Once only.
   Result take() { return result_.get(); }

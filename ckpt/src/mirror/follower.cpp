@@ -29,7 +29,6 @@ constexpr Duration kSlowTime{5};
 constexpr Duration kFillInWhileAwaited{5};
 /// A longer wait is announced.
 constexpr Duration kQuietWait{15};
-constexpr Duration kBetweenPolls{0.1};
 
 }  // namespace
 

@@ -22,7 +22,9 @@ std::optional<Identity> Identity::parse(std::string_view text) try {
     throw InputError(fmt::format("{} is from a later release of cairnn; upgrade", kIdentityName));
   }
   Identity identity{json.at("run")};
-  if (json.contains("rewound_to")) identity.rewound_to = json["rewound_to"].get<std::int64_t>();
+  if (json.contains("rewind"))
+    identity.rewind = {json["rewind"].at("from"), json["rewind"].at("to")};
+  identity.unclaimed = json.value("unclaimed", "");
   return identity;
 } catch (const nlohmann::json::exception&) {
   return std::nullopt;
@@ -31,7 +33,8 @@ std::optional<Identity> Identity::parse(std::string_view text) try {
 std::string Identity::text() const {
   nlohmann::ordered_json json = {
       {"format", kIdentityFormat}, {"version", kIdentityVersion}, {"run", run}};
-  if (rewound_to) json["rewound_to"] = *rewound_to;
+  if (rewind) json["rewind"] = {{"from", rewind->from}, {"to", rewind->to}};
+  if (!unclaimed.empty()) json["unclaimed"] = unclaimed;
   return json.dump() + '\n';
 }
 
@@ -57,16 +60,21 @@ void IdentityFile::forget() {
   sync_folder(*run_, run_->folder());
 }
 
-void IdentityFile::note_rewind(std::int64_t step) {
+void IdentityFile::note_rewind(Identity::Rewind rewind) {
   const std::lock_guard lock(mutex_);
-  if (const auto identity = get()) {
-    set({identity->run, std::min(step, identity->rewound_to.value_or(step))});
-  }
+  std::optional<Identity> identity = get();
+  if (!identity || rewind.from <= rewind.to) return;
+  const Identity::Rewind earlier = identity->rewind.value_or(rewind);
+  identity->rewind = {std::max(rewind.from, earlier.from), std::min(rewind.to, earlier.to)};
+  set(*identity);
 }
 
-void IdentityFile::note_rewind_followed(std::int64_t step) {
+void IdentityFile::note_followed(const Identity::Rewind& rewind) {
   const std::lock_guard lock(mutex_);
-  if (const auto identity = get(); identity && identity->rewound_to == step) set({identity->run});
+  std::optional<Identity> identity = get();
+  if (!identity || identity->rewind != rewind) return;
+  identity->rewind.reset();
+  set(*identity);
 }
 
 }  // namespace cairnn::ckpt

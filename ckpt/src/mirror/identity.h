@@ -6,6 +6,7 @@
 #include <string>
 
 #include "files/held_files.h"
+#include "read/catalog.h"
 
 namespace cairnn::ckpt {
 
@@ -13,8 +14,23 @@ inline constexpr const char* kIdentityName = "cairnn-mirror.json";
 
 struct Identity {
   std::string run;
-  /// In the run folder only: the run went back to this step, and the mirror has yet to follow.
-  std::optional<std::int64_t> rewound_to;
+
+  // The rest are in the run folder only.
+
+  /// The run went back over these steps, and the mirror has yet to follow.
+  struct Rewind {
+    std::int64_t from, to;
+    bool operator==(const Rewind&) const = default;
+  };
+  std::optional<Rewind> rewind;
+  /// The seal of the checkpoint that an empty folder fetched. While that is still its latest, the
+  /// run may be a stranger's.
+  std::string unclaimed;
+
+  bool has_abandoned(const Stored& stored) const {
+    return rewind && !stored.save.adopted && stored.step() > rewind->to &&
+           stored.step() <= rewind->from;
+  }
 
   /// Nothing if the text is no identity. Throws InputError for a later version.
   static std::optional<Identity> parse(std::string_view text);
@@ -33,8 +49,8 @@ class IdentityFile {
   void set(const Identity& identity);
   /// The folder is to hold another run, which the old one's mirror must not take for its own.
   void forget();
-  void note_rewind(std::int64_t step);
-  void note_rewind_followed(std::int64_t step);
+  void note_rewind(Identity::Rewind rewind);
+  void note_followed(const Identity::Rewind& rewind);
 
  private:
   Path path() const { return run_->folder() / kIdentityName; }

@@ -5,11 +5,8 @@
 
 #include <fmt/core.h>
 
-#include <cmath>
-
 #include "base/names.h"
 #include "base/text.h"
-#include "mirror/fetch.h"
 #include "mirror/uploader.h"
 
 namespace cairnn::ckpt {
@@ -25,8 +22,8 @@ const MirrorOptions& checked_mirror(const MirrorOptions& options) {
                                  kLongestTimeout, options.timeout));
   }
   for (const std::string& name : options.companions) {
-    const bool is_taken = name == kRecentFolder || name == kBestFolder || name == kIdentityName ||
-                          name == kWriterName;
+    const bool is_taken =
+        name == kRecentFolder || name == kBestFolder || name.starts_with("cairnn-mirror.");
     if (is_plain_file_name(name) && !is_taken) continue;
     throw InputError(
         fmt::format("{} cannot name a companion; use one like \"log.txt\"", json_quoted(name)));
@@ -34,20 +31,11 @@ const MirrorOptions& checked_mirror(const MirrorOptions& options) {
   return options;
 }
 
-std::int64_t latest_step(const Holdings& holdings) {
-  const std::vector<Stored> order = resume_order(holdings.recent, holdings.best);
-  return order.empty() ? -1 : order.front().step();
-}
-
-bool is_empty(const Holdings& holdings) {
-  return holdings.recent.empty() && holdings.best.empty() && !holdings.has_damaged;
-}
-
 }  // namespace
 
 RunMirror::RunMirror(RunFolder& run, std::shared_ptr<IdentityFile> identity, FileSystem& files,
                      const MirrorOptions& options, Warn warn)
-    : run_(run), timeout_(checked_mirror(options).timeout) {
+    : run_(run), timeout_(checked_mirror(options).timeout), poll_(options.poll) {
   const auto voice = std::make_shared<Voice>();
   voice->warn = std::move(warn);
   voice_ = {voice.get(), [voice](Voice*) {
@@ -66,7 +54,7 @@ RunMirror::RunMirror(RunFolder& run, std::shared_ptr<IdentityFile> identity, Fil
   link_ = std::make_shared<const MirrorLink>(MirrorLink{
       run.held_files(), std::move(identity), &files == &system_files() ? absolute(folder) : folder,
       Destination(options.destination, files, folder), options.companions, speak});
-  open();
+  open(options.for_discard);
 }
 
 RunMirror::~RunMirror() {
@@ -79,8 +67,9 @@ Survey RunMirror::survey_within(Duration time) const {
   Errand<Survey> errand([link = link_](std::stop_token stop) {
     return Survey::of(*link->destination.open(std::move(stop)), link->companions);
   });
+  const bool has_answered = errand.ends_within(time, poll_);
   try {
-    if (errand.ends_within(time)) return errand.take();
+    if (has_answered) return errand.take();
     throw MirrorError(fmt::format("it gave no answer in {} seconds", time.count()));
   } catch (const InputError&) {
     throw;
@@ -89,138 +78,190 @@ Survey RunMirror::survey_within(Duration time) const {
   }
 }
 
-void RunMirror::open() {
-  const Holdings holdings = run_.holdings();
-  const std::int64_t step = latest_step(holdings);
-  const std::string folder = link_->run->folder();
+void RunMirror::look_at_mirror(const Holdings& holdings, bool must_answer) {
   try {
-    survey_ = survey_within(step < 0 ? timeout_ : std::min(timeout_, kTimeToAnswer));
+    survey_ = survey_within(must_answer ? timeout_ : std::min(timeout_, kTimeToAnswer));
   } catch (const MirrorError& error) {
-    if (step < 0) {
+    if (must_answer) {
       throw MirrorError(fmt::format(
-          "{}. It may hold the run, and {} has no checkpoint, so nothing is started; try again",
-          error.what(), folder));
+          "{}. It may hold the run, so nothing is started; check its name, or try again later",
+          error.what()));
     }
-    emit(link_->warn, fmt::format("{}; going on from step {} in {}", error.what(), step, folder));
+    emit(link_->warn, fmt::format("{}; going on from step {} in {}", error.what(),
+                                  holdings.latest_step(), folder()));
   }
+}
 
-  const std::optional<Identity> own = link_->identity->get();
+void RunMirror::open(bool for_discard) {
+  const Holdings holdings = run_.holdings();
+  const std::int64_t step = holdings.latest_step();
+  look_at_mirror(holdings, step < 0 || for_discard);
+  std::optional<Identity> own = link_->identity->get();
+  // The mark holds only until the folder's first save, whichever manager makes that.
+  if (own && !own->unclaimed.empty() && !holdings.is_empty() && !is_unclaimed()) {
+    own->unclaimed.clear();
+    link_->identity->set(*own);
+  }
   std::optional<std::string> run = own ? std::optional(own->run) : std::nullopt;
   if (survey_) {
     // An empty folder is any run's.
-    if (is_empty(holdings) && survey_->identity) run = survey_->identity->run;
+    if (holdings.is_empty() && survey_->identity) run = survey_->identity->run;
     survey_->require_owner(name(), run);
-    if (fetch(step, ReplicaLoss::tolerated)) {
-      if (!is_empty(holdings)) fetched_.reset();
+    if (for_discard) {
+      require_right_to_discard(*survey_);
+    } else if (auto fetched = fetch(*survey_, {.first_step = step + 1, .with_companions = true})) {
+      if (holdings.is_empty()) {
+        arrival_ = std::move(fetched);
+      } else {
+        emit(link_->warn, fmt::format("{} was behind, so step {} was fetched from the mirror {}",
+                                      folder(), fetched->latest.step, name()));
+      }
       return;
-    }
-    for (const auto& [place, copy] : survey_->copies) {
-      if (step >= 0 || copy.stored.damage.empty()) continue;
-      throw DamagedError(fmt::format(
-          "every checkpoint in the mirror {} is damaged; bring back a copy, or start anew with "
-          "another mirror",
-          name()));
+    } else if (step < 0) {
+      refuse_fresh_start();
     }
   }
-  if (!own || own->run != run) link_->identity->set({run.value_or(random_id())});
+  if (!own || own->run != run) {
+    link_->identity->set({run.value_or(random_id())});
+  } else if (survey_ && own->rewind && survey_->latest_step() > step) {
+    emit(
+        link_->warn,
+        fmt::format("step {} in the mirror {} is passed over, since the run was rewound to step {}",
+                    survey_->latest_step(), name(), own->rewind->to));
+  }
 }
 
-bool RunMirror::fetch(std::int64_t newer_than, ReplicaLoss replica_loss) {
-  if (!survey_ || !survey_->has_checkpoints()) return false;
+void RunMirror::refuse_fresh_start() const {
+  const Survey& survey = survey_.value();
+  const auto is_damaged = [](const auto& one) { return !one.second.stored.damage.empty(); };
+  const bool has_damage = std::ranges::any_of(survey.copies, is_damaged);
+  if (!has_damage && (!survey.has_had_checkpoints || survey.has_checkpoints())) return;
+  throw DamagedError(
+      fmt::format("every checkpoint in the mirror {} is {}; bring back a copy, or start anew with "
+                  "another mirror",
+                  name(), has_damage ? "damaged" : "lost"));
+}
+
+std::optional<Fetched> RunMirror::fetch(Survey& survey, const Wanted& wanted) {
   std::optional<Fetched> fetched;
   try {
-    fetched = fetch_run(*link_, *survey_, newer_than, replica_loss);
+    fetched = fetch_run(link_, survey, wanted, poll_);
   } catch (const InputError&) {
     throw;
   } catch (const Error& error) {
-    // It is known to be ahead, so to go on without it would lose steps.
+    // It is known to have more, so to go on without it would lose steps.
     throw MirrorError(
         fmt::format("could not fetch the run from the mirror {}: {}", name(), error.what()));
   }
-  for (const auto& [place, copy] : survey_->copies) {
-    const bool mattered =
-        copy.stored.step() > (fetched ? fetched->latest.step : newer_than) ||
-        (fetched && (copy.stored.in_best || copy.stored.step() == fetched->latest.step));
-    if (copy.stored.damage.empty() || !mattered) continue;
-    emit(link_->warn, fmt::format("{} in the mirror {} is damaged, and is passed over: {}", place,
-                                  name(), copy.stored.damage));
+  if (fetched) run_.take_in(fetched->latest.better);
+  return fetched;
+}
+
+bool RunMirror::mend(const std::optional<Reader>& latest, ReplicaLoss replica_loss) {
+  if (!survey_) return false;
+  const std::int64_t step = latest ? latest->step().value() : -1;
+  std::optional<Fetched> fetched;
+  if (survey_->latest_step() > step) {
+    fetched = fetch(*survey_, {.first_step = step + 1, .replica_loss = replica_loss});
+  }
+  if (!fetched && latest && survey_->has_all_of(seal_of(*link_->run, latest->path()))) {
+    try {
+      latest->verify(ReplicaLoss::damages);
+    } catch (const DamagedError&) {
+      // Without that replica's state, the run would go on with other bits.
+      fetched = fetch(*survey_, {step, step, ReplicaLoss::damages});
+    }
   }
   if (!fetched) return false;
-  run_.take_in(fetched->latest.better);
-  fetched_ = std::move(fetched->companions);
-  if (newer_than >= 0) {
-    emit(link_->warn,
-         fmt::format("{} had only step {}, so step {} was fetched from the mirror {}",
-                     link_->run->folder().string(), newer_than, fetched->latest.step, name()));
-  }
+  emit(link_->warn, fmt::format("{} had damage, so step {} was fetched from the mirror {}",
+                                folder(), fetched->latest.step, name()));
   return true;
 }
 
-bool RunMirror::mend(std::int64_t step, ReplicaLoss replica_loss) {
-  if (!survey_) return false;
-  const std::vector<Stored> there = resume_order(survey_->whole(false), survey_->whole(true));
-  if (there.empty() || there.front().step() <= step) return false;
-  std::optional<std::vector<Path>> at_the_start = fetched_;
-  const bool is_mended = fetch(step, replica_loss);
-  fetched_ = std::move(at_the_start);
-  if (is_mended && step < 0) {
-    emit(link_->warn, fmt::format("every checkpoint in {} was damaged, so one was fetched from {}",
-                                  link_->run->folder().string(), name()));
+void RunMirror::fetch_up_to(std::int64_t step) {
+  const std::int64_t at_hand = run_.holdings().latest_step(step);
+  if (at_hand == step) return;
+  try {
+    Survey survey = survey_within(std::min(timeout_, kTimeToAnswer));
+    survey.require_owner(name(), link_->identity->get().value_or(Identity()).run);
+    fetch(survey, {.first_step = at_hand + 1, .last_step = step});
+  } catch (const Error& error) {
+    emit(link_->warn,
+         fmt::format("{}; any checkpoint up to step {} that only it has is not fetched",
+                     error.what(), step));
   }
-  return is_mended;
 }
 
-void RunMirror::follow(bool is_new_save) {
+void RunMirror::follow(News news) {
+  has_changed_ = has_changed_ || news != News::none;
   std::optional<Holdings> holdings;
   try {
     holdings = run_.holdings();
   } catch (const Error&) {
     return;  // The run folder's trouble shows at the next save.
   }
+  holdings->has_changed = has_changed_;
   if (!follower_) {
+    const Survey survey = std::exchange(survey_, {}).value_or(Survey());
     FileTexts damaged;
-    for (const auto& [place, copy] : survey_ ? survey_->copies : Survey().copies) {
+    for (const auto& [place, copy] : survey.copies) {
       if (!copy.stored.damage.empty()) damaged[place] = copy.seal;
     }
     follower_.emplace(link_, std::move(damaged));
-    survey_.reset();
-    fetched_.reset();
+    arrival_.reset();
   }
-  follower_->follow(std::move(*holdings), is_new_save);
+  follower_->follow(std::move(*holdings), news == News::save);
 }
 
 std::string RunMirror::lack(const std::string& cause) const {
   return fmt::format(
-      "could not save the latest state of {0} to the mirror {1}: {2}. It is safe in {0}, and the "
-      "next start with this mirror copies it",
-      link_->run->folder().string(), name(), cause);
+      "could not save the latest state of {0} to the mirror {1}: {2}. The folder {0} is unharmed, "
+      "and the next start with this mirror tries again",
+      folder(), name(), cause);
 }
 
-void RunMirror::wait(const std::function<void()>& poll) {
+void RunMirror::wait() {
   run_.holdings();  // it throws what `follow` would pass over
   follow();
   const std::string cause =
-      follower_.value().await(timeout_, Follower::Patience::until_timeout, poll);
+      follower_.value().await(timeout_, Follower::Patience::until_timeout, poll_);
   link_->run->check();
   if (!cause.empty()) throw MirrorError(lack(cause));
 }
 
+bool RunMirror::is_unclaimed() {
+  const Holdings holdings = run_.holdings();
+  const std::vector<Stored> order = resume_order(holdings.recent, holdings.best);
+  const std::string mark = link_->identity->get().value_or(Identity()).unclaimed;
+  return !order.empty() && !mark.empty() && mark == seal_of(*link_->run, order.front().path);
+}
+
 bool RunMirror::undo_fetch() {
-  if (!fetched_) return false;
+  if (!arrival_) return false;
   // First, so that no companion names a checkpoint that is gone.
-  for (const Path& path : *fetched_) remove_file(*link_->run, path);
-  fetched_.reset();
+  for (const Path& path : arrival_->companions) remove_file(*link_->run, path);
+  arrival_.reset();
   run_.discard_all();
   link_->identity->set({random_id()});
   return true;
 }
 
+void RunMirror::require_right_to_discard(const Survey& survey) {
+  if (!survey.has_checkpoints() || !(run_.holdings().is_empty() || is_unclaimed())) return;
+  throw InputError(
+      fmt::format("the mirror {} holds a run that has not saved in {}, so it is not discarded. "
+                  "Resume that run, "
+                  "or give this one a mirror of its own",
+                  name(), folder()));
+}
+
 void RunMirror::discard_all() {
   follower_.reset();
-  fetched_.reset();
-  survey_.reset();
   const Survey survey = survey_within(timeout_);
   survey.require_owner(name(), link_->identity->get().value_or(Identity()).run);
+  require_right_to_discard(survey);
+  arrival_.reset();
+  survey_.reset();
   const std::unique_ptr<Remote> remote = link_->destination.open();
   // The mirror goes first: were the folder emptied alone, the next start would fetch the old run.
   empty_mirror(*remote, survey);

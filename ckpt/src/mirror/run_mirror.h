@@ -4,8 +4,8 @@
 #include <mutex>
 #include <optional>
 
+#include "mirror/fetch.h"
 #include "mirror/follower.h"
-#include "mirror/survey.h"
 #include "run/run_folder.h"
 
 namespace cairnn::ckpt {
@@ -19,13 +19,19 @@ class RunMirror {
   /// Gives the last copy one try, unless it was awaited.
   ~RunMirror();
 
-  /// For a run folder with damage: fetches what is newer than `step`. Returns whether it did.
-  bool mend(std::int64_t step, ReplicaLoss replica_loss);
+  /// Fetches what is better than `latest`, which is nothing if all in the run folder are damaged.
+  /// Returns whether there was any.
+  bool mend(const std::optional<Reader>& latest, ReplicaLoss replica_loss);
+  /// Before a rewind: a folder that came from the mirror lacks the older checkpoints.
+  void fetch_up_to(std::int64_t step);
+
+  enum class News { none, change, save };
   /// The mirror is not changed before the first call of this.
-  void follow(bool is_new_save = false);
+  void follow(News news = News::none);
 
   // As Manager's.
-  void wait(const std::function<void()>& poll);
+  void wait();
+  bool is_unclaimed();
   bool undo_fetch();
   void discard_all();
 
@@ -37,20 +43,25 @@ class RunMirror {
     bool is_silenced = false;
   };
 
-  void open();
+  void open(bool for_discard);
+  void look_at_mirror(const Holdings& holdings, bool must_answer);
+  void refuse_fresh_start() const;
+  void require_right_to_discard(const Survey& survey);
   Survey survey_within(Duration time) const;
-  bool fetch(std::int64_t newer_than, ReplicaLoss replica_loss);
+  std::optional<Fetched> fetch(Survey& survey, const Wanted& wanted);
   std::string lack(const std::string& cause) const;
   const std::string& name() const { return link_->destination.name(); }
+  std::string folder() const { return link_->run->folder(); }
 
   RunFolder& run_;
   const Duration timeout_;
+  const std::function<void()> poll_;
   /// Its deleter silences it, also if the constructor throws.
   std::shared_ptr<Voice> voice_;
   std::shared_ptr<const MirrorLink> link_;
-  std::optional<Survey> survey_;  ///< from the start, until the follower changes the mirror
-  /// The companions that came with the run, if it came into an empty folder.
-  std::optional<std::vector<Path>> fetched_;
+  std::optional<Survey> survey_;    ///< from the start, until the follower changes the mirror
+  std::optional<Fetched> arrival_;  ///< what the start brought into an empty folder
+  bool has_changed_ = false;
   std::optional<Follower> follower_;
 };
 

@@ -18,10 +18,6 @@ namespace {
 
 Path outbox_target(const HeldFiles& run) { return run.folder() / kRecentFolder / "cairnn-outbox"; }
 
-std::string seal_of(FileSystem& files, const Path& checkpoint) {
-  return start_of_file(files, checkpoint / kManifestName, kSealBytes);
-}
-
 void add_texts(FileSystem& files, const Path& run, const Path& name, int depth, FileTexts& texts) {
   if (is_file(files, run / name)) {
     texts[name] = open_file(files, run / name).text();
@@ -30,6 +26,14 @@ void add_texts(FileSystem& files, const Path& run, const Path& name, int depth, 
       if (is_plain_file_name(entry)) add_texts(files, run, name / entry, depth + 1, texts);
     }
   }
+}
+
+/// On some remotes, rclone writes "<name>.<8 letters>.partial" and then renames it.
+std::string name_when_done(const std::string& file) {
+  constexpr std::string_view kPartial = ".12345678.partial";
+  const bool is_partial = file.size() > kPartial.size() && file.ends_with(".partial") &&
+                          file[file.size() - kPartial.size()] == '.';
+  return is_partial ? file.substr(0, file.size() - kPartial.size()) : file;
 }
 
 /// A name that a second try finds again, and that another save of the step does not have.
@@ -82,7 +86,7 @@ Uploader::Uploader(std::shared_ptr<const MirrorLink> link, Lists lists, FileText
 void Uploader::connect() {
   link_->run->check();
   if (!remote_) remote_ = link_->destination.open(stop_);
-  if (survey_ && remote_->read({kWriterName})[kWriterName] == token_) return;
+  if (survey_ && has_claimed_ && remote_->read({kWriterName})[kWriterName] == token_) return;
   Survey survey = Survey::of(*remote_, link_->companions);
   for (auto& [name, copy] : survey.copies) {
     if (damaged_.contains(name) && damaged_.at(name) == copy.seal) copy.stored.damage = "proven";
@@ -92,91 +96,106 @@ void Uploader::connect() {
   const std::optional<Identity> own = link_->identity->get();
   if (!own) throw InputError(fmt::format("the run folder has lost its {}", kIdentityName));
   survey.require_owner(link_->destination.name(), own->run);
-  if (survey.writer != token_) claim(survey, *own);
-  has_claimed_ = true;
   std::erase_if(companion_checksums_, [&](const auto& sent) {
     return std::ranges::count(survey.companions, sent.first) == 0;
   });
-  companions_are_due_ = true;
+  companions_step_.reset();
   survey_ = std::move(survey);
 }
 
-/// Object stores have no locks. So the latest process to start takes the mirror, and an earlier one
-/// that still lives finds its token gone.
-void Uploader::claim(const Survey& survey, const Identity& own) {
-  if (has_claimed_ && !survey.writer.empty()) {
+/// So a process that only reads the run leaves the mirror to the one that trains it.
+bool Uploader::has_nothing_to_add() const {
+  const std::shared_ptr<const Holdings> lists = lists_();
+  if (has_claimed_ || lists->has_changed || link_->identity->get().value().rewind) return false;
+  if (survey_->latest_step() > lists->latest_step()) return true;
+  const auto is_lacking = [&](const Stored& local) {
+    const bool matters =
+        local.in_best || local.save.keep_forever || local.step() == lists->latest_step();
+    return matters && !is_mirrored(local);
+  };
+  if (!survey_->identity || std::ranges::any_of(lists->recent, is_lacking) ||
+      std::ranges::any_of(lists->best, is_lacking)) {
+    return false;
+  }
+  return std::ranges::includes(remote_->read(survey_->companions), read_companions());
+}
+
+/// Object stores have no locks. So the latest process to have something to add takes the mirror,
+/// and an earlier one that still lives finds its token gone.
+void Uploader::claim() {
+  if (has_claimed_ && !survey_->writer.empty()) {
     throw InputError("another process has resumed this run, and now writes to the mirror");
   }
-  const std::shared_ptr<const Holdings> lists = lists_();
-  const std::vector<Stored> here = resume_order(lists->recent, lists->best);
-  for (const Stored& there : resume_order(survey.whole(false), survey.whole(true))) {
-    if (own.rewound_to && there.step() > *own.rewound_to) continue;
-    if (!here.empty() && there.step() <= here.front().step()) break;
+  const Identity own = link_->identity->get().value();
+  for (const Stored& there : resume_order(survey_->whole(false), survey_->whole(true))) {
+    if (own.has_abandoned(there) || there.step() <= lists_()->latest_step()) continue;
     throw MirrorError(fmt::format(
         "it has step {}, which the run folder has not reached; start again to resume from there",
         there.step()));
   }
-  if (!survey.identity) remote_->write({{kIdentityName, Identity{own.run}.text()}});
+  if (!survey_->identity) {
+    survey_->identity = Identity{own.run};
+    remote_->write({{kIdentityName, survey_->identity->text()}});
+  }
   remote_->write({{kWriterName, token_}});
+  survey_->writer = token_;
+}
+
+void Uploader::note_whether_saved(bool has_checkpoint) {
+  if (std::exchange(survey_->has_had_checkpoints, has_checkpoint) == has_checkpoint) return;
+  remote_->write({{kSavedName, has_checkpoint ? survey_->identity.value().run : ""}});
 }
 
 bool Uploader::secure() {
   connect();
-  // What spoils one item must not keep the others from the mirror.
-  std::exception_ptr failure;
-  const auto send_companions_if_possible = [&] {
-    try {
-      send_companions();
-    } catch (const Error&) {
-      failure = std::current_exception();
-    }
-  };
-  const auto send_unless_damaged = [&](const Stored& local,
-                                       const std::function<void()>& meanwhile) {
-    try {
-      return send(local, meanwhile);
-    } catch (const DamagedError&) {
-      failure = std::current_exception();
-      return true;
-    }
-  };
+  if (survey_->writer != token_) {
+    if (has_nothing_to_add()) return true;
+    claim();
+  }
+  has_claimed_ = true;
+  setback_ = nullptr;
 
   std::shared_ptr<const Holdings> lists = lists_();
   const std::vector<Stored> order = resume_order(lists->recent, lists->best);
-  // The companions go first, so that logs reach at least as far as the checkpoint.
-  if (!order.empty() && !send_unless_damaged(order.front(), send_companions_if_possible)) {
-    return false;
-  }
-  if (companions_are_due_ && !failure) send_companions_if_possible();
+  if (!order.empty() && !send(order.front())) return false;
+  if (!companions_step_) send_companions();
+  if (survey_->latest_step() >= 0) note_whether_saved(true);
   follow_rewind();
 
   lists = lists_();
   bool has_the_best = true;
-  for (const Stored& local : lists->best) has_the_best &= send_unless_damaged(local, {});
+  for (const Stored& local : lists->best) has_the_best &= send(local);
   for (const Stored& local : lists->recent) {
-    if (local.save.keep_forever) send_unless_damaged(local, {});
+    if (local.save.keep_forever) send(local);
   }
-  if (failure) std::rethrow_exception(failure);
+  if (setback_) std::rethrow_exception(setback_);
   prune(*lists);
   return has_the_best;
 }
 
 bool Uploader::fill_in() {
+  if (!has_claimed_) return false;
   const std::shared_ptr<const Holdings> lists = lists_();
   const auto lacking = std::find_if(lists->recent.rbegin(), lists->recent.rend(),
                                     [&](const Stored& local) { return !is_mirrored(local); });
-  if (lacking == lists->recent.rend() || !send(*lacking)) return false;
+  if (lacking == lists->recent.rend() || !send(*lacking) || setback_) return false;
   prune(*lists);
   return true;
 }
 
 bool Uploader::is_mirrored(const Stored& local) const {
-  const auto copy = survey_->copies.find(name_in_run(local));
-  return copy != survey_->copies.end() && copy->second.is_whole() &&
-         copy->second.seal == seal_of(*link_->run, local.path);
+  const auto found = survey_->copies.find(name_in_run(local));
+  if (found == survey_->copies.end()) return false;
+  const MirrorCopy& copy = found->second;
+  const auto is_here = [&](const auto& lost) {
+    const Path file = local.path / lost.first;
+    return is_file(*link_->run, file) && open_file(*link_->run, file).size() == lost.second;
+  };
+  return copy.is_whole() && copy.seal == seal_of(*link_->run, local.path) &&
+         std::ranges::none_of(copy.lost_replicas, is_here);
 }
 
-bool Uploader::send(const Stored& local, const std::function<void()>& meanwhile) {
+bool Uploader::send(const Stored& local) {
   if (is_mirrored(local)) return true;
   const std::string seal = seal_of(*link_->run, local.path);
   std::optional<Outbox> outbox;
@@ -187,9 +206,12 @@ bool Uploader::send(const Stored& local, const std::function<void()>& meanwhile)
     // The writer has pruned it, or has saved its step again.
     if (seal.empty() || seal_of(*link_->run, local.path) != seal) return false;
     if (dynamic_cast<const DamagedError*>(&error) == nullptr) throw;
-    throw DamagedError(fmt::format("{} is damaged, so it is not copied", local.path.string()));
+    setback_ = std::make_exception_ptr(
+        DamagedError(fmt::format("{} is damaged, so it is not copied", local.path.string())));
+    return true;
   }
-  if (meanwhile) meanwhile();
+  // The companions go first, so that logs reach at least as far as any checkpoint.
+  if (!companions_step_ || local.step() >= *companions_step_) send_companions();
   store(*outbox, local);
   return true;
 }
@@ -199,9 +221,13 @@ void Uploader::store(const Outbox& outbox, const Stored& local) {
   MirrorCopy copy{{.path = name, .save = outbox.manifest.record.save, .in_best = local.in_best},
                   seal_of(*link_->run, outbox.path()),
                   files_of(outbox.manifest)};
-  std::erase_if(copy.files, [&](const auto& file) {
-    return !is_file(*link_->run, outbox.path() / file.first);
-  });
+  for (const auto& [file, size] : copy.files) {
+    const Path path = outbox.path() / file;
+    if (!is_file(*link_->run, path) || open_file(*link_->run, path).size() != size) {
+      copy.lost_replicas[file] = size;
+    }
+  }
+  for (const auto& [file, size] : copy.lost_replicas) copy.files.erase(file);
   for (const auto& [file, size] : copy.files) own_file_names_.insert(file);
 
   std::map<std::string, MirrorCopy>& copies = survey_->copies;
@@ -214,7 +240,7 @@ void Uploader::store(const Outbox& outbox, const Stored& local) {
   }
   const auto twin = std::ranges::find_if(copies, [&](const auto& other) {
     return other.second.is_whole() && other.second.seal == copy.seal &&
-           other.second.stored.step() == copy.stored.step();
+           other.second.stored.step() == copy.stored.step() && other.second.files == copy.files;
   });
   if (twin != copies.end()) return duplicate(twin->first, name, local.in_best);
   remote_->upload(link_->for_remote(outbox.path()), name, copy.files);
@@ -230,32 +256,47 @@ void Uploader::duplicate(const std::string& twin, const std::string& name, bool 
   survey_->copies[name] = std::move(copy);
 }
 
-void Uploader::send_companions() {
+FileTexts Uploader::read_companions() const {
   FileTexts texts;
   for (const std::string& name : link_->companions) {
     add_texts(*link_->run, link_->run->folder(), name, 1, texts);
   }
+  return texts;
+}
+
+void Uploader::send_companions() try {
+  const std::int64_t step = lists_()->latest_step();
+  FileTexts texts = read_companions();
   std::map<std::string, std::uint32_t> checksums;
   for (const auto& [name, text] : texts) checksums[name] = crc32_of(bytes_of(text));
   for (const auto& [name, sent] : companion_checksums_) {
     if (checksums.contains(name) && checksums.at(name) == sent) texts.erase(name);
   }
-  remote_->write(texts);
+  if (!texts.empty()) remote_->write(texts);
   companion_checksums_ = std::move(checksums);
-  companions_are_due_ = false;
+  companions_step_ = step;
+} catch (const Error&) {
+  setback_ = std::current_exception();
 }
 
 void Uploader::follow_rewind() {
-  const std::optional<std::int64_t> step = link_->identity->get().value_or(Identity()).rewound_to;
-  if (!step) return;
+  const Identity own = link_->identity->get().value();
+  if (!own.rewind) return;
   FileNames abandoned;
+  bool any_stays = false;
   for (const auto& [name, copy] : survey_->copies) {
-    if (!copy.is_whole() || copy.stored.save.adopted || copy.stored.step() <= *step) continue;
+    if (!copy.is_whole()) continue;
     // One that the run has saved since then stays.
-    if (seal_of(*link_->run, link_->run->folder() / name) != copy.seal) abandoned.push_back(name);
+    if (own.has_abandoned(copy.stored) &&
+        seal_of(*link_->run, link_->run->folder() / name) != copy.seal) {
+      abandoned.push_back(name);
+    } else {
+      any_stays = true;
+    }
   }
+  note_whether_saved(any_stays);
   for (const std::string& name : abandoned) set_aside(name, "abandoned");
-  link_->identity->note_rewind_followed(*step);
+  link_->identity->note_followed(*own.rewind);
 }
 
 void Uploader::prune(const Holdings& lists) {
@@ -295,7 +336,8 @@ void Uploader::remove(const std::string& name) {
   if (!copy.is_whole()) {
     // With no manifest to go by, it takes the names that the run's other checkpoints have.
     std::erase_if(copy.files, [&](const auto& file) {
-      return !own_file_names_.contains(file.first) && !replica_of(file.first);
+      const std::string meant = name_when_done(file.first);
+      return !own_file_names_.contains(meant) && !replica_of(meant);
     });
   }
   copy.seal.clear();  // as it may be, should this fail
@@ -310,6 +352,12 @@ void Uploader::set_aside(const std::string& name, std::string_view reason) {
 }
 
 void empty_mirror(Remote& remote, const Survey& survey) {
+  FileTexts blanks;
+  if (survey.has_had_checkpoints) blanks[kSavedName];
+  for (const std::string& name : survey.companions) {
+    if (name.find('/') == std::string::npos) blanks[name];
+  }
+  if (!blanks.empty()) remote.write(blanks);
   std::vector<const MirrorCopy*> copies;
   for (const auto& [name, copy] : survey.copies) {
     if (!copy.is_partial()) copies.push_back(&copy);

@@ -35,12 +35,15 @@ class Uploader {
   class Outbox;
 
   void connect();
-  void claim(const Survey& survey, const Identity& own);
+  bool has_nothing_to_add() const;
+  void claim();
+  void note_whether_saved(bool has_checkpoint);
   bool is_mirrored(const Stored& local) const;
-  /// Returns false if it has left the run folder. `meanwhile` runs once it is safe from that.
-  bool send(const Stored& local, const std::function<void()>& meanwhile = {});
+  /// Returns false if it has left the run folder.
+  bool send(const Stored& local);
   void store(const Outbox& outbox, const Stored& local);
   void duplicate(const std::string& twin, const std::string& name, bool in_best);
+  FileTexts read_companions() const;
   void send_companions();
 
   void follow_rewind();
@@ -57,12 +60,14 @@ class Uploader {
   std::optional<Survey> survey_;
   bool has_claimed_ = false;
   bool has_warned_of_pruning_ = false;
-  bool companions_are_due_ = true;
+  /// What spoils one item must not keep the others from the mirror, so it is thrown after them.
+  std::exception_ptr setback_;
+  std::optional<std::int64_t> companions_step_;  ///< they were sent after this step's save
   std::map<std::string, std::uint32_t> companion_checksums_;  ///< as they were sent
   std::set<std::string> own_file_names_;  ///< all that this run's checkpoints are known to have
 };
 
-/// Deletes every checkpoint of a mirror, and nothing else.
+/// Deletes every checkpoint of a mirror, and empties the companions at its top.
 void empty_mirror(Remote& remote, const Survey& survey);
 
 }  // namespace cairnn::ckpt

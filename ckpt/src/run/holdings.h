@@ -1,5 +1,6 @@
 #pragma once
 
+#include <limits>
 #include <vector>
 
 #include "read/catalog.h"
@@ -13,6 +14,16 @@ struct Holdings {
   bool has_damaged = false;
   Retention retention;
   std::int64_t confirmed = -1;
+  bool has_changed = false;  ///< since the manager opened the folder
+
+  bool is_empty() const { return recent.empty() && best.empty() && !has_damaged; }
+  /// Of those that the run can go on from; -1 if there is none.
+  std::int64_t latest_step(std::int64_t up_to = std::numeric_limits<std::int64_t>::max()) const {
+    for (const Stored& stored : resume_order(recent, best)) {
+      if (stored.step() <= up_to) return stored.step();
+    }
+    return -1;
+  }
 };
 
 /// The rule of pruning. Takes out of `list`, which has the most wanted first, the confirmed ones

@@ -42,8 +42,8 @@ struct Manager::State {
     return run;
   }
 
-  void tell_mirror(bool is_new_save = false) {
-    if (mirror) mirror->follow(is_new_save);
+  void tell_mirror(RunMirror::News news = RunMirror::News::none) {
+    if (mirror) mirror->follow(news);
   }
 
   RunFolder run;
@@ -73,7 +73,7 @@ Ticket Manager::save(const Plan& plan, SaveOptions options) {
   auto side_files = std::exchange(options.side_files, {});
   const auto tidy = [&state = *state_, options] {
     Path kept = state.run.tidy_after(options);
-    state.tell_mirror(true);
+    state.tell_mirror(RunMirror::News::save);
     return kept;
   };
   return state_->queue.save(
@@ -84,7 +84,7 @@ Ticket Manager::save(const Plan& plan, SaveOptions options) {
 
 void Manager::confirm(std::int64_t step) {
   state_->queue.post([&state = *state_, step] {
-    if (state.run.confirm(step)) state.tell_mirror();
+    if (state.run.confirm(step)) state.tell_mirror(RunMirror::News::change);
   });
 }
 
@@ -95,9 +95,9 @@ std::optional<Reader> Manager::open_latest(RestoreMode mode) {
   std::optional<RunMirror>& mirror = state_->mirror;
   try {
     std::optional<Reader> latest = run.open_latest(loss);
-    if (!latest || !mirror || !mirror->mend(latest->step().value(), loss)) return latest;
+    if (!latest || !mirror || !mirror->mend(latest, loss)) return latest;
   } catch (const DamagedError&) {
-    if (!mirror || !mirror->mend(-1, loss)) throw;
+    if (!mirror || !mirror->mend({}, loss)) throw;
   }
   return run.open_latest(loss);
 }
@@ -116,13 +116,16 @@ void Manager::set_retention(const Retention& retention) {
 
 void Manager::adopt_best(const Reader& checkpoint, double score) {
   state_->idle_run().adopt_best(checkpoint, score);
-  state_->tell_mirror();
+  state_->tell_mirror(RunMirror::News::change);
 }
 
 void Manager::rewind(std::int64_t step) {
-  state_->idle_run().rewind(step);
-  state_->identity->note_rewind(step);
-  state_->tell_mirror();
+  RunFolder& run = state_->idle_run();
+  if (state_->mirror) state_->mirror->fetch_up_to(step);
+  const std::int64_t latest = run.holdings().latest_step();
+  run.rewind(step);
+  state_->identity->note_rewind({.from = latest, .to = step});
+  state_->tell_mirror(RunMirror::News::change);
 }
 
 void Manager::discard_all() {
@@ -132,9 +135,14 @@ void Manager::discard_all() {
   run.discard_all();
 }
 
-void Manager::wait_for_mirror(const std::function<void()>& poll) {
+void Manager::wait_for_mirror() {
   state_->queue.drain();
-  if (state_->mirror) state_->mirror->wait(poll);
+  if (state_->mirror) state_->mirror->wait();
+}
+
+bool Manager::is_unclaimed() {
+  state_->queue.drain();
+  return state_->mirror && state_->mirror->is_unclaimed();
 }
 
 bool Manager::undo_fetch() {

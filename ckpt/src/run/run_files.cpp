@@ -31,8 +31,11 @@ std::vector<Stored> undamaged_in(const Path& folder) {
 
 std::optional<CheckpointInfo> latest_undamaged(const Path& folder) {
   if (const auto newest = newest_by_name(system_files(), folder)) {
-    const std::vector<CheckpointInfo> listed = list_checkpoints(*newest);
-    if (listed.size() == 1 && listed[0].damage.empty()) return listed[0];
+    try {
+      const std::vector<CheckpointInfo> listed = list_checkpoints(*newest);
+      if (listed.size() == 1 && listed[0].damage.empty()) return listed[0];
+    } catch (const CheckpointNotFound&) {  // the writer has pruned it meanwhile
+    }
   }
   const std::vector<Stored> all = undamaged_in(folder);
   return all.empty() ? std::nullopt : std::optional(all.back().info());

@@ -81,7 +81,7 @@ Holdings RunFolder::holdings() {
 }
 
 void RunFolder::take_lock() {
-  const Path file = run_ / ".lock";
+  const Path file = run_ / kLockName;
   try {
     lock_ = retry_stale([&] { return files_.lock(file); });
   } catch (const IoError& error) {

@@ -15,6 +15,7 @@
 #include "import/native.h"
 #include "import/offer.h"
 #include "import/open_model.h"
+#include "run/mirrored_start.h"
 #include "run/restart.h"
 #include "settings/rules.h"
 #include "settings/tokenizer_choice.h"
@@ -142,9 +143,10 @@ void require_finite_weights(const ckpt::Reader& checkpoint) {
     if (tensor.role == ckpt::Role::weight || tensor.role == ckpt::Role::average)
       reader.weights(tensor.key);
   }
-  reader.require_finite(spelled(
-      "move that folder out of the run to go on from the checkpoint before it, or add `overwrite` "
-      "to start again"));
+  reader.require_finite(
+      spelled("move that folder out of the run, and any mirror, to go on from the checkpoint "
+              "before it, or add `overwrite` "
+              "to start again"));
 }
 
 /// A model keeps its tokenizer, so a file that holds the same one may have any name, or be gone.
@@ -327,31 +329,10 @@ void start_anew(RunStart& start, const Settings& asked, const std::string& folde
   }
 }
 
-/// Opens the folder before all else, since the run that the settings mean may be only in the
-/// mirror.
-std::unique_ptr<train::RunStore> open_with_mirror(const Settings& asked, const std::string& folder,
-                                                  logs::Console& console) {
-  const bool had_checkpoints = ckpt::has_own_checkpoints(folder);
-  auto store = std::make_unique<train::RunStore>(
-      folder, console.warner(),
-      ckpt::MirrorOptions{
-          *asked.mirror, *asked.mirror_timeout, {kResultFile, kVocabularyFile, kLogFile}});
-  const std::optional<ckpt::CheckpointInfo> latest = store->manager().latest();
-  if (had_checkpoints || !latest) return store;
-  if (*asked.overwrite && !is_requeued_job() && !has_saved_before_restart(folder)) {
-    throw InputError(phrase(
-        "the mirror {} holds a run that is not in {}, so `overwrite` may not discard it. Leave "
-        "`overwrite` out to resume that run, or choose another `mirror`",
-        *asked.mirror, folder));
-  }
-  console.info(
-      fmt::format("fetched step {} from the mirror {}", latest->step.value(), *asked.mirror));
-  return store;
-}
-
 }  // namespace
 
-RunStart find_start(const Settings& asked, logs::Console& console) {
+RunStart find_start(const Settings& asked, const train::ReplicaGroup& replicas, bool handle_signals,
+                    logs::Console& console) {
   const bool continues = !asked.init_dir->empty();
   const std::string folder =
       continues && !asked.output_dir.given() ? *asked.init_dir : *asked.output_dir;
@@ -368,7 +349,8 @@ RunStart find_start(const Settings& asked, logs::Console& console) {
         spelled("`overwrite` would discard the run that `init_dir` continues; leave it out"));
   }
   RunStart start;
-  if (!asked.mirror->empty()) start.store = open_with_mirror(asked, folder, console);
+  if (!asked.mirror->empty())
+    start.store = open_with_mirror(asked, folder, replicas, handle_signals, console);
   start.overwrite = *asked.overwrite && !is_requeued_job() && !has_saved_before_restart(folder);
   if (*asked.overwrite && is_requeued_job())
     console.info(spelled("this job was requeued: ignoring `overwrite`"));

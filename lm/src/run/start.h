@@ -14,6 +14,7 @@
 #include "run/records.h"
 #include "settings/saved_settings.h"
 #include "train/state/run_store.h"
+#include "train/step/replica_group.h"
 
 namespace cairnn::lm {
 
@@ -45,7 +46,8 @@ struct RunStart {
 };
 
 /// Throws InputError if the settings do not fit what is in the folders that they name.
-RunStart find_start(const Settings& asked, logs::Console& console);
+RunStart find_start(const Settings& asked, const train::ReplicaGroup& replicas, bool handle_signals,
+                    logs::Console& console);
 
 /// Throws InputError if the run cannot go on with this text; else it records the text.
 void accept_corpus(RunStart& start, const text::Corpus& corpus);

@@ -116,7 +116,7 @@ RunResult train_replica(const Settings& asked, const HostOptions& host, Control*
   std::unique_ptr<Device> device;  // it must outlive the store in `start`
   RunStart start;
   replicas.on_root([&] {
-    start = find_start(asked, console);
+    start = find_start(asked, replicas, host.handle_signals, console);
     explain_start(start, console);
   });
   share_start(asked, start, replicas);

@@ -83,6 +83,10 @@ void apply_implications(Settings& settings, const Settings& saved,
         phrase("`decay_rate` has no effect with `lr_schedule` {}; it needs epoch or plateau",
                settings.text("lr_schedule")));
   }
+  if (*settings.save_overhead > 0 && settings.save_interval.given()) {
+    notices.emplace_back(
+        spelled("`save_overhead` chooses the interval, in place of `save_interval`"));
+  }
   if (*settings.input_dropout > 0 && *settings.embedding_size == 0 &&
       settings.init_model->empty()) {
     notices.emplace_back(spelled(

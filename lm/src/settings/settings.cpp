@@ -114,7 +114,7 @@ constexpr SettingRule kSettingRules[] = {
     {"n_save", &Settings::n_save, kFree, kFromOne},
     {"save_every", &Settings::save_every, kFree},
     {"save_interval", &Settings::save_interval, kFree, kFromZero},
-    {"save_overhead", &Settings::save_overhead, kOnce, {0, 100, true}},
+    {"save_overhead", &Settings::save_overhead, kOnce, {0.001, 100, true}},
     {"mirror", &Settings::mirror, kOnce, {}, mirror_name},
     {"mirror_timeout", &Settings::mirror_timeout, kOnce, {0, 1e9, true}},
     {"max_to_keep", &Settings::max_to_keep, kFree, kFromZero},

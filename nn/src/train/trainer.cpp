@@ -91,7 +91,12 @@ Trainer::Trainer(Runtime& runtime, const Model& model, BatchSource& training,
       throw InputError(checkpoints.folder.string() +
                        " is a checkpoint or a folder of them, but a trainer needs a run folder");
     }
-    state.store.emplace(checkpoints.folder, state.console.warner(), checkpoints.mirror);
+    ckpt::MirrorOptions mirror = checkpoints.mirror;
+    mirror.poll = [&replicas = state.replicas, own = mirror.poll] {
+      if (own) own();
+      replicas.keep_others_waiting();
+    };
+    state.store.emplace(checkpoints.folder, state.console.warner(), std::move(mirror));
     latest = state.store->manager().open_latest(checkpoints.restore);
   };
   // A checkpoint says how to plan the model, but a model that is refused must leave no new folder.

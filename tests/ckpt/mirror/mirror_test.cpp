@@ -52,7 +52,8 @@ class Mirror : public ::testing::TestWithParam<const char*> {
 
   TempDir dir;
   const Path mirror = dir / "-a mirror: [é]*";
-  const cairnn::testing::ScopedVariables no_remotes{{{"RCLONE_CONFIG", "/dev/null"}}};
+  const cairnn::testing::ScopedVariables misleading{
+      {{"RCLONE_CONFIG", "/dev/null"}, {"RCLONE_MIN_AGE", "1d"}, {"RCLONE_DRY_RUN", "true"}}};
   std::string warnings;
 };
 
@@ -125,7 +126,7 @@ TEST_P(Mirror, BringsAStaleFolderUpToDate) {
   save_all("first", {{.step = 1}});
   save_all("second", {{.step = 2, .metric = 1}, {.step = 3}});
   EXPECT_EQ(resumed_step("first"), 3);
-  EXPECT_THAT(warnings, HasSubstr("had only step 1, so step 3 was fetched"));
+  EXPECT_THAT(warnings, HasSubstr("was behind, so step 3 was fetched"));
   EXPECT_EQ(steps_of(open("first").best()), Steps{2});
 }
 
@@ -155,6 +156,7 @@ TEST_P(Mirror, NeverGetsACheckpointThatIsDamaged) {
 TEST_P(Mirror, PassesOverPartialAndDamagedCopiesAndThenReplacesThem) {
   save_all("run", {{.step = 1}, {.step = 2}, {.step = 3}, {.step = 4}}, {});
   fs::remove(mirror / "save_model/model-4/manifest.json");
+  write_file(mirror / "save_model/model-4/model.safetensors.0a1b2c3d.partial", "rclone's");
   fs::resize_file(mirror / "save_model/model-3/optimizer.safetensors", 10);
   flip_last_bit(mirror / "save_model/model-2/model.safetensors");
   {
@@ -207,6 +209,8 @@ TEST_P(Mirror, IsNotMadeOverARunFolderOrFilesOfTheSameNames) {
     Manager plain(mirror);
     save_step(plain, {.step = 1});
   }
+  EXPECT_THAT(thrown<InputError>([&] { open("run"); }), HasSubstr("is a run folder"));
+  fs::remove(mirror / ".lock");
   EXPECT_THAT(thrown<InputError>([&] { open("run"); }), HasSubstr("it has save_model/model-1"));
 }
 
@@ -252,6 +256,60 @@ TEST_P(Mirror, FollowsARewindThatItWasNotThereFor) {
   // It is followed once: the steps after it are the run's again.
   save_all("second", {{.step = 3}});
   EXPECT_EQ(resumed_step("run"), 3);
+}
+
+TEST_P(Mirror, KeepsWhatAnotherHostDidSinceARewindThatItMissed) {
+  save_all("first", {{.step = 1}});
+  {
+    Manager offline(dir / "first");
+    save_step(offline, {.step = 2});
+    offline.rewind(1);
+  }
+  save_all("second", {{.step = 2, .metric = 1}, {.step = 9}});
+  save_all("first", {{.step = 10}});
+  EXPECT_EQ(mirrored(), (Steps{9, 10}));
+  EXPECT_EQ(steps_of(open("first").best()), Steps{2});
+}
+
+TEST_P(Mirror, GivesARewindTheOlderCheckpointsThatWereNotFetched) {
+  save_all("run", {{.step = 1}, {.step = 3}, {.step = 5}}, {});
+  Manager manager = open("new", {});
+  manager.rewind(4);
+  EXPECT_EQ(manager.open_latest().value().step(), 3);
+  manager.rewind(0);
+  manager.wait_for_mirror();
+  EXPECT_EQ(resumed_step("third"), -1);
+}
+
+TEST_P(Mirror, ThatHasLostItsCheckpointsIsNoFreshStart) {
+  save_all("run", {{.step = 1}});
+  fs::remove(mirror / "save_model/model-1/manifest.json");
+  EXPECT_THAT(thrown<DamagedError>([&] { open("new"); }), HasSubstr("is lost"));
+}
+
+TEST_P(Mirror, AReplicasLostFileIsMendedInBothDirections) {
+  save_all("run", {{.step = 1}});
+  const Path file = "save_model/model-1/replica-1.safetensors";
+  fs::remove(dir / "run" / file);
+  EXPECT_EQ(resumed_step("run"), 1);
+  fs::remove(mirror / file);
+  open("run").wait_for_mirror();
+  EXPECT_EQ(read_file(mirror / file), read_file(dir / "run" / file));
+}
+
+TEST_P(Mirror, IsNeitherTakenNorDiscardedByOneThatHasOnlyFetched) {
+  Manager trainer = open("run");
+  save_step(trainer, {.step = 1});
+  trainer.wait_for_mirror();
+  open("reader").wait_for_mirror();
+  EXPECT_TRUE(open("reader").is_unclaimed());
+  EXPECT_THAT(thrown<InputError>([&] { open("reader").discard_all(); }),
+              HasSubstr("not discarded"));
+  save_step(trainer, {.step = 2});
+  trainer.wait_for_mirror();
+  EXPECT_FALSE(trainer.is_unclaimed());
+  save_all("reader", {{.step = 3}});
+  EXPECT_FALSE(open("reader").is_unclaimed());
 }
 
 TEST_P(Mirror, GoesToTheProcessThatResumedLast) {
@@ -302,8 +360,9 @@ TEST(MirrorName, IsCheckedAndItsSecretsAreNotRepeated) {
   const auto refusal = [&](const std::string& name) {
     return thrown<InputError>([&] { Manager(dir / "run", {}, {}, {name}); });
   };
-  for (const char* name : {":s3,secret_access_key=hunter2:bucket", "s3,pass='hunter2:/':bucket",
-                           "s3://me:hunter2@bucket/run", ":s3,endpoint=hunter2"}) {
+  for (const char* name :
+       {":s3,secret_access_key=hunter2:bucket", "s3,key=hunter2/K7/b:bucket",
+        "s3,pass='hunter2:/':bucket", "s3://me:hunter2@bucket/run", ":s3,endpoint=hunter2"}) {
     EXPECT_THAT(refusal(name), AllOf(HasSubstr("rclone config"), Not(HasSubstr("hunter2"))));
   }
   EXPECT_FALSE(exists(dir / "run"));

@@ -108,7 +108,7 @@ TEST_F(Outage, OnlyARunWithACheckpointStartsWithoutItsMirror) {
     Manager manager = mirrored("/run", 0.2);
     save_step(manager, {.step = 2});
     EXPECT_THAT(thrown<MirrorError>([&] { manager.wait_for_mirror(); }),
-                HasSubstr("It is safe in /run"));
+                HasSubstr("/run is unharmed"));
     EXPECT_THAT(thrown<MirrorError>([&] { manager.discard_all(); }),
                 HasSubstr("cannot be reached"));
   }

@@ -43,6 +43,20 @@ def test_ctrl_c_ends_the_wait(saved, tmp_path):
         signal.signal(signal.SIGALRM, previous)
 
 
+def test_another_jobs_mirror_is_not_taken_over(tmp_path):
+    mirror = tmp_path / "copy"
+    with cairnn.torch.Checkpointer(tmp_path / "theirs", mirror=mirror, theirs={"a": 1}) as run:
+        run.save(5)
+    before = {path: path.read_bytes() for path in mirror.rglob("*") if path.is_file()}
+    for _ in range(2):
+        with cairnn.torch.Checkpointer(tmp_path / "mine", mirror=mirror, mine={}) as run:
+            with pytest.raises(ValueError, match="none of this job's objects"):
+                run.restore()
+            with pytest.raises(ValueError, match="must be restored"):
+                run.save(1000)
+    assert {path: path.read_bytes() for path in mirror.rglob("*") if path.is_file()} == before
+
+
 @pytest.mark.parametrize(("place", "timeout", "code"), [("copy", 60, 0), ("far/copy", 0.5, 1)])
 def test_a_script_that_never_closes_waits_at_exit(saved, tmp_path, place, timeout, code):
     script = (

@@ -102,13 +102,14 @@ std::vector<Flag> setting_flags(std::initializer_list<std::string_view> names_or
        "choose that interval instead, so that saves add at most this much time"},
       {"mirror", "DEST",
        "copy the checkpoints to a second folder or an rclone remote, and resume from there"},
+      {"mirror_timeout", "SECONDS", "how long to wait for the mirror to get the last checkpoint"},
       {"max_restarts", "N",
        "go on from the last checkpoint, up to N times, when a replica dies or falls silent"},
-      {"mirror_timeout", "SECONDS", "how long to wait for the mirror to get the last checkpoint"},
       {"max_to_keep", "N", "recent checkpoints kept; 0 keeps all"},
       {"best_checkpoints", "K", "checkpoints kept for their validation perplexity"},
       {"keep_every", "N", "also keep the end of every Nth epoch"},
-      {"overwrite", "", "discard the run in --output_dir; ignored in a requeued Slurm job"},
+      {"overwrite", "",
+       "discard the run in --output_dir and its mirror; ignored in a requeued Slurm job"},
   });
   add("Starting from earlier work", {
       {"init_dir", "DIR",

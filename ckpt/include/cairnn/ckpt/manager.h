@@ -1,6 +1,5 @@
 #pragma once
 
-#include <functional>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -80,14 +79,16 @@ class Manager {
   /// Sets aside the checkpoints after `step`, and takes the best list and its log back to it.
   void rewind(std::int64_t step);
   /// Deletes this library's checkpoints and indexes from the run and its mirror, and nothing else.
+  /// Throws InputError if the run is unclaimed.
   void discard_all();
 
   /// Returns once the mirror, if there is one, has the latest and the best checkpoints and those
-  /// kept for ever. Throws MirrorError if it does not within its timeout. Meanwhile it calls
-  /// `poll` a few times a second, which may throw to end the wait.
-  void wait_for_mirror(const std::function<void()>& poll = {});
-  /// For a program that finds the mirror's run not to be its own: deletes what the constructor
-  /// fetched into an empty folder, unless it has saved since. Returns whether there was any.
+  /// kept for ever. Throws MirrorError if it does not within its timeout.
+  void wait_for_mirror();
+  /// Whether the run came from the mirror into an empty folder, and has not saved here since. It
+  /// may then be another program's, whose mirror a save would take over.
+  bool is_unclaimed();
+  /// If so, and it was this manager that fetched it, deletes it again. Returns whether it did.
   bool undo_fetch();
 
  private:

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -15,6 +16,12 @@ struct MirrorOptions {
   double timeout = 120;
   /// Small files or folders at the top of the run folder that travel with it, such as logs.
   std::vector<std::string> companions = {};
+  /// Called on the program's thread, a few times a second, while that waits for the mirror. It may
+  /// throw to end the wait.
+  std::function<void()> poll = {};
+  /// The program is about to call Manager::discard_all. So nothing is fetched, and what would make
+  /// that call fail is thrown at the start.
+  bool for_discard = false;
 };
 
 /// The mirror cannot be reached, or lacks the latest checkpoint.

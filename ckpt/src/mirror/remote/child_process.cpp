@@ -53,7 +53,8 @@ class MemoryStream {
 };
 
 /// Until exec, the child shares our memory. So it makes only system calls, and runs no handler.
-[[gnu::noinline]] pid_t start_child(char* const* words, const std::array<int, 3>& streams) {
+[[gnu::noinline]] pid_t start_child(char* const* words, char* const* environment,
+                                    const std::array<int, 3>& streams) {
   constexpr int kCannotRun = 127;
   sigset_t all;
   sigset_t previous;
@@ -67,7 +68,7 @@ class MemoryStream {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     if (getppid() == parent && dup2(streams[0], 0) == 0 && dup2(streams[1], 1) == 1 &&
         dup2(streams[2], 2) == 2) {
-      execv(words[0], words);
+      execve(words[0], words, environment);
     }
     _exit(kCannotRun);
   }
@@ -78,17 +79,23 @@ class MemoryStream {
   return child;
 }
 
+std::vector<char*> pointers_to(std::vector<std::string>& texts) {
+  std::vector<char*> pointers(texts.size() + 1);
+  for (std::size_t i = 0; i < texts.size(); ++i) pointers[i] = texts[i].data();
+  return pointers;
+}
+
 }  // namespace
 
-ChildOutcome run_child(std::vector<std::string> words, std::string_view input,
+ChildOutcome run_child(Program program, std::vector<std::string> words, std::string_view input,
                        const std::stop_token& stop) {
-  std::vector<char*> pointers(words.size() + 1);
-  for (std::size_t i = 0; i < words.size(); ++i) pointers[i] = words[i].data();
+  words.insert(words.begin(), program.path);
   const MemoryStream in(input);
   const MemoryStream out;
   const MemoryStream err;
   const pid_t child =
-      start_child(pointers.data(), {in.descriptor(), out.descriptor(), err.descriptor()});
+      start_child(pointers_to(words).data(), pointers_to(program.environment).data(),
+                  {in.descriptor(), out.descriptor(), err.descriptor()});
 
   siginfo_t end{};
   {

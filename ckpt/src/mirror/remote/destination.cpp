@@ -27,17 +27,37 @@ Path find_rclone(const std::string& typed) {
                   typed));
 }
 
+/// The program's, less the variables by which rclone would ask, skip files, or print secrets. It is
+/// read once, since another thread may change it.
+std::vector<std::string> rclone_environment() {
+  constexpr std::string_view kUnwanted[] = {
+      "BACKUP_DIR", "COMPARE_DEST", "COPY_DEST",       "DRY_RUN",      "DUMP",    "EXCLUDE",
+      "FILES_FROM", "FILTER",       "IGNORE_EXISTING", "IMMUTABLE",    "INCLUDE", "INTERACTIVE",
+      "LOG_",       "MAX_AGE",      "MAX_DEPTH",       "MAX_SIZE",     "MIN_AGE", "MIN_SIZE",
+      "PROGRESS",   "SUFFIX",       "UPDATE",          "USE_JSON_LOG", "VERBOSE"};
+  std::vector<std::string> kept;
+  for (char** variable = environ; *variable != nullptr; ++variable) {
+    const auto is_it = [&](std::string_view start) {
+      return std::string_view(*variable).starts_with(fmt::format("RCLONE_{}", start));
+    };
+    if (std::ranges::none_of(kUnwanted, is_it)) kept.emplace_back(*variable);
+  }
+  return kept;
+}
+
 }  // namespace
 
 void check_mirror_destination(std::string_view typed) {
-  if (!names_a_remote(typed)) return;
-  // Neither message may repeat what was typed.
+  // Neither message may repeat what was typed. A secret may have a slash, and so look like a path.
   const std::size_t colon = typed.find(':', 1);
-  if (typed.substr(0, colon).find(',') != std::string_view::npos) {
+  const std::string_view first_part = typed.substr(0, std::min(colon, typed.find('/')));
+  if (typed.find(':') != std::string_view::npos && first_part.find(',') != std::string_view::npos) {
     throw InputError(
         "a mirror's name takes no options, since they may be secrets, which would reach logs. Put "
-        "them in a remote with 'rclone config', and name the mirror as REMOTE:PATH");
+        "them in a remote with 'rclone config', and name the mirror as REMOTE:PATH. If it is a "
+        "folder, put ./ before it");
   }
+  if (!names_a_remote(typed)) return;
   if (colon == std::string_view::npos || typed.substr(colon).starts_with("://")) {
     throw InputError(
         "a mirror is a folder or an rclone remote, not a URL. Make a remote with 'rclone config', "
@@ -51,7 +71,7 @@ Destination::Destination(const std::string& typed, FileSystem& files, const Path
   const bool is_system = &files == &system_files();
   if (names_a_remote(typed)) {
     if (!is_system) throw InputError("rclone cannot read a FileSystem of the program's own");
-    rclone_ = find_rclone(typed);
+    rclone_ = {find_rclone(typed), rclone_environment()};
     return;
   }
   run_ = is_system ? absolute(run) : run;

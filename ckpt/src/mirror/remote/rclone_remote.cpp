@@ -11,7 +11,6 @@
 #include "base/names.h"
 #include "base/text.h"
 #include "files/io.h"
-#include "mirror/remote/child_process.h"
 #include "mirror/remote/remote.h"
 
 namespace cairnn::ckpt {
@@ -19,12 +18,10 @@ namespace {
 
 constexpr int kFolderNotFound = 3;  // one of rclone's exit codes
 
-/// These override rclone's variables, which could make it ask, skip the work, or print secrets. The
-/// mirror does its own retrying, with whatever is the newest by then.
-constexpr const char* kRcloneFlags[] = {
-    "--ask-password=false",  "--interactive=false", "--dry-run=false",
-    "--progress=false",      "--verbose=0",         "--retries=1",
-    "--low-level-retries=3", "--contimeout=20s",    "--timeout=1m"};
+/// The mirror does its own retrying, with whatever is the newest by then.
+constexpr const char* kRcloneFlags[] = {"--ask-password=false", "--retries=1",
+                                        "--low-level-retries=3", "--contimeout=20s",
+                                        "--timeout=1m"};
 
 /// A temporary folder, through which small files pass.
 class Tray {
@@ -86,7 +83,7 @@ void sync_written(const Path& file) {
 
 class RcloneRemote final : public Remote {
  public:
-  RcloneRemote(Path rclone, std::string top, std::stop_token stop)
+  RcloneRemote(Program rclone, std::string top, std::stop_token stop)
       : rclone_(std::move(rclone)), top_(std::move(top)), stop_(std::move(stop)) {}
 
   FileSizes list(const FileNames& tops) override {
@@ -159,11 +156,10 @@ class RcloneRemote final : public Remote {
   }
 
   ChildOutcome attempt(Words words, const Words& places, std::string_view input = {}) const {
-    words.insert(words.begin(), rclone_);
     words.insert(words.end(), std::begin(kRcloneFlags), std::end(kRcloneFlags));
     words.emplace_back("--");
     words.insert(words.end(), places.begin(), places.end());
-    return run_child(std::move(words), input, stop_);
+    return run_child(rclone_, std::move(words), input, stop_);
   }
 
   /// Returns its output, which is nothing after the exit code `harmless`.
@@ -219,14 +215,14 @@ class RcloneRemote final : public Remote {
   /// Only some remotes have real folders, and one with a stranger's file must stay.
   void remove_if_empty(const std::string& folder) const { attempt({"rmdir"}, {at(folder)}); }
 
-  const Path rclone_;
+  const Program rclone_;
   const std::string top_;
   const std::stop_token stop_;
 };
 
 }  // namespace
 
-std::unique_ptr<Remote> open_rclone_remote(const Path& rclone, const std::string& top,
+std::unique_ptr<Remote> open_rclone_remote(const Program& rclone, const std::string& top,
                                            std::stop_token stop) {
   return std::make_unique<RcloneRemote>(rclone, top, std::move(stop));
 }

@@ -9,6 +9,7 @@
 
 #include "cairnn/ckpt/file_system.h"
 #include "cairnn/ckpt/mirror.h"
+#include "mirror/remote/child_process.h"
 
 namespace cairnn::ckpt {
 
@@ -64,12 +65,12 @@ class Destination {
   FileSystem& files_;
   Path run_;
   Path folder_;  ///< empty for an rclone remote
-  Path rclone_;
+  Program rclone_;
 };
 
 std::unique_ptr<Remote> open_folder_remote(FileSystem& files, const Path& top,
                                            std::stop_token stop);
-std::unique_ptr<Remote> open_rclone_remote(const Path& rclone, const std::string& top,
+std::unique_ptr<Remote> open_rclone_remote(const Program& rclone, const std::string& top,
                                            std::stop_token stop);
 
 }  // namespace cairnn::ckpt

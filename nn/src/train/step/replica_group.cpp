@@ -9,6 +9,7 @@ namespace {
 
 constexpr char kBadInput = 'i';
 constexpr char kFailure = 'f';
+constexpr const char* kStillWorking = "w";
 
 }  // namespace
 
@@ -40,6 +41,7 @@ std::unique_ptr<Collective> ReplicaGroup::make_collective(Device& device) const 
 void ReplicaGroup::together(const std::function<void()>& work) const {
   if (control_ == nullptr) return work();
   std::string outcome;
+  is_working_ = true;
   try {
     work();
   } catch (const ReplicaError&) {
@@ -49,7 +51,9 @@ void ReplicaGroup::together(const std::function<void()>& work) const {
   } catch (const std::exception& error) {
     outcome = kFailure + std::string(error.what());
   }
-  const std::vector<std::string> outcomes = all_gather(outcome);
+  is_working_ = false;
+  std::vector<std::string> outcomes = all_gather(outcome);
+  while (std::ranges::count(outcomes, kStillWorking) > 0) outcomes = all_gather(outcome);
   for (int failed = 0; failed < size(); ++failed) {
     if (outcomes[failed].empty()) continue;
     const std::string message =
@@ -57,6 +61,10 @@ void ReplicaGroup::together(const std::function<void()>& work) const {
     if (outcomes[failed].front() == kBadInput) throw SharedInputError(message);
     throw SharedError(message);
   }
+}
+
+void ReplicaGroup::keep_others_waiting() const {
+  if (is_working_) all_gather(kStillWorking);
 }
 
 std::string ReplicaGroup::from_root(const std::function<std::string()>& work) const {

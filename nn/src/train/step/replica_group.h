@@ -38,6 +38,9 @@ class ReplicaGroup {
   /// Runs `work`. If it throws on any replica, all throw the error of the first that failed, so
   /// that they end together and one message explains it.
   void together(const std::function<void()>& work) const;
+  /// For work in together() that waits for something else: renews the others' deadline. Elsewhere
+  /// it does nothing.
+  void keep_others_waiting() const;
   /// Like together(), for work that only rank 0 does.
   void on_root(const std::function<void()>& work) const {
     together(is_root() ? work : [] {});
@@ -49,6 +52,7 @@ class ReplicaGroup {
 
  private:
   Control* control_;
+  mutable bool is_working_ = false;
 };
 
 }  // namespace cairnn::train

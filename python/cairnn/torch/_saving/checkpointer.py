@@ -76,6 +76,7 @@ class Checkpointer:
         self._manager: _core.Manager | None = None
         self._stop = StopRequests(())
         self._has_saved = self._is_closed = False
+        self._may_be_foreign = False  # the run came from the mirror, and is yet to be restored
         if not 0 < timeout < math.inf:
             raise ValueError(f"`timeout` must be a positive number of seconds, not {timeout}")
         self._ranks = Ranks(timedelta(seconds=timeout))
@@ -95,6 +96,7 @@ class Checkpointer:
                 path = encoded_path(folder)
                 mirroring = b"" if mirror is None else encoded_path(mirror), float(mirror_timeout)
                 self._manager = _core.Manager(self._slots, path, *retention, better, *mirroring)
+                self._may_be_foreign = self._manager.is_unclaimed()
                 if mirror is not None:
                     await_at_exit(self._wait_for_mirror)
 
@@ -125,13 +127,24 @@ class Checkpointer:
             reader = self._manager.open(bool(best), bool(strict))
             if best and reader is None:
                 raise FileNotFoundError(errno.ENOENT, f"{self._folder} has no best checkpoint")
-            return Delivery(reader, self._ranks.count)
+            delivery = Delivery(reader, self._ranks.count)
+            if self._may_be_foreign and not delivery.has_any_of(self._things):
+                raise ValueError(self._foreign_run("has none of this job's objects"))
+            return delivery
 
         # Tensors made in inference mode could not be trained on.
         with self._call(), torch.inference_mode(False):
             delivery = self._ranks.together("restore", read)
             warn = self._warnings.append
-            return restoring.restore(delivery, self._ranks, self._things, strict, warn)
+            step = restoring.restore(delivery, self._ranks, self._things, strict, warn)
+            self._may_be_foreign = False
+            return step
+
+    def _foreign_run(self, fact: str) -> str:
+        return (
+            f"the run that {self._folder} has fetched from the mirror {fact}. If it is another "
+            "job's, delete that folder, and give this job a mirror of its own"
+        )
 
     def save(
         self, step: int, metric: SupportsFloat | None = None, *, keep_forever: bool = False
@@ -161,6 +174,8 @@ class Checkpointer:
         def write() -> None:
             if self._manager is None:
                 return
+            if self._may_be_foreign:
+                raise ValueError(self._foreign_run("must be restored before a save"))
             doubts = compare(summaries)
             if not self._has_saved:
                 doubts += snapshot.unsaved_parameters()

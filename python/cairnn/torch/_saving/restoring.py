@@ -35,6 +35,15 @@ class Delivery:
             except _core.DamagedError as error:
                 losses[rank] = str(error)
 
+    def has_any_of(self, things: Mapping[str, Any]) -> bool:
+        """Also true if there is no checkpoint, or neither side has an object."""
+        if self.facts is None:
+            return True
+        document = Part(self.facts[2], self.shared).document
+        saved = {*document["objects"], *document["per_rank"]} - {GENERATORS}
+        given = things.keys() - {GENERATORS}
+        return bool(saved & given) or not saved | given
+
 
 def restore(
     delivery: Delivery,
