@@ -33,7 +33,7 @@ start() {
 # on_one_host RUN COUNT
 # Brings RUN to the step of "run", with replicas that share memory.
 on_one_host() {
-  on host1 cairnn train "${run_flags[@]}" --output_dir "$1" --replicas "$2" \
+  on host1 timeout 120 cairnn train "${run_flags[@]}" --output_dir "$1" --replicas "$2" \
     --max_steps "$(latest_step run)" >one_host.log 2>&1 || fail "the run on one host failed"
 }
 
@@ -68,10 +68,10 @@ on host2 ss --tcp --processes dst 10.0.0.3 >sockets.log
 grep -q cairnn sockets.log || fail "the replicas of host2 and host3 do not talk over TCP"
 kill -TERM "$(processes_on host3 --exact cairnn)"
 status=0
+await "the end of a stopped job" is_empty job_processes
 wait "$job" || status=$?
 ((status == 143)) || fail "a stop exited with $status"
 expect_count 1 "saved at step $(latest_step run);" job.log
-await "the daemons' end" is_empty job_processes
 passed "a signal to a replica on another host stopped all with a checkpoint"
 
 start "$all_hosts" 4
@@ -100,7 +100,7 @@ passed "after four stops, step $(latest_step run) has the bits of an unbroken ru
 
 start host1,host3 2
 kill -TERM "$(processes_on host1 --exact cairnn)"
-wait "$job" || true
+await "the end of a stopped job" is_empty job_processes
 on_one_host unbroken 2
 expect_same_bits run unbroken
 passed "it went on with two hosts to step $(latest_step run), as that run did with two replicas"

@@ -76,7 +76,12 @@ on() { "$work/on" "$@"; }
 # cut_link HOST, mend_link HOST
 # The fault is in the switch: the host's own link stays up, and its packets vanish unanswered.
 cut_link() { ip link set "$1" nomaster; }
-mend_link() { ip link set "$1" master bridge0; }
+mend_link() {
+  local id
+  ip link set "$1" master bridge0
+  # An ARP request that went out during the cut could still fail, and take a new connection along.
+  for id in "$work"/host*/id; do nsenter --target "$(<"$id")" --net ip neighbour flush all; done
+}
 
 # processes_on HOST [PGREP_ARGUMENT...]
 # Prints the ids of the living processes that were started there.
@@ -95,7 +100,7 @@ fail() {
 # await WHAT COMMAND...
 # Polls until the command succeeds. The limit only turns a hang into a failure.
 await() {
-  local limit=$((SECONDS + 180))
+  local limit=$((SECONDS + 120))
   until "${@:2}"; do
     ((SECONDS < limit)) || fail "gave up waiting for $1"
     sleep 0.1
