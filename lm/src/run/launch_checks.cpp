@@ -12,6 +12,7 @@
 #include "run/records.h"
 #include "run/restart.h"
 #include "settings/rules.h"
+#include "settings/saved_settings.h"
 
 namespace cairnn::lm {
 namespace {
