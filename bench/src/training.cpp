@@ -85,6 +85,7 @@ class TimedRun final : public Observer {
     options.checkpoints.folder.clear();
     options.checkpoints.save_every = 0;
     options.checkpoints.save_interval = 0;
+    options.checkpoints.save_overhead = 0;
     options.checkpoints.max_to_keep = kKeptCheckpoints;
     if (*setup.settings.save_every > 0) {
       options.checkpoints.folder = replicas_.from_root([&] {

@@ -11,7 +11,7 @@ isolate "$@"
 source "$root/tests/cluster/training.sh"
 
 timeout=8
-grace=10 # as docs/replicas.md promises
+grace=10 # as docs/replicas.md promises, where only the replicas' own deadline is at work
 all_hosts=host1:1,host2:2,host3:1
 # The options of that page, with times that fit within this timeout.
 keepalive=(--mca oob_tcp_keepalive_time 1 --mca oob_tcp_keepalive_intvl 1
@@ -82,9 +82,9 @@ disown "$job"
 kill_all job_processes # Without the options, mpirun waits for TCP to give up.
 mend_link host2
 
-start "$all_hosts" 4 "${keepalive[@]}"
+timeout=30 start "$all_hosts" 4 "${keepalive[@]}"
 cut_link host1
-expect_end "a cut link, with keepalives: mpirun and all else" job_processes
+timeout=30 grace=0 expect_end "a cut link, with keepalives: mpirun and all else" job_processes
 mend_link host1
 
 # As in a power cut, it neither answers nor closes a connection, not even the agent's.

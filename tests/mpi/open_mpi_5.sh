@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Runs the replica tests of build/ again under Open MPI 5, since Debian 12 has 4. It installs that
 # from conda-forge into build-mpi5/ with micromamba, and builds the MPI plug-in against it there.
-# If it cannot be installed, this says so, and fails only where CAIRNN_REQUIRE_MPI5 is set.
+# If it cannot be installed, this says so, and fails only where CAIRNN_REQUIRE_CONDA is set.
 #
 # usage: tests/mpi/open_mpi_5.sh     (tools/test.sh runs it)
 set -euo pipefail
@@ -11,19 +11,12 @@ source "$(dirname "$0")/../../tools/common.sh"
 work=$root/build-mpi5
 mpi=$work/open-mpi
 
-skip() {
-  echo "The tests under Open MPI 5 did NOT run: $1" >&2
-  [[ ! -v CAIRNN_REQUIRE_MPI5 ]] || exit 1
-  exit 0
-}
-
-[[ -f $root/build/lib/libcairnn_mpi.so ]] || skip "build/ has no support for replicas"
-if [[ ! -x $mpi/bin/mpirun ]]; then
-  command -v micromamba >/dev/null || skip "installing it needs micromamba on the PATH"
-  micromamba create --yes --quiet --prefix "$mpi" --override-channels --channel conda-forge \
-    openmpi=5 >/dev/null ||
-    skip "micromamba could not install it"
+if [[ ! -f $root/build/lib/libcairnn_mpi.so ]]; then
+  echo "The tests under Open MPI 5 did NOT run: build/ has no support for replicas" >&2
+  [[ ! -v CAIRNN_REQUIRE_CONDA ]]
+  exit
 fi
+conda_environment "$mpi" mpirun openmpi=5 || exit 0
 
 configure "$work/plugin" -DCMAKE_BUILD_TYPE=None -DCAIRNN_{BUILD_TESTS,WITH_CUDA}=OFF \
   -DMPI_CXX_COMPILER="$mpi/bin/mpicxx"

@@ -123,7 +123,9 @@ void set_end(RunStart& start, const Settings& saved, std::int64_t epochs_done, b
   const std::int64_t asked = given ? *settings.num_epochs : *Settings().num_epochs;
   if (is_from_this_command(origin)) {
     settings.num_epochs = *saved.num_epochs;
-  } else if (settings.init_dir->empty()) {
+    return;
+  }
+  if (settings.init_dir->empty()) {
     if (*settings.num_epochs != *saved.num_epochs) origin.more_epochs = 0;
   } else if (!in_place && start.kind == StartKind::resumed) {
     if (given) settings.num_epochs = origin.continued_at_epoch.value() + asked;
