@@ -41,14 +41,14 @@ std::vector<float> WeightReader::read(const std::string& key, Faults& faults) co
         fmt::format("{}: {} is {}, but a model's weights must be F32, F64, F16 or BF16",
                     checkpoint_.path().string(), key, ckpt::dtype_name(dtype)));
   }
-  const ckpt::HostTensor tensor = checkpoint_.load(key);
-  std::vector<float> values(tensor.bytes.size() * 8 / ckpt::dtype_bits(dtype));
+  std::vector<float> values(ckpt::byte_size(DType::u8, checkpoint_.tensor(key).shape));
   std::optional<std::string> fault;
   if (dtype == DType::f32) {
-    std::ranges::copy(tensor.bytes, std::as_writable_bytes(std::span(values)).begin());
+    const std::pair<std::string, void*> target(key, values.data());
+    checkpoint_.load_into({&target, 1});
     fault = why_not_finite<float>(values);
   } else {
-    const std::vector<double> exact = tensor.to_doubles();
+    const std::vector<double> exact = checkpoint_.load(key).to_doubles();
     fault = why_not_finite<double>(exact);
     if (!fault) std::ranges::copy(exact, values.begin());
   }
