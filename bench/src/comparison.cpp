@@ -1,7 +1,9 @@
 #include "comparison.h"
 
 #include <algorithm>
+#include <array>
 #include <numeric>
+#include <utility>
 
 #include "graph/mix.h"
 
@@ -36,15 +38,16 @@ std::vector<double> overheads_of_subsets(std::span<const double> times,
 BlockTimes take_turns(std::int64_t pairs, Saves baseline, std::uint64_t seed,
                       const std::function<double(Saves)>& time_block) {
   BlockTimes times;
-  const auto run_way = [&](bool blocks) {
-    (blocks ? times.blocking : times.background)
-        .push_back(time_block(blocks ? Saves::blocking : Saves::background));
-  };
+  std::array<std::pair<Saves, std::vector<double>*>, 3> ways{
+      {{baseline, &times.baseline},
+       {Saves::blocking, &times.blocking},
+       {Saves::background, &times.background}}};
   for (std::int64_t pair = 0; pair < pairs; ++pair) {
-    const bool blocking_first = (mix(seed, pair) & 1) != 0;
-    run_way(blocking_first);
-    times.baseline.push_back(time_block(baseline));
-    run_way(!blocking_first);
+    // Not std::shuffle, since replicas that were built with unlike libraries must agree.
+    for (std::size_t last = ways.size() - 1; last > 0; --last) {
+      std::swap(ways[last], ways[mix(mix(seed, pair), last) % (last + 1)]);
+    }
+    for (const auto& [saves, seconds] : ways) seconds->push_back(time_block(saves));
   }
   return times;
 }

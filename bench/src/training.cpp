@@ -27,7 +27,7 @@ namespace {
 
 constexpr std::int64_t kCorpusSize = 1 << 24;
 constexpr std::int64_t kFewestSavesInABlock = 2;
-/// One for each order, on average. It also gives the default of 3 rounds an interval.
+/// Blocks are then short, and the default of 3 rounds has an interval.
 constexpr std::int64_t kPairsInARound = 2;
 /// The first steps size work space and capture graphs.
 constexpr int kWarmUpSteps = 3;

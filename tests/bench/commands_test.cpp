@@ -17,7 +17,7 @@ class BenchCommands : public ::testing::Test {
   Outcome run(std::vector<std::string> words) const {
     words.insert(words.begin(), "bench");
     words.emplace_back("--device=cpu");
-    const Outcome outcome = run_cairnn(words, {.folder = dir_.path()});
+    Outcome outcome = run_cairnn(words, {.folder = dir_.path()});
     EXPECT_TRUE(std::filesystem::is_empty(dir_.path()));
     return outcome;
   }

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cmath>
+#include <map>
 #include <random>
 
 namespace cairnn::bench {
@@ -40,25 +41,25 @@ TEST(Overheads, ARareSlowSaveCounts) {
               1e-9);
 }
 
-TEST(Turns, EachBaselineBlockLiesBetweenTheTwoWaysInEitherOrder) {
+TEST(Turns, EachGroupHasABlockOfEachWayAndAllSixOrdersAreAsLikely) {
   std::vector<Saves> order;
-  const BlockTimes times = take_turns(100, Saves::none, 1, [&](Saves saves) {
+  const BlockTimes times = take_turns(600, Saves::none, 1, [&](Saves saves) {
     order.push_back(saves);
     return static_cast<double>(order.size() - 1);
   });
-  int blocking_first = 0;
-  for (std::size_t pair = 0; pair < 100; ++pair) {
-    const auto way_of = [&](const std::vector<double>& all) {
-      return order.at(static_cast<std::size_t>(all.at(pair)));
-    };
-    EXPECT_EQ(way_of(times.baseline), Saves::none);
-    EXPECT_EQ(way_of(times.blocking), Saves::blocking);
-    EXPECT_EQ(way_of(times.background), Saves::background);
-    EXPECT_EQ(std::abs(times.blocking[pair] - times.baseline[pair]), 1);
-    EXPECT_EQ(std::abs(times.background[pair] - times.baseline[pair]), 1);
-    blocking_first += times.blocking[pair] < times.baseline[pair] ? 1 : 0;
+  std::map<std::array<Saves, 3>, int> counts;
+  for (std::size_t group = 0; group < 600; ++group) {
+    for (const auto& [saves, all] : {std::pair{Saves::none, &times.baseline},
+                                     {Saves::blocking, &times.blocking},
+                                     {Saves::background, &times.background}}) {
+      const auto block = static_cast<std::size_t>(all->at(group));
+      EXPECT_EQ(order.at(block), saves);
+      EXPECT_EQ(block / 3, group);
+    }
+    ++counts[{order[3 * group], order[3 * group + 1], order[3 * group + 2]}];
   }
-  EXPECT_NEAR(blocking_first, 50, 15);
+  EXPECT_EQ(counts.size(), 6);
+  for (const auto& [ways, count] : counts) EXPECT_NEAR(count, 100, 30);
 }
 
 /// In how many of 1,000 runs the interval holds the true overhead of background saves. The machine
