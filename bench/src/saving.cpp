@@ -112,6 +112,7 @@ class SaveBenchmark {
         measure(name, [&] { plain ? read_raw(saved.path) : restore(saved.path); });
       }
     }
+    measure("one_pass_restore", [&] { restore(saved.path, /*one_pass=*/true); });
     clear_folder();
   }
 
@@ -187,9 +188,10 @@ class SaveBenchmark {
     for (auto& other : others) other.get();
   }
 
-  void restore(const ckpt::Path& checkpoint) const {
-    ckpt::restore(ckpt::Reader::open(checkpoint), state_,
-                  {.mode = ckpt::RestoreMode::strict, .upload = uploader(device_)});
+  void restore(const ckpt::Path& checkpoint, bool one_pass = false) const {
+    ckpt::restore(
+        ckpt::Reader::open(checkpoint), state_,
+        {.mode = ckpt::RestoreMode::strict, .upload = uploader(device_), .one_pass = one_pass});
     device_.compute_stream().synchronize();
   }
 

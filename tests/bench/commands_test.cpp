@@ -76,7 +76,7 @@ TEST_F(BenchCommands, SaveGivesEachTimeAndItsLimitAsARateToo) {
   expect_version_and_file_system(report);
   EXPECT_EQ(report.at("read_threads"), 2);
   for (const std::string name : {"stall", "memcpy", "durable", "raw_write", "restore", "raw_read",
-                                 "cached_restore", "cached_read"}) {
+                                 "cached_restore", "one_pass_restore", "cached_read"}) {
     EXPECT_NEAR(
         report.at(name + "_gb_per_second").get<double>() * report.at(name + "_ms").get<double>(),
         8.388608, 1e-6)

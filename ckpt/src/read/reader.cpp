@@ -133,8 +133,9 @@ std::vector<SliceInfo> Reader::read_overlap(std::string_view key, const TensorRe
   Transfer transfer(*this, {});
   transfer.add(info.key, info, as_slices(out));
   std::vector<SliceInfo> lost;
-  for (auto& loss : transfer.verify(ReplicaLoss::tolerated))
+  for (auto& loss : transfer.drop_losses(ReplicaLoss::tolerated))
     lost.push_back(std::move(loss.what.slice));
+  transfer.verify();
   transfer.run();
   return lost;
 }

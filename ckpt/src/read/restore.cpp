@@ -33,10 +33,15 @@ class Restoration {
 
     const ReplicaLoss replica_loss =
         options_.mode == RestoreMode::strict ? ReplicaLoss::damages : ReplicaLoss::tolerated;
-    if (!weights_) checkpoint_.verify(replica_loss);
-    const auto losses = transfer_.verify(replica_loss);
+    // Another program's format may have a checksum that covers more than what is copied.
+    const bool verifies_first = !options_.one_pass || checkpoint_.format() != "cairnn";
+    if (verifies_first && !weights_) checkpoint_.verify(replica_loss);
+    const auto losses = transfer_.drop_losses(replica_loss);
+    if (verifies_first) transfer_.verify();
 
     transfer_.run();
+    // All that is left to read is what was not copied.
+    if (!verifies_first && !weights_) checkpoint_.verify(replica_loss);
     for (const auto& [target, value] : scalars_) {
       std::visit([saved = value](auto* to) { *to = std::get<std::decay_t<decltype(*to)>>(*saved); },
                  target);

@@ -43,15 +43,11 @@ void Transfer::add(const std::string& key, const TensorInfo& source,
   }
 }
 
-std::vector<Transfer::Loss> Transfer::verify(ReplicaLoss replica_loss) {
-  std::vector<SliceRead> essential;
+std::vector<Transfer::Loss> Transfer::drop_losses(ReplicaLoss replica_loss) {
   std::vector<Loss> losses;
   for (Item& item : items_) {
     const SliceInfo& slice = source_.contents().tensors[item.tensor].slices[item.slice];
-    if (replica_loss == ReplicaLoss::damages || !replica_of(slice.file)) {
-      essential.push_back({item.tensor, item.slice});
-      continue;
-    }
+    if (replica_loss == ReplicaLoss::damages || !replica_of(slice.file)) continue;
     try {
       source_.verify_slice(item.tensor, item.slice);
     } catch (const DamagedError& error) {
@@ -60,8 +56,15 @@ std::vector<Transfer::Loss> Transfer::verify(ReplicaLoss replica_loss) {
       item.place = nullptr;
     }
   }
-  source_.read_slices(essential);
   return losses;
+}
+
+void Transfer::verify() {
+  std::vector<SliceRead> planned;
+  for (const Item& item : items_) {
+    if (!item.overlaps.empty()) planned.push_back({item.tensor, item.slice});
+  }
+  source_.read_slices(planned);
 }
 
 /// A warm start may map two sources to one variable, and then the later must win.

@@ -21,8 +21,10 @@ class Transfer {
   /// Plans to fill what `targets` overlap of `source`, an entry of checkpoint.tensors(). `key`
   /// names it in losses.
   void add(const std::string& key, const TensorInfo& source, const std::vector<Slice>& targets);
-  /// Checks all the planned bytes. Tolerated losses are taken off the plan, and returned.
-  std::vector<Loss> verify(ReplicaLoss replica_loss);
+  /// Takes the slices whose loss is tolerated, and has happened, off the plan, and returns them.
+  std::vector<Loss> drop_losses(ReplicaLoss replica_loss);
+  /// Checks all the planned bytes.
+  void verify();
   /// Does the copies. It may be called only once.
   void run();
 

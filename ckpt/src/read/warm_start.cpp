@@ -51,7 +51,7 @@ class WarmStart {
   }
 
   std::vector<std::string> run() {
-    transfer_.verify(ReplicaLoss::damages);
+    transfer_.verify();
     transfer_.run();
     graph_.announce_restored();
     return {assigned_.begin(), assigned_.end()};

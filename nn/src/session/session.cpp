@@ -85,7 +85,7 @@ Session Session::load(Device& device, const Module& model, const std::filesystem
       ckpt::Reader::open(path, {.prefer_best = options.prefer_best, .warn = options.warn});
   Session session = SessionState::zeros(device, model);
   ckpt::load_weights(checkpoint, *session.state_, options.weights,
-                     {.upload = uploader(device), .warn = options.warn});
+                     {.upload = uploader(device), .warn = options.warn, .one_pass = true});
   session.state_->require_finite(checkpoint.path());
   return session;
 }

@@ -1,5 +1,6 @@
 // States that are large enough for several threads to read or copy.
 
+#include <atomic>
 #include <cerrno>
 #include <mutex>
 #include <set>
@@ -60,6 +61,23 @@ TEST_F(OnThreads, ARestoreAfterAVerifyReadsEachByteJustOnceMore) {
   restore(checkpoint, target);
   EXPECT_TRUE(target.tensors == original.tensors);
   EXPECT_EQ(reads, of_one_pass - 1);  // the header is not read again
+}
+
+TEST_F(OnThreads, OnePassReadsEachByteOnceAndStillFindsAnyDamage) {
+  Writer({.files = &files}).save(Plan(original), "/saved", {.side_files = {{"note", "x"}}}).wait();
+  std::atomic<int> reads = 0;
+  files.before = [&](const std::string& operation, const Path&) { reads += operation == "read"; };
+  open("/saved").verify();
+  const int of_one_pass = reads.exchange(0);
+  restore(open("/saved"), target, {.one_pass = true});
+  EXPECT_TRUE(target.tensors == original.tensors);
+  EXPECT_EQ(reads, of_one_pass);
+
+  for (const char* name : {"/saved/model.safetensors", "/saved/note"}) {
+    files.contents(name).back() ^= 1;
+    EXPECT_THROW(restore(open("/saved"), target, {.one_pass = true}), DamagedError) << name;
+    files.contents(name).back() ^= 1;
+  }
 }
 
 TEST_F(OnThreads, AFlippedBitInAnyShareChangesNothing) {

@@ -27,7 +27,8 @@ std::vector<CostRow> cost_rows(const bench::SavingCosts& costs) {
                             {"device stall", "device_stall", "device_copy", "copy to the host"},
                             {"until durable", "durable", "raw_write", "write and sync"},
                             {"restore, from disk", "restore", "raw_read", read},
-                            {"restore, cached", "cached_restore", "cached_read", read}};
+                            {"restore, cached", "cached_restore", "cached_read", read},
+                            {"cached, one pass", "one_pass_restore", "cached_read", read}};
   std::erase_if(rows, [&](const CostRow& row) { return !costs.milliseconds.contains(row.name); });
   return rows;
 }

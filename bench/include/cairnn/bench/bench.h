@@ -67,9 +67,9 @@ struct SavingOptions {
 struct SavingCosts {
   std::int64_t bytes = 0;
   std::int64_t tensors = 0;
-  /// Medians of "stall", "durable", "restore" and "cached_restore"; of their limits "memcpy",
-  /// "raw_write", "raw_read" and "cached_read"; and on a GPU of "device_stall" and "device_copy".
-  /// Also "slot_wait", "stall_p95" and "stall_max".
+  /// Medians of "stall", "durable", "restore", "cached_restore" and "one_pass_restore"; of their
+  /// limits "memcpy", "raw_write", "raw_read" and "cached_read"; and on a GPU of "device_stall" and
+  /// "device_copy". Also "slot_wait", "stall_p95" and "stall_max".
   std::map<std::string, double> milliseconds;
   std::string file_system = {};  ///< of `dir`, such as "ext4"
   int read_threads = 0;          ///< of the plain reads, which have as many as a restore

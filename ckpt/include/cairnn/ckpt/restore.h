@@ -24,6 +24,9 @@ struct RestoreOptions {
   Purpose purpose = Purpose::resume;
   Upload upload;
   Warn warn;
+  /// For tensors that are of no use if the restore fails: each byte is checked as it is copied, not
+  /// before, so the files are read once. After DamagedError the tensors may hold anything.
+  bool one_pass = false;
 };
 
 /// What is missing or lost keeps the value that it had.
