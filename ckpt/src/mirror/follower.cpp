@@ -115,8 +115,9 @@ void Follower::Shared::run(const std::stop_token& stop, FileTexts damaged) {
       if (std::exchange(warned_at, {})) emit(link->warn, "the mirror " + name + " works again");
     } else if (!warned_at || SteadyClock::now() - *warned_at > kBetweenWarnings) {
       warned_at = SteadyClock::now();
-      emit(link->warn,
-           fmt::format("could not update the mirror {}, and will keep trying: {}", name, cause));
+      // Only this thread writes `failure_is_final`.
+      emit(link->warn, fmt::format("could not update the mirror {}{}: {}", name,
+                                   failure_is_final ? "" : ", and will keep trying", cause));
     }
     lock.lock();
     if (cause.empty()) continue;
