@@ -180,7 +180,7 @@ class NativeSource final : public Source {
 
   void check_whole(Part& part) {
     if (part.all_checked) return;
-    read_head(part, {});
+    if (!part.head_checked) read_head(part, {});
     std::vector<Wanted> wanted;
     wanted.reserve(part.slices.size());
     for (const std::size_t index : part.slices) wanted.push_back({index});
