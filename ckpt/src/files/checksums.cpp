@@ -44,7 +44,9 @@ Contributions work_on_share(std::span<const std::uint64_t> sizes, std::uint64_t 
     const std::uint64_t from = std::max(begin, start) - start;
     const std::uint64_t to = std::clamp(end, start, start + sizes[run]) - start;
     if (from >= to) continue;
-    contributions.emplace_back(run, crc_followed_by(work(run, from, to), sizes[run] - to));
+    // A zero adds nothing, so work without checksums allocates nothing here.
+    const std::uint32_t crc = work(run, from, to);
+    if (crc != 0) contributions.emplace_back(run, crc_followed_by(crc, sizes[run] - to));
   }
   return contributions;
 }
