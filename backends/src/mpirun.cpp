@@ -68,8 +68,10 @@ std::string find_mpirun() {
 
 std::vector<std::string> mpirun_command(int count, std::span<const char* const> argv) {
   std::vector<std::string> command = {
-      find_mpirun(), "--allow-run-as-root", "--oversubscribe", "-n", std::to_string(count),
-      "--host", fmt::format("localhost:{}", count),
+      // Called by a full path, version 4 puts its own folders ahead of the user's in the replicas'
+      // PATH and LD_LIBRARY_PATH, and refuses to run as /bin/mpirun.
+      "mpirun", "--allow-run-as-root", "--oversubscribe", "-n", std::to_string(count), "--host",
+      fmt::format("localhost:{}", count),
       // Unbound replicas share out all the cores; bound ones would get one core each.
       "--bind-to", "none", std::filesystem::read_symlink("/proc/self/exe")};
   // mpirun takes a lone ":" as the start of another program, and some of its own options wherever
@@ -114,7 +116,7 @@ void relay_messages(int pipe) {
 }  // namespace
 
 Mpirun start_mpirun(int count, std::span<const char* const> argv, ChildOptions child) {
-  const std::vector<std::string> command = mpirun_command(count, argv);
+  const std::string program = find_mpirun();
   for (const auto& [name, value] : kMpirunSettings) child.variables.emplace_back(name, value);
   int messages[2] = {};
   if (pipe2(messages, O_CLOEXEC) != 0)
@@ -122,7 +124,7 @@ Mpirun start_mpirun(int count, std::span<const char* const> argv, ChildOptions c
   std::jthread relay(relay_messages, messages[0]);
   const Descriptor writing_end(messages[1]);
   child.errors = writing_end.get();
-  return {start_child(command, child), std::move(relay)};
+  return {start_child(program, mpirun_command(count, argv), child), std::move(relay)};
 }
 
 }  // namespace cairnn

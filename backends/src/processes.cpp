@@ -32,14 +32,15 @@ void become_replica() {
 
 }  // namespace
 
-pid_t start_child(std::vector<std::string> command, const ChildOptions& options) {
+pid_t start_child(const std::string& program, std::vector<std::string> argv,
+                  const ChildOptions& options) {
   std::vector<char*> words;
-  words.reserve(command.size() + 1);
-  for (auto& word : command) words.push_back(word.data());
+  words.reserve(argv.size() + 1);
+  for (auto& word : argv) words.push_back(word.data());
   words.push_back(nullptr);
 
   std::signal(SIGCHLD, SIG_DFL);  // If it is ignored, no exit code is kept.
-  const std::string failure = "cannot start " + command.front();
+  const std::string failure = "cannot start " + program;
   const pid_t self = getpid();
   const pid_t id = fork();
   if (id < 0) throw Error(fmt::format("{}: {}", failure, std::strerror(errno)));
@@ -50,7 +51,7 @@ pid_t start_child(std::vector<std::string> command, const ChildOptions& options)
   for (const auto& [name, value] : options.variables) setenv(name, value.c_str(), 1);
   if (options.as_replica) become_replica();
   prctl(PR_SET_PDEATHSIG, SIGKILL);
-  if (getppid() == self) execv(words[0], words.data());
+  if (getppid() == self) execv(program.c_str(), words.data());
   std::perror(failure.c_str());
   _exit(1);
 }

@@ -35,8 +35,9 @@ struct ChildOptions {
   bool as_replica = false;
 };
 
-/// `command` begins with a path. The child dies with the calling thread, which must wait for it.
-pid_t start_child(std::vector<std::string> command, const ChildOptions& options);
+/// `program` is a path. The child dies with the calling thread, which must wait for it.
+pid_t start_child(const std::string& program, std::vector<std::string> argv,
+                  const ChildOptions& options);
 
 std::vector<pid_t> children_of(pid_t parent);
 

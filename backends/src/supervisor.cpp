@@ -81,10 +81,9 @@ int Supervisor::run(int count, std::span<const char* const> argv, ChildOptions c
   }
   sigaddset(&blocked_, SIGTSTP);
   pthread_sigmask(SIG_BLOCK, &blocked_, nullptr);
-  std::vector<std::string> command(argv.begin(), argv.end());
-  command.at(0) = std::filesystem::read_symlink("/proc/self/exe");
+  const std::string self = std::filesystem::read_symlink("/proc/self/exe");
   child.as_replica = true;
-  return watch(start_child(std::move(command), child), count);
+  return watch(start_child(self, {argv.begin(), argv.end()}, child), count);
 }
 
 int Supervisor::watch(pid_t child, int count) {

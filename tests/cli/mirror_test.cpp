@@ -2,6 +2,7 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/resume_fixture.h"
+#include "support/slow_rclone.h"
 
 namespace cairnn::testing {
 namespace {
@@ -112,31 +113,13 @@ TEST_F(MirroredRun, GoesOnFromACheckpointThatTheMirrorHasOnlyAmongItsBest) {
   EXPECT_THAT(train({"--mirror=copy"}).out, HasSubstr("finished at step 18"));
 }
 
-/// An rclone that says when it has started, and then takes its time.
-ProcessOptions with_slow_rclone(const TempDir& folder, int seconds) {
-  write_file(folder / "bin/rclone", "#!/bin/sh\n[ -e asked ] || { : >asked; sleep " +
-                                        std::to_string(seconds) +
-                                        "; }\nPATH=${PATH#*:} exec rclone \"$@\"\n");
-  permissions(folder / "bin/rclone", std::filesystem::perms::owner_all);
-  return {folder.path(),
-          {"PATH=" + (folder / "bin:").string() + std::getenv("PATH"), "RCLONE_CONFIG=/dev/null"}};
-}
-
 TEST_F(MirroredRun, ASignalEndsTheWaitForItsFirstAnswer) {
-  Process run(program_argv(train_words({"--mirror=:local:copy"})), with_slow_rclone(folder_, 20));
+  Process run(program_argv(train_words({"--mirror=:local:copy"})),
+              with_slow_rclone({.folder = folder_.path()}, 20));
   ASSERT_TRUE(run.wait_until([&] { return exists("asked"); }));
   run.send(SIGTERM);
   EXPECT_EQ(run.wait().exit_code, 143);
   EXPECT_FALSE(exists("run/result.json"));
-}
-
-TEST_F(MirroredRun, ReplicasWaitForItPastTheirTimeout) {
-  if (cairnn(train_words({"--replicas=2", "--mirror=copy", "--max_steps=2"})).exit_code == 2) {
-    GTEST_SKIP() << "this build has no replicas";
-  }
-  lose_disk();
-  const Words flags = {"--replicas=2", "--replica_timeout=5", "--mirror=:local:copy"};
-  EXPECT_THAT(train(flags, with_slow_rclone(folder_, 7)).err, HasSubstr("fetched step 2 "));
 }
 
 TEST_F(MirroredRun, ASecretInItsNameIsRefusedUnseen) {

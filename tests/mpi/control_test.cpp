@@ -114,6 +114,15 @@ TEST(LaunchReplicas, TheMpirunOfAnotherMpiIsPassedOver) {
   EXPECT_TRUE(both_ready(launcher)) << launcher.err();
 }
 
+TEST(LaunchReplicas, TheyKeepTheUsersSearchPaths) {
+  const Words paths = {std::string("PATH=/bin:") + std::getenv("PATH"), "LD_LIBRARY_PATH=/mine"};
+  ProcessOptions options = under_mpi();
+  options.environment = options.environment + paths;
+  Process launcher({CAIRNN_REPLICA_WORKER, "stop_slowly"}, options);
+  ASSERT_TRUE(both_ready(launcher)) << launcher.err();
+  EXPECT_THAT(environment_of(find_rank(launcher.id(), 0)), ::testing::IsSupersetOf(paths));
+}
+
 TEST(LaunchReplicas, AMissingMpirunIsNamed) {
   const TempDir empty;
   ProcessOptions options = under_mpi();

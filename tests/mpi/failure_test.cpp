@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "mpi/training.h"
+#include "support/slow_rclone.h"
 
 namespace cairnn::testing {
 namespace {
@@ -312,6 +313,17 @@ TEST_F(ReplicaTraining, ARepeatedFlagIsWarnedOfOnce) {
     EXPECT_EQ(outcome.exit_code, 0) << outcome;
     EXPECT_EQ(count_of(outcome.err, "--seed is given more than once"), 1) << outcome;
   }
+}
+
+TEST_F(ReplicaTraining, WaitsForASlowMirrorPastTheReplicaTimeout) {
+  train("run", 2, 2, {"--mirror=copy"});
+  std::filesystem::remove_all(folder / "run");
+  const Words flags = {"--replicas=2", "--replica_timeout=5", "--mirror=:local:copy",
+                       "--max_steps=4"};
+  const Outcome outcome = run_process(command("run", flags), with_slow_rclone(options(), 7));
+  EXPECT_EQ(outcome.exit_code, 0) << outcome;
+  EXPECT_THAT(outcome.err, HasSubstr("fetched step 2 "));
+  EXPECT_TRUE(exists(folder / "asked")) << "another rclone ran";
 }
 
 TEST_F(ReplicaTraining, DriftedWeightsStopTheRunUnsaved) {

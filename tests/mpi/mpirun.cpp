@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <chrono>
 #include <csignal>
 #include <fstream>
@@ -53,16 +54,20 @@ ProcessOptions under_mpi(const std::filesystem::path& folder) {
                       "LSAN_OPTIONS=detect_leaks=0"}};
 }
 
+Words environment_of(pid_t process) {
+  Words variables;
+  std::ifstream file("/proc/" + std::to_string(process) + "/environ");
+  for (std::string variable; std::getline(file, variable, '\0');) variables.push_back(variable);
+  return variables;
+}
+
 pid_t find_rank(pid_t ancestor, int rank) {
   const std::string wanted = "OMPI_COMM_WORLD_RANK=" + std::to_string(rank);
   for (const auto& entry : std::filesystem::directory_iterator("/proc")) {
     pid_t process = 0;
     std::istringstream(entry.path().filename()) >> process;
     if (process == 0 || !descends_from(process, ancestor)) continue;
-    std::ifstream environment(entry.path() / "environ");
-    for (std::string variable; std::getline(environment, variable, '\0');) {
-      if (variable == wanted) return process;
-    }
+    if (std::ranges::count(environment_of(process), wanted) > 0) return process;
   }
   return 0;
 }

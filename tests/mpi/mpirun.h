@@ -19,6 +19,9 @@ Words mpirun(const Words& options = {});
 /// The environment for mpirun, and for a program that starts it. They talk over loopback alone.
 ProcessOptions under_mpi(const std::filesystem::path& folder = {});
 
+/// NAME=value, as the process was started with them.
+Words environment_of(pid_t process);
+
 /// The process of one rank among the descendants of `ancestor`, or 0.
 pid_t find_rank(pid_t ancestor, int rank);
 
