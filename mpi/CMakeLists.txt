@@ -8,7 +8,7 @@ if(NOT MPI_CXX_FOUND)
   return()
 endif()
 
-cairnn_plugin(mpi src/host_collective.cpp src/world.cpp)
+cairnn_plugin(mpi src/host_collective.cpp src/watchdog.cpp src/world.cpp)
 target_link_libraries(cairnn_mpi PRIVATE MPI::MPI_CXX fmt::fmt Threads::Threads)
 # The sums must be vectorised.
 target_compile_options(cairnn_mpi PRIVATE -ftree-vectorize)

@@ -2,6 +2,9 @@
 // and a rank that leaves sends the others a farewell: the number of operations that it has done.
 // One that waits in a later operation then knows that the answer will never come.
 //
+// Even a non-blocking call may never return: Open MPI spins on a shared-memory message that its
+// sender has begun to queue. So every call that talks to another rank is under the watchdog.
+//
 // Invariant: MPI_Finalize is called only when all ranks have left after the same operations.
 
 #include "world.h"
@@ -11,7 +14,6 @@
 #include <algorithm>
 #include <array>
 #include <chrono>
-#include <condition_variable>
 #include <cstdio>
 #include <cstdlib>
 #include <exception>
@@ -30,6 +32,8 @@ constexpr std::size_t kPartBytes = std::size_t{4} << 20;
 constexpr double kLeastStartSeconds = 60;
 /// An error should be reported soon, and all that share it arrive within moments.
 constexpr double kSecondsWithError = 5;
+/// The watchdog cannot name the silent rank, nor let a save finish, so any other rank goes first.
+constexpr double kSecondsPastDeadline = 3;
 
 int part_size(std::size_t bytes, std::size_t offset) {
   return static_cast<int>(std::min(kPartBytes, bytes - offset));
@@ -65,22 +69,6 @@ class Backoff {
   double waited_ = 0;
 };
 
-/// Ends the process with a message unless the result is destroyed in time. It is for MPI's start
-/// and end, which wait for every rank and have no form that can be polled or given up.
-std::jthread start_watchdog(double seconds, const std::string& message) {
-  return std::jthread([=](const std::stop_token& stop) {
-    constexpr double kLongest = 1e8;  // keeps an infinite deadline within the clock's range
-    std::mutex mutex;
-    std::unique_lock lock(mutex);
-    const std::chrono::duration<double> limit(std::min(seconds, kLongest));
-    std::condition_variable_any().wait_for(lock, stop, limit, [] { return false; });
-    if (stop.stop_requested()) return;
-    std::fprintf(stderr, "error: %s\n", message.c_str());
-    tell_launcher(Ending::lost_touch);
-    std::_Exit(1);
-  });
-}
-
 std::unique_ptr<Control> join(double deadline_seconds) {
   return std::make_unique<World>(deadline_seconds);
 }
@@ -103,18 +91,27 @@ bool speaks_slurm_pmi() {
 
 }  // namespace
 
-World::World(double deadline_seconds) : deadline_seconds_(deadline_seconds) {
+World::World(double deadline_seconds)
+    : deadline_seconds_(deadline_seconds),
+      start_limit_{std::max(deadline_seconds, kLeastStartSeconds),
+                   fmt::format("not all replicas joined within {} s. Every process that the "
+                               "launcher started must run this program, and reach the others",
+                               std::max(deadline_seconds, kLeastStartSeconds))},
+      transfer_limit_{deadline_seconds + kSecondsPastDeadline,
+                      fmt::format("a replica heard nothing from another, in the middle of a "
+                                  "message, for {} s, which is the deadline. The same command goes "
+                                  "on from the last checkpoint",
+                                  deadline_seconds)},
+      end_limit_{start_limit_.seconds,
+                 "the run has ended, but a replica fell silent while MPI shut down"} {
   int started = 0;
   MPI_Initialized(&started);
   if (started != 0) throw ReplicaError("MPI has been started before: call join_replicas only once");
 
-  const double limit = std::max(deadline_seconds, kLeastStartSeconds);
-  const auto watchdog = start_watchdog(
-      limit, fmt::format("not all replicas joined within {} s. Every process that the launcher "
-                         "started must run this program, and reach the others",
-                         limit));
   int provided = 0;
-  check(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided), "MPI_Init_thread");
+  check(watchdog_.call(start_limit_, MPI_Init_thread, nullptr, nullptr, MPI_THREAD_SERIALIZED,
+                       &provided),
+        "MPI_Init_thread");
   if (provided < MPI_THREAD_SERIALIZED) {
     throw ReplicaError("this MPI was built without thread support. Use one that has it");
   }
@@ -122,11 +119,12 @@ World::World(double deadline_seconds) : deadline_seconds_(deadline_seconds) {
   MPI_Comm_rank(MPI_COMM_WORLD, &rank_);
   MPI_Comm_size(MPI_COMM_WORLD, &size_);
   MPI_Comm host = MPI_COMM_NULL;
-  check(MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, rank_, MPI_INFO_NULL, &host),
+  check(watchdog_.call(start_limit_, MPI_Comm_split_type, MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED,
+                       rank_, MPI_INFO_NULL, &host),
         "MPI_Comm_split_type");
   MPI_Comm_rank(host, &local_rank_);
   MPI_Comm_size(host, &local_size_);
-  MPI_Comm_free(&host);
+  watchdog_.call(start_limit_, MPI_Comm_free, &host);
   farewells_.assign(size_, kPresent);
 }
 
@@ -140,10 +138,7 @@ World::~World() {
     say_farewell(kFailed);
     return;
   }
-  const auto watchdog =
-      start_watchdog(std::max(deadline_seconds_, kLeastStartSeconds),
-                     "the run has ended, but a replica fell silent while MPI shut down");
-  MPI_Finalize();
+  watchdog_.call(end_limit_, MPI_Finalize);
 }
 
 void World::begin_operation() {
@@ -154,8 +149,9 @@ void World::begin_operation() {
 void World::send(Transfers& transfers, const void* data, std::size_t bytes, int to, Tag tag) {
   for (std::size_t offset = 0; offset < bytes; offset += kPartBytes) {
     transfers.peers.push_back(to);
-    check(MPI_Isend(static_cast<const char*>(data) + offset, part_size(bytes, offset), MPI_BYTE, to,
-                    static_cast<int>(tag), MPI_COMM_WORLD, &transfers.requests.emplace_back()),
+    check(watched(MPI_Isend, static_cast<const char*>(data) + offset, part_size(bytes, offset),
+                  MPI_BYTE, to, static_cast<int>(tag), MPI_COMM_WORLD,
+                  &transfers.requests.emplace_back()),
           "MPI_Isend");
   }
 }
@@ -163,8 +159,8 @@ void World::send(Transfers& transfers, const void* data, std::size_t bytes, int 
 void World::receive(Transfers& transfers, void* data, std::size_t bytes, int from, Tag tag) {
   for (std::size_t offset = 0; offset < bytes; offset += kPartBytes) {
     transfers.peers.push_back(from);
-    check(MPI_Irecv(static_cast<char*>(data) + offset, part_size(bytes, offset), MPI_BYTE, from,
-                    static_cast<int>(tag), MPI_COMM_WORLD, &transfers.requests.emplace_back()),
+    check(watched(MPI_Irecv, static_cast<char*>(data) + offset, part_size(bytes, offset), MPI_BYTE,
+                  from, static_cast<int>(tag), MPI_COMM_WORLD, &transfers.requests.emplace_back()),
           "MPI_Irecv");
   }
 }
@@ -173,7 +169,8 @@ bool World::poll(Transfers& transfers) {
   require_working();
   for (; transfers.done < transfers.requests.size(); ++transfers.done) {
     int complete = 0;
-    check(MPI_Test(&transfers.requests[transfers.done], &complete, MPI_STATUS_IGNORE), "MPI_Test");
+    check(watched(MPI_Test, &transfers.requests[transfers.done], &complete, MPI_STATUS_IGNORE),
+          "MPI_Test");
     if (complete == 0) return false;
   }
   transfers.requests.clear();
@@ -205,8 +202,8 @@ void World::broadcast_bytes(void* data, std::size_t bytes) {
   Transfers part;
   for (std::size_t offset = 0; offset < bytes; offset += kPartBytes) {
     part.peers.push_back(-1);
-    check(MPI_Ibcast(static_cast<char*>(data) + offset, part_size(bytes, offset), MPI_BYTE, 0,
-                     MPI_COMM_WORLD, &part.requests.emplace_back()),
+    check(watched(MPI_Ibcast, static_cast<char*>(data) + offset, part_size(bytes, offset), MPI_BYTE,
+                  0, MPI_COMM_WORLD, &part.requests.emplace_back()),
           "MPI_Ibcast");
     wait(part);
   }
@@ -226,8 +223,8 @@ std::vector<std::string> World::all_gather(std::string_view mine) {
   const std::uint64_t length = mine.size();
   std::vector<std::uint64_t> lengths(size_);
   Transfers transfers{.peers = {-1}};
-  check(MPI_Iallgather(&length, 1, MPI_UINT64_T, lengths.data(), 1, MPI_UINT64_T, MPI_COMM_WORLD,
-                       &transfers.requests.emplace_back()),
+  check(watched(MPI_Iallgather, &length, 1, MPI_UINT64_T, lengths.data(), 1, MPI_UINT64_T,
+                MPI_COMM_WORLD, &transfers.requests.emplace_back()),
         "MPI_Iallgather");
   wait(transfers);
 
@@ -248,7 +245,7 @@ void World::abort(int exit_code) {
   tell_launcher(Ending::own_error);
   std::fflush(nullptr);
   const auto held = lock();
-  MPI_Abort(MPI_COMM_WORLD, exit_code);
+  watched(MPI_Abort, MPI_COMM_WORLD, exit_code);
   std::_Exit(exit_code);
 }
 
@@ -282,16 +279,16 @@ void World::say_farewell(std::int64_t operations) {
   farewells_[rank_] = operations;
   for (int peer = 0; peer < size_; ++peer) {
     if (peer == rank_) continue;
-    MPI_Isend(&farewells_[rank_], 1, MPI_INT64_T, peer, static_cast<int>(Tag::farewell),
-              MPI_COMM_WORLD, &farewell_sends_.emplace_back(MPI_REQUEST_NULL));
+    watched(MPI_Isend, &farewells_[rank_], 1, MPI_INT64_T, peer, static_cast<int>(Tag::farewell),
+            MPI_COMM_WORLD, &farewell_sends_.emplace_back(MPI_REQUEST_NULL));
   }
   for (Backoff backoff; !farewells_sent() && backoff.waited() < kSendSeconds;) backoff.pause();
 }
 
 bool World::farewells_sent() {
   int sent = 0;
-  MPI_Testall(static_cast<int>(farewell_sends_.size()), farewell_sends_.data(), &sent,
-              MPI_STATUSES_IGNORE);
+  watched(MPI_Testall, static_cast<int>(farewell_sends_.size()), farewell_sends_.data(), &sent,
+          MPI_STATUSES_IGNORE);
   return sent != 0;
 }
 
@@ -299,10 +296,11 @@ void World::collect_farewells() {
   constexpr int kTag = static_cast<int>(Tag::farewell);
   int arrived = 0;
   MPI_Status status;
-  while (MPI_Iprobe(MPI_ANY_SOURCE, kTag, MPI_COMM_WORLD, &arrived, &status) == MPI_SUCCESS &&
+  while (watched(MPI_Iprobe, MPI_ANY_SOURCE, kTag, MPI_COMM_WORLD, &arrived, &status) ==
+             MPI_SUCCESS &&
          arrived != 0) {
-    MPI_Recv(&farewells_[status.MPI_SOURCE], 1, MPI_INT64_T, status.MPI_SOURCE, kTag,
-             MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    watched(MPI_Recv, &farewells_[status.MPI_SOURCE], 1, MPI_INT64_T, status.MPI_SOURCE, kTag,
+            MPI_COMM_WORLD, MPI_STATUS_IGNORE);
   }
 }
 

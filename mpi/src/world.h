@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "cairnn/core/replicas.h"
+#include "watchdog.h"
 
 namespace cairnn::mpi {
 
@@ -66,6 +67,10 @@ class World final : public Control {
   static constexpr std::int64_t kPresent = -1;
   static constexpr std::int64_t kFailed = -2;
 
+  template <class Function, class... Arguments>
+  int watched(Function function, Arguments... arguments) {
+    return watchdog_.call(transfer_limit_, function, arguments...);
+  }
   void check(int result, const char* call);
   void require_working() const;
   [[noreturn]] void fail(const std::string& reason);
@@ -76,6 +81,10 @@ class World final : public Control {
   bool all_leave_together();
 
   double deadline_seconds_;
+  Watchdog::Limit start_limit_;
+  Watchdog::Limit transfer_limit_;
+  Watchdog::Limit end_limit_;
+  Watchdog watchdog_;
   int rank_ = 0;
   int size_ = 1;
   int local_rank_ = 0;

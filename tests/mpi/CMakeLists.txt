@@ -10,6 +10,7 @@ target_include_directories(replica_worker PRIVATE ..)
 target_link_libraries(replica_worker
   PRIVATE cairnn::nn cairnn::backends cairnn::cpu GTest::gmock GTest::gtest)
 target_compile_options(replica_worker PRIVATE -O0)
+target_link_options(replica_worker PRIVATE LINKER:--export-dynamic-symbol=MPI_Test)
 set_target_properties(replica_worker PROPERTIES
   RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
 add_dependencies(replica_worker cairnn_mpi)

@@ -30,6 +30,12 @@ TEST(Mpi, ASilentRankIsNamedAtTheDeadline) {
   EXPECT_THAT(outcome.err, HasSubstr("heard nothing from replica 1 for 1 s"));
 }
 
+TEST(Mpi, TheDeadlineHoldsInACallThatNeverReturns) {
+  const Outcome outcome = run_workers({"stick"});
+  EXPECT_EQ(outcome.exit_code, 1) << outcome;
+  EXPECT_THAT(outcome.err, HasSubstr("in the middle of a message, for 1 s"));
+}
+
 // The deadline in the next four is days long.
 
 TEST(Mpi, ADeadRankEndsTheJob) {

@@ -3,8 +3,11 @@
 
 #include "mpi/worker.h"
 
+#include <dlfcn.h>
 #include <gtest/gtest.h>
+#include <unistd.h>
 
+#include <atomic>
 #include <chrono>
 #include <csignal>
 #include <iostream>
@@ -20,6 +23,8 @@ namespace {
 
 constexpr double kShortDeadline = 1;
 constexpr double kEndlessDeadline = 1e6;
+
+std::atomic<bool> mpi_is_stuck = false;
 
 void reduce_once(Control& replicas) {
   std::vector<float> values(200'000);
@@ -38,6 +43,15 @@ int lose_rank_1(const std::string& how) {
     if (how == "abort") replicas->abort(7);
     return 0;
   }
+  reduce_once(*replicas);
+  return 0;
+}
+
+/// Rank 1 falls silent at a moment that leaves rank 0 inside a call of MPI.
+int stick_in_mpi() {
+  const auto replicas = join_replicas(kShortDeadline);
+  if (replicas->rank() != 0) raise(SIGSTOP);
+  mpi_is_stuck = true;
   reduce_once(*replicas);
   return 0;
 }
@@ -80,6 +94,7 @@ int stop_slowly(std::span<const char* const> argv) {
 int run_worker(int argc, char** argv) {
   const std::string scenario = argc > 1 ? argv[1] : "";
   if (scenario == "lose") return lose_rank_1(argv[2]);
+  if (scenario == "stick") return stick_in_mpi();
   if (scenario == "drift") return train_with_drift(argv[2], argv[3]);
   if (scenario == "metrics") return train_with_metrics(argv[2]);
   if (scenario == "sequences") return compare_sequences_with_one_replica();
@@ -94,6 +109,13 @@ int run_worker(int argc, char** argv) {
 
 }  // namespace
 }  // namespace cairnn::testing
+
+/// The plug-in calls this in place of MPI's own, which the profiling interface allows.
+extern "C" int MPI_Test(void* request, int* complete, void* status) {
+  while (cairnn::testing::mpi_is_stuck) pause();
+  static const auto real = reinterpret_cast<decltype(&MPI_Test)>(dlsym(RTLD_DEFAULT, "PMPI_Test"));
+  return real(request, complete, status);
+}
 
 int main(int argc, char** argv) {
   try {
