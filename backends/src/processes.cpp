@@ -30,14 +30,48 @@ void become_replica() {
   pthread_sigmask(SIG_SETMASK, &none, nullptr);
 }
 
+std::vector<std::string> environment_with(const EnvironmentVariables& variables) {
+  std::vector<std::string> entries;
+  for (char** entry = environ; *entry != nullptr; ++entry) entries.emplace_back(*entry);
+  for (const auto& [name, value] : variables) {
+    const std::string prefix = fmt::format("{}=", name);
+    std::erase_if(entries, [&](const std::string& entry) { return entry.starts_with(prefix); });
+    entries.push_back(prefix + value);
+  }
+  return entries;
+}
+
+std::vector<char*> null_ended(std::vector<std::string>& words) {
+  std::vector<char*> pointers(words.size() + 1);
+  std::ranges::transform(words, pointers.begin(), [](std::string& word) { return word.data(); });
+  return pointers;
+}
+
+struct Status {
+  pid_t id = 0;
+  char state = 'X';
+  pid_t parent = 0;
+};
+
+Status status_in(const std::filesystem::path& folder) {
+  // "pid (name) state parent ...", where the name may hold any character.
+  std::string stat;
+  std::getline(std::ifstream(folder / "stat"), stat);
+  Status status;
+  if (const auto name_end = stat.rfind(')'); name_end != std::string::npos) {
+    status.id = std::stoi(stat);
+    std::istringstream(stat.substr(name_end + 1)) >> status.state >> status.parent;
+  }
+  return status;
+}
+
 }  // namespace
 
 pid_t start_child(const std::string& program, std::vector<std::string> argv,
                   const ChildOptions& options) {
-  std::vector<char*> words;
-  words.reserve(argv.size() + 1);
-  for (auto& word : argv) words.push_back(word.data());
-  words.push_back(nullptr);
+  std::vector<std::string> environment = environment_with(options.variables);
+  const std::vector<char*> words = null_ended(argv);
+  const std::vector<char*> variables = null_ended(environment);
 
   std::signal(SIGCHLD, SIG_DFL);  // If it is ignored, no exit code is kept.
   const std::string failure = "cannot start " + program;
@@ -46,12 +80,13 @@ pid_t start_child(const std::string& program, std::vector<std::string> argv,
   if (id < 0) throw Error(fmt::format("{}: {}", failure, std::strerror(errno)));
   if (id > 0) return id;
 
+  // Nothing is allocated before exec: another thread may have held the allocator's lock at the
+  // fork.
   dup2(options.output, STDOUT_FILENO);
   dup2(options.errors, STDERR_FILENO);
-  for (const auto& [name, value] : options.variables) setenv(name, value.c_str(), 1);
   if (options.as_replica) become_replica();
   prctl(PR_SET_PDEATHSIG, SIGKILL);
-  if (getppid() == self) execv(program.c_str(), words.data());
+  if (getppid() == self) execve(program.c_str(), words.data(), variables.data());
   std::perror(failure.c_str());
   _exit(1);
 }
@@ -60,17 +95,15 @@ std::vector<pid_t> children_of(pid_t parent) {
   std::vector<pid_t> children;
   std::error_code error;
   for (const auto& entry : std::filesystem::directory_iterator("/proc", error)) {
-    // "pid (name) state parent ...", where the name may hold any character.
-    std::string stat;
-    std::getline(std::ifstream(entry.path() / "stat"), stat);
-    const auto name_end = stat.rfind(')');
-    if (name_end == std::string::npos) continue;
-    char state = 0;
-    pid_t its_parent = 0;
-    std::istringstream(stat.substr(name_end + 1)) >> state >> its_parent;
-    if (its_parent == parent) children.push_back(std::stoi(stat));
+    if (const Status status = status_in(entry.path()); status.parent == parent)
+      children.push_back(status.id);
   }
   return children;
+}
+
+bool is_running(pid_t process) {
+  const char state = status_in(fmt::format("/proc/{}", process)).state;
+  return state != 'X' && state != 'Z';
 }
 
 bool has_handler(pid_t process, int signal) {

@@ -39,7 +39,11 @@ struct ChildOptions {
 pid_t start_child(const std::string& program, std::vector<std::string> argv,
                   const ChildOptions& options);
 
+/// Also those that have ended, until their parent has waited for them.
 std::vector<pid_t> children_of(pid_t parent);
+
+/// A suspended process counts as running.
+bool is_running(pid_t process);
 
 /// Whether `process` runs this program, and catches `signal`.
 bool has_handler(pid_t process, int signal);

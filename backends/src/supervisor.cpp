@@ -5,13 +5,15 @@
 #include "supervisor.h"
 
 #include <fmt/core.h>
+#include <poll.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
+#include <algorithm>
+#include <cstdio>
 #include <cstring>
 #include <filesystem>
 #include <sstream>
-#include <utility>
 #include <vector>
 
 #include "mpirun.h"
@@ -45,6 +47,46 @@ void suspend_with(pid_t replica) {
   kill(replica, SIGCONT);
 }
 
+/// Whether a write would wait for the reader, such as a pager.
+bool is_full(int stream) {
+  pollfd request{.fd = stream, .events = POLLOUT};
+  return poll(&request, 1, 0) == 0;
+}
+
+/// The replicas keep each other to a deadline. This keeps mpirun to one while it has none of them.
+class MpirunDeadline {
+ public:
+  MpirunDeadline(pid_t mpirun, int output) : mpirun_(mpirun), output_(output) {}
+
+  void count_second() {
+    if (has_replica() || is_full(output_) || is_full(STDERR_FILENO)) {
+      idle_seconds_ = 0;
+    } else if (++idle_seconds_ == (replica_ == 0 ? kSecondsToStart : kSecondsToEnd)) {
+      std::fprintf(stderr, "warning: mpirun has hung for %d s without a replica, and is killed\n",
+                   idle_seconds_);
+      kill(mpirun_, SIGKILL);
+    }
+  }
+
+ private:
+  static constexpr int kSecondsToStart = 120;
+  static constexpr int kSecondsToEnd = 10;
+
+  /// A search of all processes is slow on a large host, so the one that it finds is remembered.
+  bool has_replica() {
+    if (is_running(replica_)) return true;
+    const std::vector<pid_t> children = children_of(mpirun_);
+    const auto found = std::ranges::find_if(children, is_running);
+    if (found != children.end()) replica_ = *found;
+    return found != children.end();
+  }
+
+  pid_t mpirun_;
+  int output_;
+  pid_t replica_ = 0;
+  int idle_seconds_ = 0;
+};
+
 }  // namespace
 
 bool asks_for_stop(int signal) {
@@ -76,21 +118,23 @@ int Supervisor::run(int count, std::span<const char* const> argv, ChildOptions c
   child.variables.emplace_back(kSelfLaunched, ignored_signals());
   if (count > 1) {
     mpi_plugin();  // What is missing is said once, not by every replica.
-    const Mpirun mpirun = start_mpirun(count, argv, std::move(child));
-    return watch(mpirun.id, count);
+    const Mpirun mpirun = start_mpirun(count, argv, child);
+    return watch(mpirun.id, count, child.output);
   }
   sigaddset(&blocked_, SIGTSTP);
   pthread_sigmask(SIG_BLOCK, &blocked_, nullptr);
   const std::string self = std::filesystem::read_symlink("/proc/self/exe");
   child.as_replica = true;
-  return watch(start_child(self, {argv.begin(), argv.end()}, child), count);
+  return watch(start_child(self, {argv.begin(), argv.end()}, child), count, child.output);
 }
 
-int Supervisor::watch(pid_t child, int count) {
+int Supervisor::watch(pid_t child, int count, int output) {
+  MpirunDeadline deadline(child, output);
   int status = 0;
   while (waitpid(child, &status, WNOHANG) == 0) {
-    int signal = 0;
-    sigwait(&blocked_, &signal);
+    const timespec second{.tv_sec = 1};
+    const int signal = sigtimedwait(&blocked_, nullptr, &second);
+    if (signal < 0 && count > 1) deadline.count_second();
     if (signal == SIGTSTP) suspend_with(child);
     if (!(asks_for_stop(signal) || asks_for_save(signal)) || is_ignored(signal)) continue;
     if (asks_for_stop(signal) && stop_signal_ == 0) stop_signal_ = signal;

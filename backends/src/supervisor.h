@@ -32,7 +32,7 @@ class Supervisor {
   int stop_signal();
 
  private:
-  int watch(pid_t child, int count);
+  int watch(pid_t child, int count, int output);
 
   sigset_t blocked_{};
   sigset_t previous_{};

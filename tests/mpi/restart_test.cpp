@@ -109,6 +109,12 @@ TEST_F(Restarts, WhatADeadMpirunLeavesBehindIsEndedFirst) {
   EXPECT_NE(kill(std::stoi(read_file(folder / "left")), 0), 0);
 }
 
+TEST_F(Restarts, AnMpirunThatOutlivesItsReplicasIsKilled) {
+  const Outcome outcome = run_with_first_attempt("sleep 3; kill -STOP $$", {"--max_steps", "1"});
+  EXPECT_EQ(result_after_one_restart(outcome).at("step"), 1);
+  EXPECT_THAT(outcome.err, HasSubstr("mpirun has hung for 10 s"));
+}
+
 TEST_F(Restarts, ALoneProcessIsRestartedWithoutMpi) {
   ProcessOptions no_mpi = options();
   no_mpi.environment.push_back("CAIRNN_PLUGIN_DIR=" + folder.path().string());
