@@ -1,6 +1,7 @@
 find_package(GTest REQUIRED)
 
-add_library(cairnn_test_support STATIC support/files.cpp support/process.cpp)
+add_library(cairnn_test_support STATIC
+  support/files.cpp support/process.cpp support/process_tree.cpp)
 target_include_directories(cairnn_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(cairnn_test_support PRIVATE
   CAIRNN_SOURCE_DIR="${PROJECT_SOURCE_DIR}"

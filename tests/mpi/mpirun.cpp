@@ -3,36 +3,11 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
-#include <chrono>
 #include <csignal>
 #include <fstream>
 #include <sstream>
-#include <thread>
 
 namespace cairnn::testing {
-namespace {
-
-struct ProcessStatus {
-  char state = 'X';
-  pid_t parent = 0;
-};
-
-ProcessStatus status_of(pid_t process) {
-  std::string stat;
-  std::getline(std::ifstream("/proc/" + std::to_string(process) + "/stat"), stat);
-  ProcessStatus status;
-  if (const auto name_end = stat.rfind(')'); name_end != std::string::npos) {
-    std::istringstream(stat.substr(name_end + 1)) >> status.state >> status.parent;
-  }
-  return status;
-}
-
-bool descends_from(pid_t process, pid_t ancestor) {
-  while (process > 1 && process != ancestor) process = status_of(process).parent;
-  return process == ancestor;
-}
-
-}  // namespace
 
 Words operator+(Words left, const Words& right) {
   left.insert(left.end(), right.begin(), right.end());
@@ -63,10 +38,7 @@ Words environment_of(pid_t process) {
 
 pid_t find_rank(pid_t ancestor, int rank) {
   const std::string wanted = "OMPI_COMM_WORLD_RANK=" + std::to_string(rank);
-  for (const auto& entry : std::filesystem::directory_iterator("/proc")) {
-    pid_t process = 0;
-    std::istringstream(entry.path().filename()) >> process;
-    if (process == 0 || !descends_from(process, ancestor)) continue;
+  for (const pid_t process : descendants_of(ancestor)) {
     if (std::ranges::count(environment_of(process), wanted) > 0) return process;
   }
   return 0;
@@ -76,23 +48,6 @@ void signal_rank(const Process& launcher, int rank, int signal) {
   const pid_t process = find_rank(launcher.id(), rank);
   ASSERT_NE(process, 0) << "rank " << rank << " is not running\n" << launcher.err();
   kill(process, signal);
-}
-
-pid_t parent_of(pid_t process) { return status_of(process).parent; }
-
-pid_t child_of(pid_t process) {
-  for (const auto& entry : std::filesystem::directory_iterator("/proc")) {
-    pid_t other = 0;
-    std::istringstream(entry.path().filename()) >> other;
-    if (other != 0 && parent_of(other) == process) return other;
-  }
-  return 0;
-}
-
-void wait_for_end(pid_t process) {
-  while (std::string_view("XZ").find(status_of(process).state) == std::string_view::npos) {
-    std::this_thread::sleep_for(std::chrono::milliseconds(5));
-  }
 }
 
 std::vector<std::string> shared_memory_of(pid_t process) {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "support/process.h"
+#include "support/process_tree.h"
 
 namespace cairnn::testing {
 
@@ -27,13 +28,6 @@ pid_t find_rank(pid_t ancestor, int rank);
 
 /// Signals one rank, which must be running.
 void signal_rank(const Process& launcher, int rank, int signal);
-
-pid_t parent_of(pid_t process);
-/// Any child of the process, or 0.
-pid_t child_of(pid_t process);
-
-/// For a process that is not the test's child. One that lives on fails the test at its time limit.
-void wait_for_end(pid_t process);
 
 /// The files that a process has mapped as shared memory. System V's segments are "/SYSV" and their
 /// id.

@@ -10,9 +10,12 @@
 #include <cerrno>
 #include <chrono>
 #include <csignal>
+#include <stdexcept>
 #include <string_view>
 #include <system_error>
 #include <thread>
+
+#include "support/process_tree.h"
 
 namespace cairnn::testing {
 namespace {
@@ -124,16 +127,25 @@ std::string Process::out() const { return read_file(streams_ / "out"); }
 
 std::string Process::err() const { return read_file(streams_ / "err"); }
 
+void Process::pause() const {
+  // CTest's own limit comes later, and says nothing of the cause.
+  constexpr std::chrono::minutes kLongestRun(7);
+  if (std::chrono::steady_clock::now() - started_ > kLongestRun) {
+    throw std::runtime_error("the program hangs\n" + describe_tree(id_) + "stderr:\n" + err());
+  }
+  std::this_thread::sleep_for(std::chrono::milliseconds(5));
+}
+
 bool Process::wait_until(const std::function<bool()>& condition) {
   while (running()) {
     if (condition()) return true;
-    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+    pause();
   }
   return condition();
 }
 
 Outcome Process::wait() {
-  while (!outcome_) reap(0);
+  while (running()) pause();
   outcome_->out = out();
   outcome_->err = err();
   return *outcome_;

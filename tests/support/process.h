@@ -2,6 +2,7 @@
 
 #include <sys/types.h>
 
+#include <chrono>
 #include <cstdint>
 #include <filesystem>
 #include <functional>
@@ -33,6 +34,7 @@ struct Outcome {
 std::ostream& operator<<(std::ostream& stream, const Outcome& outcome);
 
 /// A program started without a shell. If it is still running at the end, it is killed.
+/// Waiting throws when it has run for minutes, with its output and the state of its processes.
 class Process {
  public:
   /// `argv[0]` is looked up in PATH.
@@ -53,8 +55,10 @@ class Process {
 
  private:
   void reap(int wait_options);
+  void pause() const;
 
   TempDir streams_;
+  std::chrono::steady_clock::time_point started_ = std::chrono::steady_clock::now();
   pid_t id_ = 0;
   std::optional<Outcome> outcome_;
 };
