@@ -102,15 +102,17 @@ class SaveBenchmark {
     samples["slot_wait"].push_back(saved.slot_wait_ms);
     samples["durable"].push_back(saved.durable_ms);
 
-    // A cache below the system's, as in a disk or a hypervisor, may favour whichever is second. The
-    // order is balanced but has no period, which could fall in step with the machine's own.
+    // The order is balanced but has no period, which could fall in step with the machine's own.
     const bool plain_first = std::popcount(rounds_++) % 2 == 0;
     for (const bool plain : {plain_first, !plain_first}) {
+      const auto read = [&] { plain ? read_raw(saved.path) : restore(saved.path); };
+      // A virtual machine may hand idle memory back to its host, and filling that again costs more
+      // than the disk does. After a rehearsal, the page cache gets the pages that it just freed.
       evict(saved.path);
-      for (const char* name : plain ? std::array{"raw_read", "cached_read"}
-                                    : std::array{"restore", "cached_restore"}) {
-        measure(name, [&] { plain ? read_raw(saved.path) : restore(saved.path); });
-      }
+      read();
+      evict(saved.path);
+      measure(plain ? "raw_read" : "restore", read);
+      measure(plain ? "cached_read" : "cached_restore", read);
     }
     measure("one_pass_restore", [&] { restore(saved.path, /*one_pass=*/true); });
     clear_folder();
