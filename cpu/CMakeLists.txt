@@ -2,8 +2,9 @@ find_package(hwy REQUIRED)
 
 cairnn_module(cpu
   src/device.cpp src/dispatch.cpp src/kernels.cpp src/base/pool.cpp src/gemm/gemm.cpp
-  src/rnn/arguments.cpp src/rnn/backward.cpp src/rnn/forward.cpp src/rnn/layer.cpp src/rnn/plan.cpp
-  src/rnn/schedule.cpp src/rnn/single_call.cpp src/strided/strided.cpp src/threads/cores.cpp
+  src/rnn/arguments.cpp src/rnn/backward.cpp src/rnn/division.cpp src/rnn/forward.cpp
+  src/rnn/layer.cpp src/rnn/plan.cpp src/rnn/schedule.cpp src/rnn/shard_pass.cpp
+  src/rnn/single_call.cpp src/strided/strided.cpp src/threads/cores.cpp src/threads/homes.cpp
   src/threads/team.cpp)
 target_link_libraries(cairnn_cpu PUBLIC cairnn::core PRIVATE hwy::hwy Threads::Threads)
 set(simd_options "$<$<NOT:$<CONFIG:Debug>>:-O2>")

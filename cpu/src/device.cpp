@@ -74,7 +74,7 @@ class CpuDevice final : public Device {
   int threads() const override { return team_.size(); }
   bool is_host() const override { return true; }
 
-  Memory allocate(std::size_t bytes) override { return allocate_aligned(bytes, 64); }
+  Memory allocate(std::size_t bytes) override { return heap().allocate(bytes); }
   Memory allocate_host(std::size_t bytes) override {
     return allocate_aligned(bytes, static_cast<std::size_t>(sysconf(_SC_PAGESIZE)));
   }

@@ -54,6 +54,7 @@ Simd routines() {
       .pack_rows = pack_rows,
       .pack_columns = pack_columns,
       .pack_transposed = pack_transposed,
+      .add_matrix = add_matrix,
       .add_transposed = add_transposed,
       .add_rows = add_rows,
       .scatter_rows = scatter_rows,

@@ -156,7 +156,9 @@ class CpuKernels final : public Kernels {
     totals.as()[1] = static_cast<float>(counted);
   }
 
-  void adam_update(const AdamUpdate& update) override { update_by_adam(simd_, team_, update); }
+  void adam_update(const AdamUpdate& update) override {
+    update_by_adam(simd_, team_, update, squares_);
+  }
 
  private:
   /// y = x right + bias, where right is `weight` or its transpose.
@@ -181,6 +183,7 @@ class CpuKernels final : public Kernels {
   Gemm gemm_;
   std::unique_ptr<StridedKernels> strided_ = make_strided_kernels(gemm_);
   Buffer packed_;  ///< grows to the largest linear layer
+  std::vector<double> squares_;
 };
 
 }  // namespace

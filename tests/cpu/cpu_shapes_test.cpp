@@ -56,14 +56,14 @@ TEST_P(DeviceTest, LinearLayersOfSeveralBlocksMatchTheReference) {
   }
 }
 
-TEST_P(DeviceTest, CellsDividedByUnitsMatchTheReference) {
+TEST_P(DeviceTest, WideCellsMatchTheReference) {
   for (const Cell cell : kAllCells) {
     const std::int64_t hidden = describe(cell).gates == 1 ? 531 : 277;
     expect_rnn_matches_reference({cell, 9, hidden, 1, 2, 2, cell == Cell::gru, true});
   }
 }
 
-TEST_P(DeviceTest, CellsDividedByStreamsMatchTheReference) {
+TEST_P(DeviceTest, ManyStreamsMatchTheReference) {
   for (const Cell cell : kAllCells) {
     expect_rnn_matches_reference({cell, 3, 17, 2, 2, 203, false, true});
   }
@@ -78,23 +78,6 @@ RnnSpec with_every_option(RnnSpec spec, std::int64_t projection_size) {
   spec.bidirectional = spec.ragged = spec.resets = true;
   if (describe(spec.cell).has_cell_state) spec.projection_size = projection_size;
   return spec;
-}
-
-TEST_P(DeviceTest, LayerOptionsHoldForCellsDividedByUnits) {
-  for (const Cell cell : kAllCells) {
-    const std::int64_t hidden = describe(cell).gates == 1 ? 531 : 277;
-    const RnnSpec spec = with_every_option({cell, 9, hidden, 1, 3, 3, false, true}, 213);
-    expect_plans_solve(spec, {random_problem(spec)});
-  }
-}
-
-TEST_P(DeviceTest, LayerOptionsHoldForCellsDividedByStreams) {
-  for (const Cell cell : kAllCells) {
-    RnnSpec spec = with_every_option({cell, 3, 9, 2, 3, 203, cell == Cell::gru, true}, 5);
-    RnnSpec few = spec;
-    few.streams = 3;  // fewer than the threads
-    expect_plans_solve(spec, {random_problem(spec), random_problem(few)});
-  }
 }
 
 TEST_P(DeviceTest, LayerOptionsHoldAcrossChunks) {

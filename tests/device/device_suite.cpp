@@ -291,11 +291,18 @@ void DeviceTest::expect_rnn_matches_reference(const RnnSpec& spec, double standa
 void DeviceTest::expect_plans_solve(const RnnSpec& spec, const std::vector<RnnProblem>& problems,
                                     double standard_bound,
                                     const std::function<void(UploadedCall&, std::size_t)>& adjust) {
+  expect_plans_solve(all_plans(spec), spec, problems, standard_bound, adjust);
+}
+
+void DeviceTest::expect_plans_solve(std::span<const std::unique_ptr<RnnPlan>> plans,
+                                    const RnnSpec& spec, const std::vector<RnnProblem>& problems,
+                                    double standard_bound,
+                                    const std::function<void(UploadedCall&, std::size_t)>& adjust) {
   SCOPED_TRACE(in_words(spec));
   const std::size_t kept = tensors_.size();
   std::vector<RnnSolution> expected(problems.size());
   std::transform(problems.begin(), problems.end(), expected.begin(), solve);
-  for (const std::unique_ptr<RnnPlan>& plan : all_plans(spec)) {
+  for (const std::unique_ptr<RnnPlan>& plan : plans) {
     const std::unique_ptr<RnnPass> pass = plan->make_pass();
     for (std::size_t i = 0; i < problems.size(); ++i) {
       SCOPED_TRACE(plan->choice().algorithm + ", call " + std::to_string(i));

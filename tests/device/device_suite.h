@@ -132,6 +132,10 @@ class DeviceTest : public ::testing::TestWithParam<DeviceCase> {
   void expect_plans_solve(const RnnSpec& spec, const std::vector<RnnProblem>& problems,
                           double standard_bound = kStrictRnnBound,
                           const std::function<void(UploadedCall&, std::size_t)>& adjust = {});
+  /// The same for given plans.
+  void expect_plans_solve(std::span<const std::unique_ptr<RnnPlan>> plans, const RnnSpec& spec,
+                          const std::vector<RnnProblem>& problems, double standard_bound,
+                          const std::function<void(UploadedCall&, std::size_t)>& adjust = {});
   /// The same for a random problem whose state is carried in place, and has no gradients.
   void expect_rnn_matches_reference(const RnnSpec& spec, double standard_bound = kStrictRnnBound);
   /// The same for a linear layer.

@@ -40,10 +40,8 @@ class Allocator {
   }
 };
 
-inline Allocator& heap() {
-  static Allocator instance;
-  return instance;
-}
+/// For what lasts. Blocks that are large, but less than a huge page, share such pages.
+Allocator& heap();
 
 /// An uninitialised matrix that starts on a cache line.
 class Buffer {
@@ -53,6 +51,12 @@ class Buffer {
     constexpr Index kMostFloats = std::numeric_limits<Index>::max() / sizeof(float);
     size_ = stride > 0 && rows > kMostFloats / stride ? kMostFloats : rows * stride;
     memory_ = allocator.allocate(size_ * sizeof(float));
+  }
+
+  static Buffer zeroed(Index rows, Index stride, Allocator& allocator) {
+    Buffer buffer(rows, stride, allocator);
+    std::fill_n(buffer.data(), buffer.size(), 0.0F);
+    return buffer;
   }
 
   float* data() const { return reinterpret_cast<float*>(memory_.get()); }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <cstring>
+#include <limits>
 
 #include "cairnn/core/tensor.h"
 
@@ -43,11 +44,69 @@ inline void zero_rows(Matrix matrix, Index rows, Index columns) {
   for (Index i = 0; i < rows; ++i) std::fill_n(matrix.row(i), columns, 0.0F);
 }
 
+/// Fetches a line as its only owner, so that a store need not wait for another core to give it up.
+inline void fetch_to_write(const float* line) {
+#if defined(__x86_64__)
+  // The compiler would use this only if every x86 processor gained from it.
+  asm("prefetchw %0" : : "m"(*line));
+#else
+  __builtin_prefetch(line, 1);
+#endif
+}
+
+/// Starts to bring all that into the L1 cache.
+inline void fetch_rows(Matrix matrix, Index rows, Index columns) {
+  for (Index i = 0; i < rows; ++i) {
+    for (Index k = 0; k < columns; k += kLine) __builtin_prefetch(matrix.row(i) + k);
+  }
+}
+
+inline void fetch_rows_to_write(Matrix matrix, Index rows, Index columns) {
+  for (Index i = 0; matrix && i < rows; ++i) {
+    for (Index k = 0; k < columns; k += kLine) fetch_to_write(matrix.row(i) + k);
+  }
+}
+
 struct Range {
   Index begin = 0;
   Index end = 0;
 
   Index size() const { return end - begin; }
+  bool operator==(const Range&) const = default;
+};
+
+/// Rows that lie in runs with gaps between them, as some units of several gates do. A plain matrix
+/// is a single run.
+class SpacedRows {
+ public:
+  SpacedRows(Matrix plain = {}) : first_(plain) {}  // NOLINT(google-explicit-constructor)
+  /// A run starts every `pitch` rows of `first`.
+  SpacedRows(Matrix first, Index run, Index pitch) : first_(first), run_(run), pitch_(pitch) {}
+
+  explicit operator bool() const { return static_cast<bool>(first_); }
+  /// A row, and those that follow it in its run.
+  Matrix at(Index row) const {
+    row += skipped_;
+    return first_.from(row < run_ ? row : row / run_ * pitch_ + row % run_);
+  }
+  SpacedRows below(Index rows) const {
+    SpacedRows rest = *this;
+    rest.skipped_ += rows;
+    return rest;
+  }
+  /// Calls visit(some, at(some.begin)) for each run's part of `rows`.
+  template <class Visit>
+  void for_runs(Range rows, const Visit& visit) const {
+    for (Index row = rows.begin; row < rows.end;) {
+      const Index end = row + std::min(rows.end - row, run_ - (row + skipped_) % run_);
+      visit(Range{row, end}, at(row));
+      row = end;
+    }
+  }
+
+ private:
+  Matrix first_;
+  Index run_ = std::numeric_limits<Index>::max(), pitch_ = 0, skipped_ = 0;
 };
 
 /// One of `parts` nearly equal shares of [0, count), cut at multiples of `grain`. It may be empty.

@@ -33,6 +33,17 @@ Pool& Pool::shared() {
   return *pool;
 }
 
+Allocator& heap() {
+  class Heap final : public Allocator {
+    Memory allocate(std::size_t bytes) override {
+      const bool shares_pages = bytes >= 2 * kGrain && bytes < kHugePage;
+      return shares_pages ? Pool::shared().allocate(bytes) : Allocator::allocate(bytes);
+    }
+  };
+  static Heap instance;
+  return instance;
+}
+
 std::size_t Pool::allowance() const {
   const std::size_t peak = std::max(peak_, peak_before_);
   return peak + peak / 4 + kSpareBytes;

@@ -45,13 +45,24 @@ struct Prefetch {
   Matrix from;
   Index columns = 0;
   Index rows = 1;
+  Index row = 0;  ///< the next to be fetched
 
   /// One of `parts` pieces of a single run.
   Prefetch piece(Index parts, Index part) const {
     if (!from) return {};
     return {from.from(0, columns / parts * part), columns / parts};
   }
+  /// Rows with little between them are a single run.
+  static Prefetch of(Matrix matrix, Index rows, Index columns) {
+    if (!matrix || rows == 0) return {};
+    const bool is_run = matrix.stride >= 0 && matrix.stride <= columns + 2 * kLine;
+    return is_run ? Prefetch{{matrix.data}, (rows - 1) * matrix.stride + columns}
+                  : Prefetch{matrix, columns, rows};
+  }
 };
+
+/// Fetches that several products share: each takes what it has time for.
+using FetchQueue = std::array<Prefetch, 4>;
 
 /// result = start + left x panel.
 struct PanelProduct {
@@ -63,6 +74,7 @@ struct PanelProduct {
   Index depth = 0;
   Index columns = 0;
   std::array<Prefetch, 2> ahead;
+  FetchQueue* further = nullptr;  ///< follows `ahead`
 };
 
 /// Some units of some sequences at one time step. Each matrix starts at the first of both.
@@ -76,9 +88,6 @@ struct CellBlock {
   Matrix h_before, h, c_before, c;
   Matrix y;  ///< forward: a copy of h to write, if given; backward: its gradient
 
-  /// The states that the coming step will touch, to be fetched meanwhile.
-  Matrix h_ahead, c_ahead;
-
   const float* bias = nullptr;
   const float* vectors = nullptr;  ///< the cell's, end to end, from unit 0 on
 
@@ -87,19 +96,34 @@ struct CellBlock {
   float* sums = nullptr;         ///< backward: each slot's gradient is added here, over the batch
   float* vector_sums = nullptr;  ///< backward: likewise for `vectors`
   Matrix carry;  ///< backward: what reaches the step before, other than through the product
+
+  /// Some of a forward block.
+  CellBlock part(Range sequences, Range some_units) const {
+    const auto of = [&](Matrix matrix) { return matrix.from(sequences.begin, some_units.begin); };
+    return {.batch = sequences.size(),
+            .units = some_units.size(),
+            .hidden = hidden,
+            .gates = of(gates),
+            .h_before = of(h_before),
+            .h = of(h),
+            .c_before = of(c_before),
+            .c = of(c),
+            .y = of(y),
+            .bias = bias + some_units.begin,
+            .vectors = vectors,
+            .input = ids != nullptr ? input.from(0, some_units.begin) : of(input),
+            .ids = ids != nullptr ? ids + sequences.begin : nullptr};
+  }
 };
 
 /// One recurrent product of a time step, for gates [first_gate, first_gate + gates), and the
-/// pointwise work that follows it.
+/// pointwise work that follows it. The first multiplies h. If there is a second, it multiplies what
+/// the first has written in the place of h.
 struct CellStage {
-  static constexpr Index kState = -1;
-
-  void (*forward)(const CellBlock& block);
-  void (*backward)(const CellBlock& block);
+  void (*forward_units)(const CellBlock& block);
+  void (*backward_units)(const CellBlock& block);
   Index first_gate;
   Index gates;  ///< at most kPanelVectors
-  /// What the weights multiply: h in the first stage, and else a slot that the one before wrote.
-  Index operand = kState;
   /// If given, these follow the two above, on blocks that have all units of their sequences.
   void (*forward_rows)(const CellBlock& block) = nullptr;
   void (*backward_rows)(const CellBlock& block) = nullptr;
@@ -141,7 +165,11 @@ struct Simd {
   /// These three convert `from` [rows, columns], and fill the rows of `to` up to whole vectors.
   /// The first is for a matrix whose rows are summed over, and the others for its columns.
   using Pack = void (*)(Format format, Matrix from, Index rows, Index columns, Matrix to);
-  Pack pack_rows, pack_columns, pack_transposed;
+  Pack pack_rows, pack_columns;
+  void (*pack_transposed)(Format format, const SpacedRows& from, Index rows, Index columns,
+                          Matrix to);
+  /// to += from.
+  void (*add_matrix)(Matrix from, Index rows, Index columns, Matrix to);
   /// to [columns, rows] += the transpose of `from`.
   void (*add_transposed)(Matrix from, Index rows, Index columns, Matrix to);
   /// sums [columns] += all rows.

@@ -17,8 +17,9 @@ constexpr Index kCrowdedStride = 512;
 /// The columns of a right side that repay spreading such rows out first.
 constexpr Index kRepaysCopy = 256;
 
-// A task's scratch space: two left sides, and a panel or its result.
+// A task's scratch space: a panel or its result, a left side, and the inputs of gradients.
 constexpr Index kLeftFloats = 256 * 1024;
+constexpr Index kPackedInputFloats = 512 * 1024;
 constexpr Index kPanelFloats = std::max(kBlockRows, 2 * kGradientDepth) * kWidestPanel;
 
 /// Weights in place are read in long runs, a few rows at a time, which the processor fetches ahead.
@@ -47,6 +48,14 @@ Grid choose_grid(int tasks, Index rows, Index row_grain, Index columns, Index co
   return best;
 }
 
+Index width_of(const WeightGradient& each) { return each.x && each.dweight ? each.inputs : 0; }
+
+Index weights_in(std::span<const WeightGradient> gradients) {
+  Index weights = 0;
+  for (const WeightGradient& each : gradients) weights += each.outputs * width_of(each);
+  return weights;
+}
+
 Format format_for(const Simd& simd, Precision precision) {
   if (precision != Precision::bf16) return Format::fp32;
   return simd.multiply_pairs != nullptr ? Format::paired : Format::rounded;
@@ -60,7 +69,7 @@ Gemm::Gemm(const Simd& simd, Team& team, Precision precision, Allocator& allocat
       precision_(precision),
       format_(format_for(simd, precision)),
       multiply_(format_ == Format::paired ? simd.multiply_pairs : simd.multiply),
-      scratch_(team.size(), kPanelFloats + 2 * kLeftFloats, allocator) {}
+      scratch_(team.size(), kPanelFloats + kLeftFloats + kPackedInputFloats, allocator) {}
 
 Panels Gemm::cut(Index columns, Index parts, Index vectors) const {
   const Index all = divide_up(columns, simd_.lanes);
@@ -87,10 +96,33 @@ void Gemm::pack(Matrix from, const Packed& to, Range panels) const {
   }
 }
 
-void Gemm::pack_transposed(Matrix from, const Packed& to, Range panels, Index gate) const {
+void Gemm::pack_depth(const Packed& to, Range depth) const {
+  const auto pack_run = [&](Index first, Index rows, Matrix from) {
+    for (Index panel = 0; panel < to.panels.count; ++panel) {
+      const Range columns = to.panels[panel];
+      simd_.pack_rows(format_, from.from(0, columns.begin), rows, columns.size(),
+                      to.panel(panel).from(packed_depth(format_, first)));
+    }
+  };
+  to.source.for_runs(depth, [&](Range run, Matrix from) {
+    // A pair can have a row in each of two runs. The second one packs it anew.
+    const Index odd = format_ == Format::paired ? run.begin % 2 : 0;
+    if (odd != 0) {
+      float* before = to.source.at(run.begin - 1).data;
+      pack_run(run.begin - 1, 2, {before, from.data - before});
+    }
+    // A few rows at a time, the source is read in order.
+    for_blocks({odd, run.size()}, kLine, 2, [&](Range rows) {
+      pack_run(run.begin + rows.begin, rows.size(), from.from(rows.begin));
+    });
+  });
+}
+
+void Gemm::pack_transposed(const SpacedRows& from, const Packed& to, Range panels,
+                           Index gate) const {
   for (Index panel = panels.begin; panel < panels.end; ++panel) {
     const Range columns = to.panels[panel];
-    simd_.pack_transposed(format_, from.from(columns.begin), columns.size(), to.depth,
+    simd_.pack_transposed(format_, from.below(columns.begin), columns.size(), to.depth,
                           to.panel(panel).from(0, gate * round_up(columns.size(), simd_.lanes)));
   }
 }
@@ -99,9 +131,9 @@ Index Gemm::most_rows(Index depth) {
   return std::min(kBlockRows, kLeftFloats / padded_stride(depth));
 }
 
-Left Gemm::convert(int task, int buffer, Matrix x, Index rows, Index depth) const {
+Left Gemm::convert(int task, Matrix x, Index rows, Index depth) const {
   if (format_ == Format::fp32) return {x.data, x.stride};
-  const Matrix converted{scratch_.from(task, kPanelFloats + buffer * kLeftFloats).data,
+  const Matrix converted{scratch_.from(task, kPanelFloats).data,
                          padded_stride(packed_depth(format_, depth))};
   simd_.pack_columns(format_, x, rows, depth, converted);
   return {converted.data, converted.stride};
@@ -120,19 +152,23 @@ void Gemm::multiply_in_place(const PanelProduct& product, const Packed& right,
   if (right.storage == Storage::in_place_transposed) {
     const Matrix x{const_cast<float*>(product.left.data), product.left.row_stride};
     for (Index gate = 0; gate < right.gates; ++gate) {
-      simd_.multiply_dots(x, product.rows, right.depth,
-                          right.source.from(gate * right.panels.columns + columns.begin),
-                          columns.size(),
-                          product.result.from(0, gate * round_up(columns.size(), simd_.lanes)));
+      const Matrix result = product.result.from(0, gate * round_up(columns.size(), simd_.lanes));
+      right.source.below(gate * right.panels.columns + columns.begin)
+          .for_runs({0, columns.size()}, [&](Range run, Matrix weights) {
+            simd_.multiply_dots(x, product.rows, right.depth, weights, run.size(),
+                                result.from(0, run.begin));
+          });
     }
     return;
   }
   alignas(64) float panel[kInPlaceDepth * kWidestPanel];
   for_blocks({0, right.depth}, kInPlaceDepth, 4, [&](Range depth) {
     for_blocks({0, columns.size()}, panel_width(), simd_.lanes, [&](Range some) {
-      const Matrix weights = right.source.from(depth.begin, columns.begin + some.begin);
-      simd_.pack_rows(Format::fp32, weights, depth.size(), some.size(),
-                      {panel, round_up(some.size(), simd_.lanes)});
+      const Matrix packed{panel, round_up(some.size(), simd_.lanes)};
+      right.source.for_runs(depth, [&](Range run, Matrix weights) {
+        simd_.pack_rows(Format::fp32, weights.from(0, columns.begin + some.begin), run.size(),
+                        some.size(), packed.from(run.begin - depth.begin));
+      });
       multiply_({.left = product.left.from(0, depth.begin),
                  .panel = panel,
                  .start = (depth.begin > 0 ? product.result : product.start).from(0, some.begin),
@@ -150,16 +186,16 @@ void Gemm::multiply_panel(PanelProduct product, const Packed& right, Index panel
     return multiply_in_place(product, right, right.panels[panel]);
   }
   const Left left = product.left;
-  const Prefetch wanted = product.ahead[0];
   const Index all = packed_depth(format_, right.depth);
   const Matrix mine = right.panel(panel);
   for_blocks({0, all}, kBlockDepth, 4, [&](Range depth) {
     product.left = left.from(0, depth.begin);
     product.panel = mine.row(depth.begin);
     product.depth = depth.size();
-    const Matrix weights = depth.end < all ? mine.from(depth.end) : right.panel(next);
-    product.ahead[0] = wanted.from ? (depth.begin == 0 ? wanted : Prefetch{})
-                                   : Prefetch{{weights.data}, depth.size() * weights.stride};
+    if (next != kNoPanel) {
+      const Matrix weights = depth.end < all ? mine.from(depth.end) : right.panel(next);
+      product.ahead[0] = {{weights.data}, depth.size() * weights.stride};
+    }
     multiply_(product);
     product.start = product.result;
   });
@@ -179,11 +215,17 @@ void Gemm::multiply(int task, const Linear& linear, Range all_rows, Range panels
   for_blocks(all_rows, kBlockRows, 6, [&](Range rows) {
     for_blocks({0, right.depth}, kBlockDepth, 8, [&](Range depth) {
       PanelProduct product{
-          .left =
-              convert(task, 0, linear.x.from(rows.begin, depth.begin), rows.size(), depth.size()),
+          .left = convert(task, linear.x.from(rows.begin, depth.begin), rows.size(), depth.size()),
           .rows = rows.size(),
           .depth = packed_depth(format_, depth.size()),
       };
+      // What the next sweep reads of x: more of these rows, or the start of the next ones.
+      const bool goes_deeper = depth.end < right.depth;
+      FetchQueue coming{
+          Prefetch::of(goes_deeper ? linear.x.from(rows.begin, depth.end) : linear.x.from(rows.end),
+                       goes_deeper ? rows.size() : std::min(rows.size(), all_rows.end - rows.end),
+                       depth.size())};
+      if (coming[0].from) product.further = &coming;
       const Index skipped = packed_depth(format_, depth.begin);
       const Matrix next_sweep =
           right.panel(panels.begin).from(depth.end < right.depth ? skipped + product.depth : 0);
@@ -203,14 +245,15 @@ void Gemm::multiply(int task, const Linear& linear, Range all_rows, Range panels
   });
 }
 
-void Gemm::multiply(const Linear& linear) const {
+void Gemm::multiply(const Linear& linear, int task) const {
   const Panels& panels = linear.right.panels;
+  if (task != kWholeTeam) return multiply(task, linear, {0, linear.rows}, {0, panels.count});
   // With few rows, the time goes into reading the weights.
   const Index work = std::max<Index>(linear.rows, 4) * panels.columns * linear.right.depth;
   const Grid grid = choose_grid(team_.tasks_for(work, kLeastProductWork), linear.rows, 1,
                                 panels.columns, panel_width());
-  team_.run(grid.tasks(), [&](int task) {
-    multiply(task, linear, grid.rows(task, linear.rows), grid.columns(task, panels.count));
+  team_.run(grid.tasks(), [&](int k) {
+    multiply(k, linear, grid.rows(k, linear.rows), grid.columns(k, panels.count));
   });
 }
 
@@ -238,94 +281,124 @@ void Gemm::multiply_unpacked(int task, const Unpacked& problem) const {
   });
 }
 
-void Gemm::add_gradient(int task, const GradientBlock& block, const GradientBlock& next) const {
-  const WeightGradient& gradient = *block.of;
-  const Index rows = block.rows.size();
-  const Index outputs = block.outputs.size();
+Left Gemm::convert_outputs(int task, const GradientBlock& block) const {
   const Matrix dy = block.dy();
-  const Panels panels = cut(block.inputs.size());
-  PanelProduct product{.left = {dy.data, 1, dy.stride},
-                       .panel = panel_result(task).data,
-                       .rows = outputs,
-                       .depth = packed_depth(format_, rows)};
   const bool crowded = dy.stride % kCrowdedStride == 0 && block.inputs.size() >= kRepaysCopy;
-  if ((format_ != Format::fp32 || crowded) && panels.count > 0) {
-    const Matrix converted{scratch_.from(task, kPanelFloats).data, padded_stride(outputs)};
-    simd_.pack_rows(format_, dy, rows, outputs, converted);
-    product.left = {converted.data, 1, converted.stride};
+  if (format_ == Format::fp32 && !crowded) return {dy.data, 1, dy.stride};
+  const Matrix converted{scratch_.from(task, kPanelFloats).data,
+                         padded_stride(block.outputs.size())};
+  simd_.pack_rows(format_, dy, block.rows.size(), block.outputs.size(), converted);
+  return {converted.data, 1, converted.stride};
+}
+
+void Gemm::add_gradient(int task, const GradientBlock& block, Left dy,
+                        const GradientBlock& next) const {
+  const WeightGradient& gradient = *block.of;
+  const Index rows = block.rows.size(), outputs = block.outputs.size();
+  const Panels panels = cut(block.inputs.size());
+  const auto x_to_fetch = [&](const GradientBlock& of, Index column) -> Prefetch {
+    const Index columns = std::min(panel_width(), of.inputs.size() - column);
+    if (!of.is_x_packed) return Prefetch::of(of.x().from(0, column), of.rows.size(), columns);
+    const Index depth = packed_depth(format_, of.rows.size());
+    return {{of.packed_x + depth * column}, depth * columns};
+  };
+  FetchQueue coming;
+  if (next.dy().data != block.dy().data) {
+    coming[0] = Prefetch::of(next.dy(), next.rows.size(), next.outputs.size());
   }
+  PanelProduct product{.depth = packed_depth(format_, rows), .further = &coming};
   for (Index panel = 0; panel < panels.count; ++panel) {
     const Range columns = panels[panel];
-    simd_.pack_rows(format_, block.x().from(0, columns.begin), rows, columns.size(),
-                    {panel_result(task).data, panels.padded(panel).size()});
+    const Matrix packed{block.packed_x != nullptr ? block.packed_x + product.depth * columns.begin
+                                                  : panel_result(task).data,
+                        panels.padded(panel).size()};
+    if (!block.is_x_packed) {
+      simd_.pack_rows(format_, block.x().from(0, columns.begin), rows, columns.size(), packed);
+    }
+    product.panel = packed.data;
     product.columns = columns.size();
-    product.result = gradient.dweight.from(block.outputs.begin, block.inputs.begin + columns.begin);
+    product.ahead[0] =
+        panel + 1 < panels.count ? x_to_fetch(block, columns.end) : x_to_fetch(next, 0);
     const bool is_first = gradient.overwrites && block.rows.begin == gradient.first_row;
-    product.start = is_first ? Matrix{} : product.result;
-    const Matrix next_x = panel + 1 < panels.count ? block.x().from(0, columns.end) : next.x();
-    const Range part = share(next.outputs.size(), panels.count, panel, kLine);
-    product.ahead = {{{next_x, next_x ? panel_width() : 0, rows},
-                      {next.dy().from(0, part.begin), part.size(), next.rows.size()}}};
-    multiply_(product);
+    gradient.dweight.for_runs(block.outputs, [&](Range run, Matrix to) {
+      product.left = dy.from(run.begin - block.outputs.begin, 0);
+      product.rows = run.size();
+      product.result = to.from(0, block.inputs.begin + columns.begin);
+      product.start = is_first ? Matrix{} : product.result;
+      multiply_(product);
+      product.ahead = {};
+    });
   }
   if (gradient.ids != nullptr) {
-    simd_.scatter_rows(dy, rows, outputs, gradient.ids + block.rows.begin,
-                       gradient.dweight.from(0, block.outputs.begin));
+    simd_.scatter_rows(block.dy(), rows, outputs, gradient.ids + block.rows.begin,
+                       gradient.dweight.at(0).from(0, block.outputs.begin));
   }
   if (gradient.dbias != nullptr && block.inputs.begin == 0) {
-    simd_.add_rows(dy, rows, outputs, gradient.dbias + block.outputs.begin);
+    simd_.add_rows(block.dy(), rows, outputs, gradient.dbias + block.outputs.begin);
   }
 }
 
-void Gemm::add_gradients(std::span<const WeightGradient> gradients, Index rows) const {
-  const auto width_of = [](const WeightGradient& each) {
-    return each.x && each.dweight ? each.inputs : 0;
-  };
-  Index weights = 0;
-  for (const WeightGradient& each : gradients) {
-    weights += each.outputs * width_of(each);
-    if (each.overwrites && each.first_row >= rows) {
-      zero_rows(each.dweight, each.outputs, each.inputs);
-    }
-  }
-  const int tasks = team_.tasks_for(rows * weights, kLeastProductWork);
+void Gemm::add_gradients(int task, std::span<const WeightGradient> gradients, Index rows, int parts,
+                         int part) const {
   // Deeper blocks pass over the gradients less often. With narrower vectors that traffic is
   // hidden anyway, and a panel that stays in the L1 cache gains more.
-  const bool deep = simd_.lanes >= kLine && weights > tasks * kCachedGradients;
+  const bool deep = simd_.lanes >= kLine && weights_in(gradients) > parts * kCachedGradients;
   const Index depth = kGradientDepth * (deep ? 2 : 1);
-
-  team_.run(tasks, [&](int task) {
-    std::array<GradientBlock, kMostGradients> mine;
-    Index slices = 0;
-    for (std::size_t i = 0; i < gradients.size(); ++i) {
-      const WeightGradient& each = gradients[i];
-      const Grid grid = choose_grid(tasks, each.outputs, kLine, width_of(each), 2 * kLine);
-      if (task >= grid.tasks()) continue;
-      mine[i] = {.of = &each,
-                 .outputs = grid.rows(task, each.outputs, kLine),
-                 .inputs = grid.columns(task, width_of(each), 2 * kLine)};
-      slices = std::max(slices, divide_up(mine[i].outputs.size(), kGradientOutputs));
-    }
-    // The gradients are innermost, so that they share dy in the cache. A block runs once the one
-    // after it is known.
-    GradientBlock waiting;
-    for_blocks({0, rows}, format_ == Format::paired ? 2 * depth : depth, 4, [&](Range some_rows) {
-      for (Index slice = 0; slice < slices; ++slice) {
-        for (const GradientBlock& all : mine) {
-          const Range outputs = share(all.outputs.size(), slices, slice, kLine);
-          if (outputs.size() == 0 || some_rows.end <= all.of->first_row) continue;
-          const GradientBlock next{
-              all.of,
-              {std::max(some_rows.begin, all.of->first_row), some_rows.end},
-              {all.outputs.begin + outputs.begin, all.outputs.begin + outputs.end},
-              all.inputs};
-          if (waiting.of != nullptr) add_gradient(task, waiting, next);
-          waiting = next;
-        }
+  std::array<GradientBlock, kMostGradients> mine;
+  Index slices = 0;
+  for (std::size_t i = 0; i < gradients.size(); ++i) {
+    const WeightGradient& each = gradients[i];
+    const Grid grid = choose_grid(parts, each.outputs, kLine, width_of(each), 2 * kLine);
+    if (part >= grid.tasks()) continue;
+    mine[i] = {.of = &each,
+               .outputs = grid.rows(part, each.outputs, kLine),
+               .inputs = grid.columns(part, width_of(each), 2 * kLine)};
+    slices = std::max(slices, divide_up(mine[i].outputs.size(), kGradientOutputs));
+  }
+  // If several slices of the outputs meet an x, it is packed once, as far as there is room.
+  for (Index taken = 0; GradientBlock & all : mine) {
+    const Index floats = depth * round_up(all.inputs.size(), simd_.lanes);
+    if (slices == 1 || taken + floats > kPackedInputFloats) continue;
+    all.packed_x = scratch_.from(task, kPanelFloats + kLeftFloats + taken).data;
+    taken += floats;
+  }
+  // The gradients are innermost, so that they share dy. A block runs once the one after it is
+  // known.
+  GradientBlock waiting, converted;
+  Left dy;
+  const auto run_waiting = [&](const GradientBlock& next) {
+    if (waiting.of == nullptr) return;
+    const bool is_ready = converted.of != nullptr && converted.dy().data == waiting.dy().data &&
+                          converted.rows == waiting.rows && converted.outputs == waiting.outputs;
+    if (!is_ready && waiting.inputs.size() > 0) dy = convert_outputs(task, converted = waiting);
+    add_gradient(task, waiting, dy, next);
+  };
+  for_blocks({0, rows}, format_ == Format::paired ? 2 * depth : depth, 4, [&](Range some_rows) {
+    for (Index slice = 0; slice < slices; ++slice) {
+      for (const GradientBlock& all : mine) {
+        const Range outputs = share(all.outputs.size(), slices, slice, kLine);
+        if (outputs.size() == 0 || some_rows.end <= all.of->first_row) continue;
+        GradientBlock next = all;
+        next.rows = {std::max(some_rows.begin, all.of->first_row), some_rows.end};
+        next.outputs = {all.outputs.begin + outputs.begin, all.outputs.begin + outputs.end};
+        next.is_x_packed = all.packed_x != nullptr && outputs.begin > 0;
+        run_waiting(next);
+        waiting = next;
       }
-    });
-    if (waiting.of != nullptr) add_gradient(task, waiting, waiting);
+    }
   });
+  run_waiting(waiting);
+}
+
+void Gemm::add_gradients(std::span<const WeightGradient> gradients, Index rows, int task) const {
+  for (const WeightGradient& each : gradients) {
+    if (!each.overwrites || each.first_row < rows) continue;
+    each.dweight.for_runs({0, each.outputs},
+                          [&](Range run, Matrix to) { zero_rows(to, run.size(), each.inputs); });
+  }
+  if (task != kWholeTeam) return add_gradients(task, gradients, rows, 1, 0);
+  const int tasks = team_.tasks_for(rows * weights_in(gradients), kLeastProductWork);
+  team_.run(tasks, [&](int k) { add_gradients(k, gradients, rows, tasks, k); });
 }
 
 }  // namespace cairnn::cpu

@@ -39,7 +39,7 @@ struct Packed {
   Index gates = 1;
   Index panel_size = 0;  ///< of the widest
   Storage storage = Storage::packed;
-  Matrix source;  ///< what it stands for, with all its gates
+  SpacedRows source;  ///< what it stands for, with all its gates
 
   Matrix panel(Index index) const {
     return {data + index * panel_size, gates * panels.padded(index).size()};
@@ -50,7 +50,8 @@ struct Packed {
 /// For y = x weight^T + bias, with x [rows, inputs]: dweight += dy^T x, and dbias += dy's rows.
 /// Either may be absent. With `ids` for a one-hot x, dweight is transposed.
 struct WeightGradient {
-  Matrix dy, x, dweight;
+  Matrix dy, x;
+  SpacedRows dweight;
   float* dbias = nullptr;
   Index outputs = 0;
   Index inputs = 0;
@@ -64,6 +65,9 @@ struct WeightGradient {
 class Gemm {
  public:
   static constexpr std::size_t kMostGradients = 3;
+  /// In the place of a task, it has the call run the team.
+  static constexpr int kWholeTeam = -1;
+  static constexpr Index kNoPanel = -1;
 
   Gemm(const Simd& simd, Team& team, Precision precision, Allocator& allocator = heap());
 
@@ -81,17 +85,19 @@ class Gemm {
   Packed in_place(Storage storage, Index depth, Index columns, Index parts, Index gates = 1) const;
   /// Fills some panels from a matrix [depth, columns], or one gate's part from its transpose.
   void pack(Matrix from, const Packed& to, Range panels) const;
-  void pack_transposed(Matrix from, const Packed& to, Range panels, Index gate = 0) const;
+  void pack_transposed(const SpacedRows& from, const Packed& to, Range panels,
+                       Index gate = 0) const;
+  /// Fills some of the depth of all panels from the source. It starts at an even index.
+  void pack_depth(const Packed& to, Range depth) const;
 
   /// The most rows of a left side that `convert` takes at once.
   static Index most_rows(Index depth);
-  /// `x` in the products' format. It stays valid until the task's next call with that `buffer`,
-  /// which is 0 or 1.
-  Left convert(int task, int buffer, Matrix x, Index rows, Index depth) const;
+  /// `x` in the products' format. It stays valid until the task's next call.
+  Left convert(int task, Matrix x, Index rows, Index depth) const;
   /// Room for the result of one panel of `right`, in as many rows as it may meet at once.
   Matrix panel_result(int task, const Packed& right = {}) const;
   /// Completes `product`, of which the panel and depth are left out, with one panel of `right`.
-  /// Unless it names a run to fetch, it fetches the weights ahead, up to those of panel `next`.
+  /// Unless `next` is kNoPanel, it fetches the weights ahead, up to those of that panel.
   void multiply_panel(PanelProduct product, const Packed& right, Index panel, Index next) const;
 
   /// y [rows, columns] = x right + bias. The bias may be null, and is if `right` is in place.
@@ -102,7 +108,7 @@ class Gemm {
     Matrix y;
     Index rows = 0;
   };
-  void multiply(const Linear& linear) const;
+  void multiply(const Linear& linear, int task = kWholeTeam) const;
 
   /// y [rows, columns] = left right, always in fp32, for a right side that is used only once.
   struct Unpacked {
@@ -115,7 +121,8 @@ class Gemm {
   void multiply_unpacked(int task, const Unpacked& problem) const;
 
   /// It takes at most kMostGradients, which are best given together if they share dy.
-  void add_gradients(std::span<const WeightGradient> gradients, Index rows) const;
+  void add_gradients(std::span<const WeightGradient> gradients, Index rows,
+                     int task = kWholeTeam) const;
 
  private:
   void multiply(int task, const Linear& linear, Range all_rows, Range panels) const;
@@ -124,12 +131,19 @@ class Gemm {
   struct GradientBlock {
     const WeightGradient* of = nullptr;
     Range rows, outputs, inputs;
+    /// If given, where x is packed for all the blocks of these rows; and whether one has done so.
+    float* packed_x = nullptr;
+    bool is_x_packed = false;
 
     Matrix dy() const { return of->dy.from(rows.begin, outputs.begin); }
     Matrix x() const { return of->x.from(rows.begin, inputs.begin); }
   };
-  /// Meanwhile it fetches the inputs of `next`.
-  void add_gradient(int task, const GradientBlock& block, const GradientBlock& next) const;
+  /// Makes part `part` of `parts` of each gradient.
+  void add_gradients(int task, std::span<const WeightGradient> gradients, Index rows, int parts,
+                     int part) const;
+  /// `dy` is the block's, made ready. Meanwhile it fetches the inputs of `next`.
+  void add_gradient(int task, const GradientBlock& block, Left dy, const GradientBlock& next) const;
+  Left convert_outputs(int task, const GradientBlock& block) const;
 
   const Simd& simd_;
   Team& team_;

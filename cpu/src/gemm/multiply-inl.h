@@ -125,7 +125,7 @@ void multiply_tile(const Tile& shared) {
 #pragma GCC unroll 4
     for (int j = 0; j < kVectors; ++j) {
       sums[i][j] = hn::Zero(kFloats);
-      if (j * kLanes % kLine == 0) __builtin_prefetch(row + j * kLanes, 1, 2);
+      if (j * kLanes % kLine == 0) fetch_to_write(row + j * kLanes);
     }
   }
   Index done = 0;
@@ -171,41 +171,53 @@ template <class Dot, int kVectors>
 constexpr auto kTileKernels =
     tile_kernels<Dot, kVectors>(std::make_integer_sequence<int, tallest_tile(kVectors)>());
 
-/// Shares a product's prefetching among its tiles. A single run is spread over them all. Of several
-/// rows, each tile takes one line's width, as far down as its fetches reach.
+/// Shares a product's prefetching among its tiles. A tile takes a part of a single run. Of several
+/// rows, it takes one line's width, as far down as its fetches reach.
 class FetchPlan {
  public:
   FetchPlan(const PanelProduct& product, Index tiles)
       : ahead_(product.ahead),
+        further_(product.further),
         fetches_(std::max<Index>(product.depth / kRoundDepth * kRoundFetches, 1)) {
-    if (ahead_[0].rows == 1) {
-      run_stride_ = std::min(kLine, divide_up(ahead_[0].columns, tiles * fetches_));
-    }
+    // A run that has all tiles to itself is spread over them, which is gentler on the memory.
+    const bool is_alone = ahead_[1].columns <= 0 && further_ == nullptr;
+    if (is_alone) run_stride_ = std::min(kLine, divide_up(ahead_[0].columns, tiles * fetches_));
   }
 
   void aim_next(Tile& tile) {
-    if (ahead_[0].columns <= 0) ahead_[0] = std::exchange(ahead_[1], {});
-    Prefetch& next = ahead_[0];
-    if (next.columns <= 0) {
+    Prefetch* next = first_left(ahead_);
+    if (next == nullptr && further_ != nullptr) next = first_left(*further_);
+    if (next == nullptr) {
       tile.fetch = reinterpret_cast<std::uintptr_t>(tile.panel);
       tile.fetch_stride = 0;
       return;
     }
-    tile.fetch = reinterpret_cast<std::uintptr_t>(next.from.row(row_));
-    tile.fetch_stride = sizeof(float) * (next.rows == 1 ? run_stride_ : next.from.stride);
-    row_ += fetches_;
-    if (row_ < next.rows) return;
-    row_ = 0;
-    const Index covered = next.rows == 1 ? run_stride_ * fetches_ : kLine;
-    next.from.data += covered;
-    next.columns -= covered;
+    tile.fetch = reinterpret_cast<std::uintptr_t>(next->from.row(next->row));
+    const bool is_run = next->rows == 1;
+    // Shorter strides keep the last part from overshooting.
+    Index stride = is_run ? run_stride_ : next->from.stride;
+    while (is_run && stride > 1 && stride / 2 * fetches_ >= next->columns) stride /= 2;
+    tile.fetch_stride = sizeof(float) * stride;
+    next->row += fetches_;
+    if (next->row < next->rows) return;
+    next->row = 0;
+    const Index covered = is_run ? stride * fetches_ : kLine;
+    next->from.data += covered;
+    next->columns -= covered;
   }
 
  private:
+  static Prefetch* first_left(std::span<Prefetch> queue) {
+    for (Prefetch& each : queue) {
+      if (each.columns > 0) return &each;
+    }
+    return nullptr;
+  }
+
   std::array<Prefetch, 2> ahead_;
+  FetchQueue* further_;
   Index fetches_;  ///< of each tile
-  Index run_stride_ = 0;
-  Index row_ = 0;
+  Index run_stride_ = kLine;
 };
 
 /// For a tile whose last vector is not whole.

@@ -13,7 +13,22 @@ HWY_INLINE Vec round_to_bf16(Vec v) {
   return hn::BitCast(kFloats, (bits + odd + hn::Set(kWords, 0x7FFF)) & hn::Set(kWords, 0xFFFF0000));
 }
 
+#if HWY_TARGET == HWY_AVX3
+/// Both vectors in bf16, end to end. Highway 1.0 has no target with this instruction.
+HWY_INLINE Vec narrowed(Vec first, Vec second) {
+  asm("vcvtne2ps2bf16 %0, %1, %0" : "+v"(first.raw) : "v"(second.raw));
+  return first;
+}
+#endif
+
 HWY_INLINE Vec pair_up(Vec first, Vec second) {
+#if HWY_TARGET == HWY_AVX3
+  if (__builtin_cpu_supports("avx512bf16")) {
+    const auto halves = hn::Iota(kWords, 0) * hn::Set(kWords, 0x10001) + hn::Set(kWords, 16 << 16);
+    const auto both = hn::BitCast(kWords, narrowed(first, second));
+    return hn::BitCast(kFloats, decltype(both){_mm512_permutexvar_epi16(halves.raw, both.raw)});
+  }
+#endif
   const auto low = hn::ShiftRight<16>(hn::BitCast(kWords, round_to_bf16(first)));
   return hn::Or(hn::BitCast(kFloats, low), round_to_bf16(second));
 }
@@ -27,26 +42,40 @@ HWY_INLINE Vec load_padded(const float* row, Index offset, Index count) {
 /// The vector at `offset` in the converted form of a row that is summed along.
 HWY_INLINE Vec load_converted(Format format, const float* row, Index offset, Index count) {
   if (format == Format::paired) {
+    const Vec first = load_padded(row, 2 * offset, count);
+    const Vec second = load_padded(row, 2 * offset + kLanes, count);
+#if HWY_TARGET == HWY_AVX3
+    if (__builtin_cpu_supports("avx512bf16")) return narrowed(first, second);
+#endif
     Vec even, odd;
-    unzip(load_padded(row, 2 * offset, count), load_padded(row, 2 * offset + kLanes, count), even,
-          odd);
+    unzip(first, second, even, odd);
     return pair_up(even, odd);
   }
   const Vec v = load_padded(row, offset, count);
   return format == Format::rounded ? round_to_bf16(v) : v;
 }
 
-inline void pack_rows(Format format, Matrix from, Index rows, Index columns, Matrix to) {
-  for (Index row = 0; row < packed_depth(format, rows); ++row) {
-    for_vectors(columns, [&](auto at) HWY_ATTR {
-      Vec v = at.load(from.row(format == Format::paired ? 2 * row : row));
-      if (format == Format::rounded) v = round_to_bf16(v);
-      if (format == Format::paired) {
-        v = pair_up(v, 2 * row + 1 < rows ? at.load(from.row(2 * row + 1)) : hn::Zero(kFloats));
-      }
-      Whole{at.offset}.store(v, to.row(row));
-    });
+HWY_FLATTEN inline void pack_rows(Format format, Matrix from, Index rows, Index columns,
+                                  Matrix to) {
+  // A loop for each format, so that the plain copy tests nothing.
+  const auto pack = [&](Index count, const auto& convert) HWY_ATTR {
+    for (Index row = 0; row < count; ++row) {
+      float* packed = to.row(row);
+      for_vectors(columns,
+                  [&](auto at) HWY_ATTR { Whole{at.offset}.store(convert(row, at), packed); });
+    }
+  };
+  if (format == Format::fp32) {
+    return pack(rows, [from](Index row, auto at) HWY_ATTR { return at.load(from.row(row)); });
   }
+  if (format == Format::rounded) {
+    return pack(rows, [from](Index row, auto at)
+                          HWY_ATTR { return round_to_bf16(at.load(from.row(row))); });
+  }
+  pack(packed_depth(format, rows), [from, rows](Index pair, auto at) HWY_ATTR {
+    return pair_up(at.load(from.row(2 * pair)),
+                   2 * pair + 1 < rows ? at.load(from.row(2 * pair + 1)) : hn::Zero(kFloats));
+  });
 }
 
 inline void pack_columns(Format format, Matrix from, Index rows, Index columns, Matrix to) {
@@ -76,46 +105,61 @@ HWY_INLINE void transpose_square(const float* from, Index from_stride, float* to
   for (int i = 0; i < kLanes; ++i) Whole{i * to_stride}.store(square[i], to);
 }
 
-/// Transposes the converted square at (row, offset) of `from` [rows, columns], padded with zeros.
-inline void transpose_padded(Format format, Matrix from, Index rows, Index columns, Index row,
+/// Transposes the converted square at `offset` in `count` rows of `columns` floats, padded with
+/// zeros.
+inline void transpose_padded(Format format, const float* const* rows, Index count, Index columns,
                              Index offset, Matrix to) {
   HWY_ALIGN float staged[kLanes * kLanes];
-  Matrix square = from.from(row, offset);
-  if (format != Format::fp32 || row + kLanes > rows || offset + kLanes > columns) {
-    square = {staged, kLanes};
-    for (Index i = 0; i < kLanes; ++i) {
-      const Vec v = row + i < rows ? load_converted(format, from.row(row + i), offset, columns)
-                                   : hn::Zero(kFloats);
-      Whole{}.store(v, square.row(i));
-    }
+  for (Index i = 0; i < kLanes; ++i) {
+    const Vec v = i < count ? load_converted(format, rows[i], offset, columns) : hn::Zero(kFloats);
+    Whole{i * kLanes}.store(v, staged);
   }
-  transpose_square(square.data, square.stride, to.data, to.stride);
+  transpose_square(staged, kLanes, to.data, to.stride);
 }
 
-inline void pack_transposed(Format format, Matrix from, Index rows, Index columns, Matrix to) {
+inline void pack_transposed(Format format, const SpacedRows& from, Index rows, Index columns,
+                            Matrix to) {
   const Index depth = packed_depth(format, columns);
   HWY_ALIGN float last[kLanes * kLanes];
   for (Index row = 0; row < rows; row += kLanes) {
+    const Index count = std::min(kLanes, rows - row);
+    const float* starts[kLanes] = {};
+    Matrix square;
+    from.for_runs({row, row + count}, [&](Range run, Matrix some) {
+      for (Index i = 0; i < run.size(); ++i) starts[run.begin - row + i] = some.row(i);
+      if (run.size() == kLanes && format == Format::fp32) square = some;
+    });
     Index offset = 0;
     for (; offset + kLanes <= depth; offset += kLanes) {
-      transpose_padded(format, from, rows, columns, row, offset, to.from(offset, row));
+      if (square) {
+        transpose_square(square.data + offset, square.stride, to.row(offset) + row, to.stride);
+      } else {
+        transpose_padded(format, starts, count, columns, offset, to.from(offset, row));
+      }
     }
     if (offset == depth) continue;
-    transpose_padded(format, from, rows, columns, row, offset, {last, kLanes});
+    transpose_padded(format, starts, count, columns, offset, {last, kLanes});
     pack_rows(Format::fp32, {last, kLanes}, depth - offset, kLanes, to.from(offset, row));
   }
 }
 
-inline void add_transposed(Matrix from, Index rows, Index columns, Matrix to) {
-  HWY_ALIGN float square[kLanes * kLanes];
-  for (Index column = 0; column < columns; column += kLanes) {
-    for_vectors(rows, [&](auto at) HWY_ATTR {
-      transpose_padded(Format::fp32, from, rows, columns, at.offset, column, {square, kLanes});
-      for (Index i = 0; i < std::min(kLanes, columns - column); ++i) {
-        float* sums = to.row(column + i);
-        at.store(at.load(sums) + Whole{i * kLanes}.load(square), sums);
-      }
+inline void add_matrix(Matrix from, Index rows, Index columns, Matrix to) {
+  for (Index row = 0; row < rows; ++row) {
+    for_vectors(columns, [&](auto at) HWY_ATTR {
+      at.store(at.load(to.row(row)) + at.load(from.row(row)), to.row(row));
     });
+  }
+}
+
+inline void add_transposed(Matrix from, Index rows, Index columns, Matrix to) {
+  HWY_ALIGN float strip[kLanes * kLanes];
+  for (Index column = 0; column < columns; column += kLanes) {
+    const Index count = std::min(kLanes, columns - column);
+    for (Index row = 0; row < rows; row += kLanes) {
+      const Index some = std::min(kLanes, rows - row);
+      pack_transposed(Format::fp32, from.from(row, column), some, count, {strip, kLanes});
+      add_matrix({strip, kLanes}, count, some, to.from(column, row));
+    }
   }
 }
 
@@ -136,7 +180,7 @@ inline void add_rows(Matrix from, Index rows, Index columns, float* sums) {
 
 inline void scatter_rows(Matrix from, Index rows, Index columns, const std::int32_t* ids,
                          Matrix to) {
-  for (Index row = 0; row < rows; ++row) add_rows(from.from(row), 1, columns, to.row(ids[row]));
+  for (Index row = 0; row < rows; ++row) add_matrix(from.from(row), 1, columns, to.from(ids[row]));
 }
 
 }  // namespace cairnn::cpu::HWY_NAMESPACE

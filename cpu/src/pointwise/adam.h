@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
+#include <vector>
 
 #include "base/simd.h"
 #include "threads/team.h"
@@ -31,28 +33,45 @@ inline AdamFactors factors_of(const AdamUpdate& update, const StepState& state) 
   };
 }
 
-inline void update_by_adam(const Simd& simd, Team& team, const AdamUpdate& update) {
-  const float loss_count = update.tally->loss_count;
+/// `squares` is work space.
+inline void update_by_adam(const Simd& simd, Team& team, const AdamUpdate& update,
+                           std::vector<double>& squares) {
+  constexpr Index kBlock = Homes::kBlock, kGrain = AdamUpdate::kFrozenGrain;
+  static_assert(kBlock % kGrain == 0);
   const Index count = update.values.elements();
+  const int tasks = team.tasks_for(count, kLeastElements / 2);
+  const auto ranges = team.homes().divide(update.values.as(), count, tasks);
   float* gradients = update.gradients.as();
-  const double squares = team.sum_shares(count, kLeastElements, kLine, [&](Range part) {
-    return simd.sum_squares(1 / loss_count, gradients + part.begin, part.size());
+
+  // Each block has a sum of its own, so the norm does not depend on the homes.
+  squares.resize(divide_up(count, kBlock));
+  const float factor = 1 / update.tally->loss_count;
+  team.run(tasks, [&](int task) {
+    for (const Range& range : ranges[task]) {
+      for (Index i = range.begin; i < range.end; i += kBlock) {
+        squares[i / kBlock] = simd.sum_squares(factor, gradients + i, std::min(kBlock, count - i));
+      }
+    }
   });
-  if (!count_step(update, static_cast<float>(std::sqrt(squares)))) {
+  const double norm = std::sqrt(std::accumulate(squares.begin(), squares.end(), 0.0));
+  if (!count_step(update, static_cast<float>(norm))) {
     std::fill_n(gradients, count, 0.0F);
     return;
   }
   const AdamFactors factors = factors_of(update, *update.state);
-  constexpr Index kGrain = AdamUpdate::kFrozenGrain;
   const std::uint8_t* frozen = update.frozen.as<std::uint8_t>();
-  team.for_shares(count, kLeastElements, kGrain, [&](Range part) {
-    Index begin = part.begin;
-    for (Index i = part.begin; frozen != nullptr && i < part.end; i += kGrain) {
-      if (frozen[i / kGrain] == 0) continue;
-      if (begin < i) simd.adam(update, factors, {begin, i});
-      begin = i + kGrain;
+  team.run(tasks, [&](int task) {
+    // The first layer comes last, since it is the first to be needed again.
+    for (auto next = ranges[task].rbegin(); next != ranges[task].rend(); ++next) {
+      const Range range = *next;
+      Index begin = range.begin;
+      for (Index i = range.begin; frozen != nullptr && i < range.end; i += kGrain) {
+        if (frozen[i / kGrain] == 0) continue;
+        if (begin < i) simd.adam(update, factors, {begin, i});
+        begin = i + kGrain;
+      }
+      if (begin < range.end) simd.adam(update, factors, {begin, range.end});
     }
-    if (begin < part.end) simd.adam(update, factors, {begin, part.end});
   });
 }
 

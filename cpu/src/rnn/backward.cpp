@@ -1,196 +1,217 @@
-// LayerPass's backward pass.
+// A ShardPass's backward pass.
 
 #include <array>
+#include <utility>
 
-#include "rnn/layer_pass.h"
+#include "rnn/shard_pass.h"
 
 namespace cairnn::cpu {
 
-// The product holds what the next step gives to the sequences that go on. A reset cuts that off,
-// and a sequence that ends here gets the gradient of its last state instead.
-void LayerPass::join_gradients(const CellBlock& block, const Running& batch,
-                               const Running& going_on, Range units) const {
-  for (Index i = 0; i < going_on.count; ++i) {
-    if (schedule_.is_reset(going_on.row + i)) zero_rows(block.product.from(i), 1, units.size());
+Matrix ShardPass::sum_of(const Exchange& exchange, Index turn, Index rows, Range columns) const {
+  const Matrix sum = exchange.of(index_, turn).from(0, columns.begin);
+  for (int other = 0; other < layer_.division.shards; ++other) {
+    if (other == index_) continue;
+    simd_.add_matrix(exchange.of(other, turn).from(0, columns.begin), rows, columns.size(), sum);
   }
-  const Index ending = batch.first_row + schedule_.streams() + going_on.count;
-  const Matrix rest = block.product.from(going_on.count);
-  zero_rows(rest, batch.count - going_on.count, round_up(units.size(), simd_.lanes));
-  copy_rows(dh_.from(ending, units.begin), batch.count - going_on.count, units.size(), rest);
+  return sum;
 }
 
-// At step -1 there is no cell to run, and what arrives is the initial state's gradient.
-void LayerPass::backward_stage(int task, Index index, Index step, Matrix dy) const {
-  const Stage& stage = layer_.stages[index];
-  // The gradients flow in from the stage that comes next, which after the last is the next step's.
-  const bool is_last = index + 1 == std::ssize(layer_.stages);
-  const std::span<const RnnLayer::GateGroup> sources =
-      layer_.stages[is_last ? 0 : index + 1].groups;
-  const Panels& panels = sources.front().weights.panels;
-  const int part = part_of(task);
+// After the last stage comes the next step, which gives only to the sequences that go on. A reset
+// cuts that off, and a sequence that ends here gets the gradient of its last state instead.
+Matrix ShardPass::receive(Index phase, const Stage& stage, Index step) const {
+  const Range units = stage.all.units, given = schedule_.rows(is_last(stage) ? step + 1 : step);
+  const Matrix sum = sum_of(room_.of_steps, phase - 1, given.size(), units);
+  if (!is_last(stage)) return sum;
+  for (Index i = 0; !schedule_.is_direct() && i < given.size(); ++i) {
+    if (schedule_.is_reset(given.begin + i)) zero_rows(sum.from(i), 1, units.size());
+  }
+  const Index ending = running(step) - given.size();
+  zero_rows(sum.from(given.size()), ending, round_up(units.size(), simd_.lanes));
+  copy_rows(dh_.from(given.size()), ending, units.size(), sum.from(given.size()));
+  return sum;
+}
 
-  const Index running = schedule_.rows(step, part).size();
-  for_blocks({0, running}, Gemm::most_rows(spec_.gate_units()), 1, [&](Range some) {
-    const Running batch = sequences(step, part, some);
-    const Running source = is_last ? sequences(step + 1, part, some) : batch;
-    const Index first = batch.first_row + schedule_.streams();
-    std::array<Left, 2> lefts;
-    for (std::size_t i = 0; source.count > 0 && i < sources.size(); ++i) {
-      lefts[i] =
-          gemm_.convert(task, static_cast<int>(i), slot_at(source.row, sources[i].first_slot),
-                        source.count, sources[i].weights.depth);
-    }
-    State coming;
-    if (step > 0) coming = state_before(batch.row_before, sequences(step - 2, part, some).row);
-    const auto block_of = [&](Range units) {
-      CellBlock block = step < 0 ? CellBlock{} : block_at(stage, batch, units, dy);
-      block.product = gemm_.panel_result(task, sources.front().weights);
-      if (!block.y) block.y = {layer_.zeros.data(), 0};
-      block.carry = carry_.from(first, units.begin);
-      const Index first_slot = stage.matrix == kWeightHr ? layer_.cell.slots + 1 : 0;
-      block.sums = sums_.from(part, first_slot * spec_.hidden_size + units.begin).data;
-      block.vector_sums = sums_.from(part, layer_.slot_columns()).data;
-      fetch_ahead(block, coming, units);
-      return block;
-    };
-    for_panels(task, panels, step, step - 1, some, [&](Index panel, Index next, Prefetch run) {
-      const Range units = panels[panel];
-      const CellBlock block = block_of(units);
-      for (Index i = 0; source.count > 0 && i < std::ssize(sources); ++i) {
-        gemm_.multiply_panel({.left = lefts[i],
-                              .start = i > 0 ? block.product : Matrix{},
-                              .result = block.product,
-                              .rows = source.count,
-                              .columns = panels.padded(panel).size(),
-                              .ahead = {run.piece(std::ssize(sources), i)}},
-                             sources[i].weights, panel, next);
-      }
-      if (is_last) join_gradients(block, batch, source, units);
-      if (step < 0) {
-        return copy_rows(block.product, batch.count, units.size(), dh_.from(first, units.begin));
-      }
-      stage.backward(block);
-      if (index == 0 && stage.backward_rows == nullptr) cut_carry(block, batch);
+void ShardPass::backward_stage(Index phase, const Stage& stage, Index step,
+                               const Sequences& dy) const {
+  const Index first_row = schedule_.rows(step).begin;
+  CellBlock block = block_at(stage, step);
+  block.product = receive(phase, stage, step);
+  block.y = {layer_.zeros.data(), 0};
+  block.carry = carry_.from(0);
+  block.sums = sums_.data() + stage.all.first_column;
+  block.vector_sums = sums_.data() + shard_.slot_columns;
+  if (is_last(stage) && dy.data != nullptr) {
+    block.y = schedule_.has_steps_of(dy) ? schedule_.step_of(dy, step).from(0, own_h().begin)
+                                         : dy_.from(first_row - chunk_rows_.begin);
+  }
+  stage.backward_units(block);
+  if (stage.backward_rows != nullptr) stage.backward_rows(block);
+  if (&stage != shard_.stages.data()) return;
+  // Once a step has given its carry to the one before, a reset cuts that off too.
+  for (Index i = 0; !schedule_.is_direct() && i < block.batch; ++i) {
+    if (schedule_.is_reset(first_row + i)) zero_rows(block.carry.from(i), 1, block.units);
+  }
+}
+
+void ShardPass::send(Index phase, const Stage& stage, Index step, const Sequences& dy) const {
+  const Range all_rows = schedule_.rows(step);
+  FetchQueue coming;
+  if (&stage == shard_.stages.data() && step > 0) {
+    coming = fetches_for(step - 1, state_before(step - 1), dy);
+  }
+  const Index blocks = std::ssize(stage.blocks);
+  for (Index i = 0; i < blocks; ++i) {
+    const WeightBlock& block = stage.blocks[i];
+    const Panels& panels = block.backward.panels;
+    for_blocks({0, all_rows.size()}, Gemm::most_rows(block.size()), 1, [&](Range rows) {
+      const Matrix gradients = gates_at(all_rows.begin + rows.begin).from(0, block.first_column);
+      PanelProduct product{.left = gemm_.convert(task_, gradients, rows.size(), block.size()),
+                           .rows = rows.size(),
+                           .further = &coming};
+      for_panels(panels, step, [&](Index panel, Index next) {
+        const Range columns = panels.padded(panel);
+        product.result = room_.of_steps.of(index_, phase).from(rows.begin, columns.begin);
+        product.start = i > 0 ? product.result : Matrix{};
+        product.columns = columns.size();
+        gemm_.multiply_panel(product, block.backward, panel, next);
+      });
     });
-    if (step >= 0 && stage.backward_rows != nullptr) {
-      const CellBlock rows = block_of({0, stage.units});
-      stage.backward_rows(rows);
-      if (index == 0) cut_carry(rows, batch);
-    }
-  });
-}
-
-void LayerPass::cut_carry(const CellBlock& block, const Running& batch) const {
-  for (Index i = 0; i < batch.count; ++i) {
-    if (schedule_.is_reset(batch.row + i)) zero_rows(block.carry.from(i), 1, block.units);
   }
 }
 
-void LayerPass::backward(const Input& input, const Gradients& gradients) {
-  const Index width = spec_.width();
-  std::fill_n(sums_.data(), sums_.size(), 0.0F);
-  gather_state(gradients.last.h, width, dh_.from(0));
-  gather_state(gradients.last.c, spec_.hidden_size, carry_.from(0));
-
-  const Index stages = std::ssize(layer_.stages);
-  for (Index end = schedule_.steps(); end > 0; end = chunk_steps_.begin) {
-    take_chunk(end - 1, -1, options_.backward_rows);
-    const Matrix dy = gather(gradients.y, width, dy_);
-    run_phases(chunk_steps_.size() * stages, [&](int task, Index done) {
-      backward_stage(task, stages - 1 - done % stages, end - 1 - done / stages, dy);
-    });
-    if (gradients.x.data != nullptr) write_input_gradient(gradients.x);
-    add_weight_gradients(gather(input), gradients.weights,
-                         gradients.overwrites && end == schedule_.steps());
-  }
-  add_vector_gradients(gradients);
-
-  scatter_state(carry_.from(0), spec_.hidden_size, gradients.initial.c);
-  if (!gradients.initial.h) return;
-  run_phases(1, [&](int task, Index /*done*/) { backward_stage(task, stages - 1, -1, {}); });
-  // A cell without c carries a part of h's gradient instead.
-  for (Index i = 0; !describe(spec_.cell).has_cell_state && i < schedule_.streams(); ++i) {
-    simd_.binary(Binary::add, dh_.from(i).data, carry_.from(i).data, width, dh_.from(i).data);
-  }
-  scatter_state(dh_.from(0), width, gradients.initial.h);
-}
-
-void LayerPass::write_input_gradient(const Sequences& dx) const {
-  const Matrix in_order = options_.reverse ? Matrix{} : schedule_.in_order(dx, chunk_rows_);
-  const Matrix rows = in_order ? in_order : dx_.from(0);
+void ShardPass::send_input_gradient(const Sequences& dx) {
+  const bool is_whole = layer_.division.shards == 1 && !reverse_;
+  const Matrix in_order = is_whole ? schedule_.in_order(dx, chunk_rows_) : Matrix{};
   gemm_.multiply(
-      {gates_at(chunk_rows_.begin), layer_.input_weights_back, nullptr, rows, chunk_rows_.size()});
-  if (in_order) return;
-  for_sources(dx, spec_.input_size, [&](Index i, Index offset) {
-    if (options_.reverse) {
-      simd_.binary(Binary::add, dx.data + offset, rows.row(i), spec_.input_size, dx.data + offset);
+      {gates_at(chunk_rows_.begin), shard_.input.backward, nullptr,
+       in_order ? in_order : room_.of_inputs.of(index_, chunks_sent_), chunk_rows_.size()},
+      chunk_task_);
+  if (!in_order) rows_sent_ = chunk_rows_;
+}
+
+void ShardPass::receive_input_gradient(const Sequences& dx) {
+  const Range rows = std::exchange(rows_sent_, {});
+  const Range columns = layer_.division.units_of(index_, spec_.input_size);
+  const Matrix sum = sum_of(room_.of_inputs, chunks_sent_++, rows.size(), columns);
+  for_sources(dx, rows, columns, [&](Index i, float* to) {
+    if (reverse_) {
+      simd_.binary(Binary::add, to, sum.row(i), columns.size(), to);
     } else {
-      std::copy_n(rows.row(i), spec_.input_size, dx.data + offset);
+      std::copy_n(sum.row(i), columns.size(), to);
     }
   });
 }
 
-void LayerPass::add_weight_gradients(const Input& input, const RnnWeights& gradients,
-                                     bool overwrites) const {
+template <class Visit>
+void ShardPass::for_weight_blocks(const Visit& visit) const {
+  auto share = shares_.begin();
+  visit(shard_.input, nullptr, (share++)->from(0));
+  for (const Stage& stage : shard_.stages) {
+    for (const WeightBlock& block : stage.blocks) visit(block, &stage, (share++)->from(0));
+  }
+}
+
+void ShardPass::add_weight_gradients(const LayerArguments& call, const LayerGradients& gradients) {
   std::array<WeightGradient, Gemm::kMostGradients> all;
   std::size_t count = 0;
-  const Index first = chunk_rows_.begin;
-  const Matrix dweight = matrix_of(gradients[kWeightIh]);
-  if (dweight) {
-    all[count++] = {.dy = gates_at(first),
-                    .x = input.rows,
-                    .dweight = spec_.one_hot ? layer_.table_gradient.from(0) : dweight,
-                    .outputs = spec_.gate_units(),
-                    .inputs = spec_.input_size,
-                    .ids = input.ids,
-                    .overwrites = overwrites};
-  }
-  for (const Stage& stage : layer_.stages) {
-    const bool skips_zeros = starts_from_zero_ && stage.operand == CellStage::kState && first == 0;
-    for (const RnnLayer::GateGroup& group : stage.groups) {
-      if (!gradients[stage.matrix]) continue;
-      all.at(count++) = {.dy = slot_at(first, group.first_slot),
-                         .x = operand_at(stage, first, first - schedule_.streams()),
-                         .dweight = matrix_of(gradients[stage.matrix]).from(group.rows.begin),
-                         .outputs = group.rows.size(),
-                         .inputs = stage.depth,
-                         .first_row = skips_zeros ? schedule_.first_row(1) : 0,
-                         .overwrites = overwrites};
-    }
-  }
-  gemm_.add_gradients({all.data(), count}, chunk_rows_.size());
-  if (!spec_.one_hot || !dweight) return;
-
-  const Index symbols = spec_.input_size;
-  team_.for_shares(spec_.gate_units(), 8 * 1024 / symbols, kLine, [&](Range columns) {
-    const Matrix sums = layer_.table_gradient.from(0, columns.begin);
-    simd_.add_transposed(sums, symbols, columns.size(), dweight.from(columns.begin));
-    zero_rows(sums, symbols, columns.size());
+  const bool is_first = chunk_steps_.end == schedule_.steps();
+  for_weight_blocks([&](const WeightBlock& block, const Stage* stage, Matrix share) {
+    const Tensor& wanted = gradients.weights[block.matrix];
+    if (!wanted) return;
+    const bool is_table = stage == nullptr && spec_.one_hot;
+    const bool skips_zeros =
+        starts_from_zero_ && stage == shard_.stages.data() && chunk_steps_.begin == 0;
+    all.at(count++) = {
+        .dy = gates_at(chunk_rows_.begin).from(0, block.first_column),
+        .x = stage == nullptr ? gather_input(call) : operand_of(*stage, chunk_steps_.begin),
+        .dweight = share ? share : block.rows_of(matrix_of(wanted)),
+        .outputs = block.size(),
+        .inputs = block.inputs,
+        .ids = is_table ? ids_.data() : nullptr,
+        .first_row = skips_zeros ? running(0) : 0,
+        .overwrites = is_first && !is_table && (share || gradients.overwrites)};
   });
+  gemm_.add_gradients({all.data(), count}, chunk_rows_.size(), chunk_task_);
 }
 
-void LayerPass::add_vector_gradients(const Gradients& gradients) const {
-  const auto add = [&](Index column, std::size_t which, Range part) {
-    if (!gradients.weights[which]) return;
-    float* total = gradients.weights[which].as() + part.begin;
-    if (gradients.overwrites) std::fill_n(total, part.size(), 0.0F);
-    simd_.add_rows(sums_.from(0, column), layer_.grid.row_parts, part.size(), total);
+void ShardPass::write_initial_gradient(Index phase, const State& initial) const {
+  const Range all{0, schedule_.streams()};
+  scatter_state(carry_.from(0), all, shard_.units, initial.c);
+  if (!initial.h) return;
+  const Matrix dh = receive(phase, shard_.stages.back(), -1);
+  // A cell without c carries a part of h's gradient instead.
+  if (!describe(spec_.cell).has_cell_state) {
+    simd_.add_matrix(carry_.from(0), all.size(), own_h().size(), dh);
+  }
+  scatter_state(dh, all, own_h(), initial.h);
+}
+
+bool ShardPass::backward(Index phase, const LayerArguments& call, const LayerGradients& gradients) {
+  if (phase == 0) {
+    begin(call);
+    chunk_steps_ = {schedule_.steps(), schedule_.steps()};
+    std::fill_n(sums_.data(), sums_.size(), 0.0F);
+    gather_state(gradients.last.h, own_h(), dh_.from(0));
+    gather_state(gradients.last.c, shard_.units, carry_.from(0));
+  }
+  if (rows_sent_.size() > 0) receive_input_gradient(gradients.x);
+  const Index stages = std::ssize(shard_.stages), step = schedule_.steps() - 1 - phase / stages;
+  if (step < 0) {
+    write_initial_gradient(phase, gradients.initial);
+    return false;
+  }
+  if (step < chunk_steps_.begin) {
+    take_chunk(step, -1);
+    if (gradients.y.data != nullptr && !schedule_.has_steps_of(gradients.y)) {
+      gather(gradients.y, own_h(), dy_.from(0));
+    }
+  }
+  const Index index = stages - 1 - phase % stages;
+  backward_stage(phase, shard_.stages[index], step, gradients.y);
+  if (step > 0 || index > 0 || gradients.initial.h) {
+    send(phase, shard_.stages[index], step, gradients.y);
+  }
+  if (index == 0 && step == chunk_steps_.begin) {
+    if (gradients.x.data != nullptr) send_input_gradient(gradients.x);
+    add_weight_gradients(call, gradients);
+  }
+  return true;
+}
+
+void ShardPass::hand_in(int piece, const RnnWeights& gradients, bool overwrites) const {
+  const auto add = [&](const float* from, Index count, float* to) {
+    if (overwrites) {
+      std::copy_n(from, count, to);
+    } else {
+      simd_.binary(Binary::add, to, from, count, to);
+    }
   };
-  team_.run(1, [&](int /*task*/) {
-    add(0, kBiasIh, {0, spec_.gate_units()});
-    for (const Stage& stage : layer_.stages) {
-      for (const RnnLayer::GateGroup& group : stage.groups) {
-        if (stage.matrix == kWeightHh)
-          add(group.first_slot * spec_.hidden_size, kBiasHh, group.rows);
-      }
+  for_weight_blocks([&](const WeightBlock& block, const Stage* stage, Matrix share) {
+    const Tensor& matrix = gradients[block.matrix];
+    const Tensor& bias = gradients[stage == nullptr ? kBiasIh : kBiasHh];
+    const Range mine = layer_.piece_of(block, piece);
+    if (matrix && share && schedule_.steps() > 0) {
+      block.rows_of(matrix_of(matrix)).for_runs(mine, [&](Range rows, Matrix to) {
+        if (stage != nullptr || !spec_.one_hot) {
+          return add(share.row(rows.begin), rows.size() * block.inputs, to.data);
+        }
+        if (overwrites) zero_rows(to, rows.size(), block.inputs);
+        simd_.add_transposed(share.from(0, rows.begin), block.inputs, rows.size(), to);
+        zero_rows(share.from(0, rows.begin), block.inputs, rows.size());
+      });
     }
-    Index column = layer_.slot_columns();
-    std::size_t which = kFirstCellVector;
-    for (const CellVector& vector : describe(spec_.cell).vectors) {
-      add(column, which++, {0, vector.per_unit * spec_.hidden_size});
-      column += vector.per_unit * spec_.hidden_size;
-    }
+    if (!bias || block.matrix == kWeightHr) return;
+    block.rows_of({bias.as(), 1}).for_runs(mine, [&](Range rows, Matrix to) {
+      add(sums_.data() + block.first_column + rows.begin, rows.size(), to.data);
+    });
   });
+  const float* sums = sums_.data() + shard_.slot_columns;
+  std::size_t which = kFirstCellVector;
+  for (const CellVector& vector : describe(spec_.cell).vectors) {
+    const Index count = vector.per_unit * spec_.hidden_size;
+    if (const Tensor& to = gradients[which++]; to && piece == 0) add(sums, count, to.as());
+    sums += count;
+  }
 }
 
 }  // namespace cairnn::cpu

@@ -1,67 +1,24 @@
 #include "rnn/layer.h"
 
-#include <limits>
 #include <utility>
 
 namespace cairnn::cpu {
-namespace {
 
-/// The weights, in floats, that stay in a core's L2 cache beside a step's activations.
-constexpr Index kCachedWeights = 192 * 1024;
-
-Buffer zeroed(Index rows, Index stride, Allocator& allocator) {
-  Buffer buffer(rows, stride, allocator);
-  std::fill_n(buffer.data(), buffer.size(), 0.0F);
-  return buffer;
-}
-
-}  // namespace
-
-Grid choose_step_grid(const Simd& simd, const RnnSpec& spec, int threads) {
-  // Costs are in vector multiply-adds. A tile of few sequences waits for its weights, and far
-  // longer if they come from beyond the L2 cache.
-  constexpr Index kMeetingCost = 12'000;
-  const Index lanes = simd.lanes;
-  const CpuCell cell = simd.cell(spec.cell);
-  const Index meetings = std::ssize(cell.stages);
-  const Index unit_vectors = divide_up(spec.width(), lanes);
-  const bool needs_whole_rows = cell.stages.back().forward_rows != nullptr;
-  const Index most_unit_parts =
-      needs_whole_rows ? 1 : std::clamp<Index>(unit_vectors / 2, 1, threads);
-  Grid best;
-  Index least = std::numeric_limits<Index>::max();
-  for (int unit_parts = 1; unit_parts <= most_unit_parts; ++unit_parts) {
-    const Index weights = spec.gate_units() * divide_up(unit_vectors, unit_parts);
-    const Index fetch_cost = weights * lanes <= kCachedWeights ? 3 : 16;
-    const int batch_parts = static_cast<int>(std::min<Index>(threads / unit_parts, spec.streams));
-    const Index cost = weights * (divide_up(spec.streams, batch_parts) + fetch_cost) +
-                       (unit_parts > 1 ? kMeetingCost * meetings : 0);
-    if (cost < least) {
-      least = cost;
-      best = {batch_parts, unit_parts};
-    }
-  }
-  return best;
-}
-
-RnnLayer::RnnLayer(const Gemm& products, const RnnSpec& one_layer, const LayerUse& uses,
-                   Allocator& allocator)
+RnnLayer::RnnLayer(const Gemm& products, const RnnSpec& one_layer, const Division& shared_by,
+                   const LayerUse& uses, Allocator& allocator)
     : gemm(products),
       spec(one_layer),
+      division(shared_by),
       use(uses),
-      cell(gemm.simd().cell(spec.cell)),
-      grid(choose_step_grid(gemm.simd(), spec, gemm.team().size())),
-      weights_cached(spec.gate_units() * spec.width() <= kCachedWeights) {
-  lay_out_weights(allocator);
-  bias = Buffer(1, slot_columns(), allocator);
+      cell(gemm.simd().cell(spec.cell)) {
+  const Index weights = spec.gate_units() * (spec.input_size + spec.width());
+  pieces = std::max(gemm.team().tasks_for(weights, kLeastElements / 2) / division.shards, 1);
+  shards.reserve(division.shards);
+  for (int index = 0; index < division.shards; ++index) shards.push_back(lay_out(index, allocator));
   Index per_unit = 0;
   for (const CellVector& vector : describe(spec.cell).vectors) per_unit += vector.per_unit;
   vectors = Buffer(1, per_unit * spec.hidden_size, allocator);
-  zeros = zeroed(1, spec.gate_units(), allocator);
-  if (spec.one_hot) table = Buffer(spec.input_size, padded_stride(spec.gate_units()), allocator);
-  if (spec.one_hot && use.backward) {
-    table_gradient = zeroed(spec.input_size, padded_stride(spec.gate_units()), allocator);
-  }
+  zeros = Buffer::zeroed(1, spec.gate_units(), allocator);
 }
 
 // In place, each result ends in a sum across lanes, which a short dot product does not hide.
@@ -71,112 +28,164 @@ bool RnnLayer::repays_packing(Index depth) const {
          spec.steps * spec.streams > std::clamp<Index>(depth / 4, 4, kMostRowsInPlace);
 }
 
-void RnnLayer::add_stage(const CellStage& work, RnnWeight matrix, Index units, Index depth) {
-  const Index parts = grid.column_parts;
-  Stage& stage = stages.emplace_back(Stage{work, matrix, units, depth});
+void RnnLayer::add_stage(LayerShard& shard, const CellStage& work, const WeightBlock& all) const {
+  LayerShard::Stage& stage = shard.stages.emplace_back(LayerShard::Stage{work, all});
+  const Index units = all.units.size();
   if (use.forward) {
-    stage.weights =
-        repays_packing(depth)
-            ? gemm.layout(depth, gemm.cut(units, parts, kPanelVectors / work.gates), work.gates)
-            : gemm.in_place(Storage::in_place_transposed, depth, units, parts, work.gates);
+    stage.forward =
+        repays_packing(all.inputs)
+            ? gemm.layout(all.inputs, gemm.cut(units, 1, kPanelVectors / all.gates), all.gates)
+            : gemm.in_place(Storage::in_place_transposed, all.inputs, units, 1, all.gates);
   }
   // Going backwards, weights in place are copied in small pieces, at every step.
   const bool packs = spec.steps > 2 || repays_packing(spec.gate_units());
-  const auto add_group = [&](Index first, Index end, Index first_slot) {
+  const auto add_block = [&](Index first, Index end, Index skipped_slots) {
     if (!use.backward || first == end) return;
-    const Index rows = (end - first) * units;
-    stage.groups.push_back({{first * units, end * units},
-                            first_slot,
-                            packs ? gemm.layout(rows, gemm.cut(depth, parts))
-                                  : gemm.in_place(Storage::in_place, rows, depth, parts)});
+    WeightBlock& block = stage.blocks.emplace_back(all);
+    block.first_gate = first;
+    block.gates = end - first;
+    block.first_column += (first + skipped_slots) * units;
+    block.backward = packs ? gemm.layout(block.size(), gemm.cut(all.inputs))
+                           : gemm.in_place(Storage::in_place, block.size(), all.inputs, 1);
   };
-  if (matrix == kWeightHr) return add_group(0, 1, cell.slots + 1);
-  const Index end = work.first_gate + work.gates;
-  const Index first_split = describe(spec.cell).gates - cell.split_gates;
-  const Index split = std::clamp(first_split, work.first_gate, end);
-  add_group(work.first_gate, split, work.first_gate);
-  add_group(split, end, split + cell.split_gates);
+  const Index end = all.first_gate + all.gates;
+  const Index first_split =
+      all.matrix == kWeightHr ? end : describe(spec.cell).gates - cell.split_gates;
+  const Index split = std::clamp(first_split, all.first_gate, end);
+  add_block(all.first_gate, split, 0);
+  add_block(split, end, cell.split_gates);
 }
 
-void RnnLayer::lay_out_weights(Allocator& allocator) {
-  for (const CellStage& each : cell.stages)
-    add_stage(each, kWeightHh, spec.hidden_size, spec.width());
-  if (is_projected()) {
-    CellStage projection = gemm.simd().projection;
-    projection.operand = cell.slots;
-    add_stage(projection, kWeightHr, spec.width(), spec.hidden_size);
+LayerShard RnnLayer::lay_out(int index, Allocator& allocator) const {
+  const Index hidden = spec.hidden_size, width = spec.width(), gates = describe(spec.cell).gates;
+  const Range units = division.units_of(index, hidden);
+  LayerShard shard{.units = units,
+                   .slot_columns = slot_columns_of(cell, spec, division, index),
+                   .is_cached = gates * units.size() * width <= kCachedWeights,
+                   .input = {kWeightIh, 0, gates, units, hidden, spec.input_size, 0}};
+  for (const CellStage& each : cell.stages) {
+    add_stage(shard, each, {kWeightHh, each.first_gate, each.gates, units, hidden, width, 0});
+  }
+  if (spec.projection_size > 0) {
+    add_stage(shard, gemm.simd().projection,
+              {kWeightHr, 0, 1, division.units_of(index, width), width, hidden,
+               cell.slots * units.size()});
   }
   const auto for_input = [&](Storage in_place, Index depth, Index columns) {
-    return repays_packing(depth) ? gemm.layout(depth, gemm.cut(columns))
-                                 : gemm.in_place(in_place, depth, columns, gemm.team().size());
+    return repays_packing(depth)
+               ? gemm.layout(depth, gemm.cut(columns))
+               : gemm.in_place(in_place, depth, columns, gemm.team().size() / division.tasks());
   };
-  if (!spec.one_hot && use.forward) {
-    input_weights = for_input(Storage::in_place_transposed, spec.input_size, spec.gate_units());
-  }
-  if (!spec.one_hot && use.input_gradient) {
-    input_weights_back = for_input(Storage::in_place, spec.gate_units(), spec.input_size);
+  const Index gate_units = shard.input.size();
+  if (spec.one_hot) {
+    shard.table = Buffer(spec.input_size, padded_stride(gate_units), allocator);
+  } else {
+    if (use.forward) {
+      shard.input_forward = for_input(Storage::in_place_transposed, spec.input_size, gate_units);
+    }
+    if (use.input_gradient) {
+      shard.input.backward = for_input(Storage::in_place, gate_units, spec.input_size);
+    }
   }
   const auto for_all = [&](const auto& visit) {
-    visit(input_weights);
-    visit(input_weights_back);
-    for (Stage& stage : stages) visit(stage.weights);
-    for (Stage& stage : stages) {
-      for (GateGroup& group : stage.groups) visit(group.weights);
+    visit(shard.input_forward);
+    visit(shard.input.backward);
+    for (LayerShard::Stage& stage : shard.stages) {
+      visit(stage.forward);
+      for (WeightBlock& block : stage.blocks) visit(block.backward);
     }
   };
   Index floats = 0;
   for_all([&](const Packed& packed) { floats += packed.size(); });
-  packed_ = Buffer(1, floats, allocator);
-  float* next = packed_.data();
+  shard.packed = Buffer(1, floats, allocator);
+  float* next = shard.packed.data();
   for_all([&](Packed& packed) { packed.data = std::exchange(next, next + packed.size()); });
+  shard.bias = Buffer(1, shard.slot_columns, allocator);
+  return shard;
 }
 
-void RnnLayer::set_weights(const RnnWeights& weights, Team& team) {
-  input_weights.source = input_weights_back.source = matrix_of(weights[kWeightIh]);
-  for (Stage& stage : stages) {
-    const Matrix matrix = matrix_of(weights[stage.matrix]);
-    stage.weights.source = matrix.from(stage.first_gate * stage.units);
-    for (GateGroup& group : stage.groups) group.weights.source = matrix.from(group.rows.begin);
-  }
-  const int tasks = team.tasks_for(packed_.size() + table.size(), 16 * 1024);
-  team.run(tasks, [&](int task) {
-    const auto mine = [&](const Packed& packed) {
-      return packed.size() > 0 ? share(packed.panels.count, tasks, task) : Range{};
-    };
-    const Matrix input = input_weights.source;
-    gemm.pack_transposed(input, input_weights, mine(input_weights));
-    gemm.pack(input, input_weights_back, mine(input_weights_back));
-    for (const Stage& stage : stages) {
-      for (Index gate = 0; gate < stage.gates; ++gate) {
-        gemm.pack_transposed(stage.weights.source.from(gate * stage.units), stage.weights,
-                             mine(stage.weights), gate);
-      }
-      for (const GateGroup& group : stage.groups) {
-        gemm.pack(group.weights.source, group.weights, mine(group.weights));
-      }
-    }
-    if (spec.one_hot) {
-      const Range columns = share(spec.gate_units(), tasks, task, kLine);
-      gemm.simd().pack_transposed(Format::fp32, input.from(columns.begin), columns.size(),
-                                  spec.input_size, table.from(0, columns.begin));
-    }
-    if (task == 0) set_vectors(weights);
-  });
-}
-
-void RnnLayer::set_vectors(const RnnWeights& weights) {
-  const auto or_zeros = [&](std::size_t which) {
-    return weights[which] ? weights[which].as() : zeros.data();
+void RnnLayer::pack(const LayerShard& shard, int piece) const {
+  const auto mine = [&](const Packed& packed) {
+    return packed.size() > 0 ? share(packed.panels.count, pieces, piece) : Range{};
   };
-  const Index split = cell.split_gates * spec.hidden_size;
-  const Index summed = spec.gate_units() - split;
-  gemm.simd().binary(Binary::add, or_zeros(kBiasIh), or_zeros(kBiasHh), summed, bias.data());
-  std::copy_n(or_zeros(kBiasIh) + summed, split, bias.data() + summed);
-  std::copy_n(or_zeros(kBiasHh) + summed, split, bias.data() + summed + split);
+  const auto pack_backward = [&](const WeightBlock& block) {
+    if (block.backward.size() > 0) gemm.pack_depth(block.backward, piece_of(block, piece));
+  };
+  const SpacedRows& input = shard.input_forward.source;
+  if (spec.one_hot) {
+    const Range rows = piece_of(shard.input, piece);
+    gemm.simd().pack_transposed(Format::fp32, input.below(rows.begin), rows.size(), spec.input_size,
+                                shard.table.from(0, rows.begin));
+  }
+  pack_backward(shard.input);
+  gemm.pack_transposed(input, shard.input_forward, mine(shard.input_forward));
+  for (const LayerShard::Stage& stage : shard.stages) {
+    for (const WeightBlock& block : stage.blocks) pack_backward(block);
+    for (Index gate = 0; gate < stage.gates; ++gate) {
+      gemm.pack_transposed(stage.forward.source.below(gate * stage.all.units.size()), stage.forward,
+                           mine(stage.forward), gate);
+    }
+  }
+}
+
+void RnnLayer::set_weights(const RnnWeights& weights) {
+  // Writing only changes lets every core keep the shards in its cache.
+  const auto point = [&](Packed& packed, const WeightBlock& block) {
+    const SpacedRows rows = block.rows_of(matrix_of(weights[block.matrix]));
+    if (packed.source.at(0).data != rows.at(0).data) packed.source = rows;
+  };
+  for (LayerShard& shard : shards) {
+    point(shard.input_forward, shard.input);
+    point(shard.input.backward, shard.input);
+    for (LayerShard::Stage& stage : shard.stages) {
+      point(stage.forward, stage.all);
+      for (WeightBlock& block : stage.blocks) point(block.backward, block);
+    }
+  }
   float* next = vectors.data();
   std::size_t which = kFirstCellVector;
   for (const CellVector& vector : describe(spec.cell).vectors) {
-    next = std::copy_n(or_zeros(which++), vector.per_unit * spec.hidden_size, next);
+    const Tensor& given = weights[which++];
+    next = std::copy_n(given ? given.as() : zeros.data(), vector.per_unit * spec.hidden_size, next);
+  }
+  const auto prepare = [&](int shard, int piece) {
+    if (piece == 0) set_biases(shards[shard], weights);
+    pack(shards[shard], piece);
+  };
+  if (spec.one_hot || shards[0].packed.size() > 0) return for_pieces(prepare);
+  for (const LayerShard& shard : shards) set_biases(shard, weights);
+}
+
+void RnnLayer::set_biases(const LayerShard& shard, const RnnWeights& weights) const {
+  const Index units = shard.units.size(), gates = shard.input.gates;
+  for (Index gate = 0; gate < gates; ++gate) {
+    const auto part_of = [&](std::size_t which) {
+      const float* all = weights[which] ? weights[which].as() : zeros.data();
+      return all + gate * spec.hidden_size + shard.units.begin;
+    };
+    float* slot = shard.bias.data() + gate * units;
+    if (gate < gates - cell.split_gates) {
+      gemm.simd().binary(Binary::add, part_of(kBiasIh), part_of(kBiasHh), units, slot);
+    } else {
+      std::copy_n(part_of(kBiasIh), units, slot);
+      std::copy_n(part_of(kBiasHh), units, slot + cell.split_gates * units);
+    }
+  }
+}
+
+void RnnLayer::claim_homes(const RnnWeights& weights, std::vector<Home>& homes) const {
+  // With fewer tasks, the other threads would have no part in the update.
+  if (pieces * division.shards < gemm.team().size()) return;
+  for (int task = 0; task < pieces * division.shards; ++task) {
+    const auto claim = [&](const WeightBlock& block) {
+      block.rows_of(matrix_of(weights[block.matrix]))
+          .for_runs(piece_of(block, task / division.shards), [&](Range rows, Matrix run) {
+            homes.push_back({run.data, rows.size() * block.inputs, task});
+          });
+    };
+    const LayerShard& shard = shards[task % division.shards];
+    claim(shard.input);
+    for (const LayerShard::Stage& stage : shard.stages) std::ranges::for_each(stage.blocks, claim);
   }
 }
 

@@ -4,6 +4,7 @@
 
 #include "cairnn/core/rnn_plan.h"
 #include "gemm/gemm.h"
+#include "rnn/division.h"
 
 namespace cairnn::cpu {
 
@@ -16,70 +17,97 @@ struct LayerUse {
   bool single_call = false;
 };
 
-/// A row of a layer's gates: the cell's slots, and for a projection two more, for what it
-/// multiplies and for its result's gradient.
-inline Index slot_columns_of(const CpuCell& cell, const RnnSpec& spec) {
-  return (cell.slots + (spec.projection_size > 0 ? 2 : 0)) * spec.hidden_size;
+/// A row of a shard's gates: the cell's slots, and then the gradient of any projection's result.
+inline Index slot_columns_of(const CpuCell& cell, const RnnSpec& spec, const Division& division,
+                             int shard) {
+  return cell.slots * division.units_of(shard, spec.hidden_size).size() +
+         division.units_of(shard, spec.projection_size).size();
 }
 
-/// How one time step is divided: rows are sequences, and columns units. With a single part of the
-/// units, sequences never meet, and a task runs through all steps alone. Otherwise the team meets
-/// after each stage, and each core caches only its part of the recurrent weights.
-Grid choose_step_grid(const Simd& simd, const RnnSpec& spec, int threads);
+/// A shard's rows of some gates of a matrix. The gradients of their results lie side by side, and
+/// so are one product going backwards.
+struct WeightBlock {
+  RnnWeight matrix;
+  Index first_gate, gates;
+  Range units;         ///< of each gate
+  Index all_units;     ///< that a gate has
+  Index inputs;        ///< the matrix's columns
+  Index first_column;  ///< in a row of slots
+  Packed backward;
 
-/// One direction of one recurrent layer: its packed weights, and how threads share a step. Passes
-/// only read it.
-struct RnnLayer {
-  /// Rows of a matrix whose gradients lie side by side, and so are one product going backwards.
-  struct GateGroup {
-    Range rows;
-    Index first_slot;
-    Packed weights;
-  };
-  /// One of the cell's stages, or the projection that follows them.
+  Index size() const { return gates * units.size(); }
+  /// Its rows of a matrix that has all gates and units.
+  SpacedRows rows_of(Matrix whole) const {
+    const Matrix first = whole.from(first_gate * all_units + units.begin);
+    return units.size() == all_units ? first : SpacedRows(first, units.size(), all_units);
+  }
+};
+
+/// A shard's packed weights. It is a narrow layer whose inputs are those of the whole one.
+struct LayerShard {
+  /// One of the cell's stages, or the projection that follows them. The first multiplies h, and a
+  /// second what the first passes on.
   struct Stage : CellStage {
-    RnnWeight matrix;
-    Index units;                    ///< of each gate
-    Index depth;                    ///< the operand's width
-    Packed weights;                 ///< a panel holds each of the gates for some units
-    std::vector<GateGroup> groups;  ///< one or two, for the backward pass
+    WeightBlock all;
+    Packed forward;                   ///< a panel holds each of the gates for some units
+    std::vector<WeightBlock> blocks;  ///< one or two, for the backward pass
   };
 
+  Range units;
+  Index slot_columns;
+  bool is_cached;  ///< whether the recurrent weights fit in one core's cache
+  WeightBlock input;
+  Packed input_forward;
+  std::vector<Stage> stages;
+  Buffer table;  ///< for one-hot input, its rows of weight_ih, transposed
+  Buffer bias;   ///< bias_ih + bias_hh, but apart for split gates
+  Buffer packed;
+};
+
+/// One direction of one recurrent layer, ready for its products. Passes only read it.
+struct RnnLayer {
   /// `one_layer` is a result of RnnSpec::layer.
-  RnnLayer(const Gemm& products, const RnnSpec& one_layer, const LayerUse& uses,
-           Allocator& allocator = heap());
+  RnnLayer(const Gemm& products, const RnnSpec& one_layer, const Division& shared_by,
+           const LayerUse& uses, Allocator& allocator = heap());
 
-  void set_weights(const RnnWeights& weights, Team& team);
+  void set_weights(const RnnWeights& weights);
 
-  bool is_projected() const { return spec.projection_size > 0; }
-  Index slot_columns() const { return slot_columns_of(cell, spec); }
+  /// Calls visit(shard, piece) on the team, for work on the weights themselves. A thread gets the
+  /// shard that it runs, and the same one of `pieces` each time.
+  template <class Visit>
+  void for_pieces(const Visit& visit) const {
+    gemm.team().run(pieces * division.shards,
+                    [&](int task) { visit(task % division.shards, task / division.shards); });
+  }
+  Range piece_of(const WeightBlock& block, int piece) const {
+    return share(block.size(), pieces, piece, kLine);
+  }
+  /// Asks that each piece of those weights be updated by the thread that has its gradient.
+  void claim_homes(const RnnWeights& weights, std::vector<Home>& homes) const;
 
   const Gemm& gemm;
   RnnSpec spec;
+  Division division;
   LayerUse use;
   CpuCell cell;
-  Grid grid;
-  bool weights_cached;  ///< whether all the recurrent weights fit in one core's cache
+  int pieces;  ///< of each shard
 
-  std::vector<Stage> stages;
-  Packed input_weights;
-  Packed input_weights_back;
-  Buffer table;           ///< for one-hot input, weight_ih transposed
-  Buffer table_gradient;  ///< and its gradient, which is zero between calls
-  Buffer bias;            ///< bias_ih + bias_hh, but apart for split gates
-  Buffer vectors;         ///< the cell's, end to end
-  Buffer zeros;           ///< a row that stands for an absent gradient
+  std::vector<LayerShard> shards;
+  Buffer vectors;  ///< the cell's, end to end
+  Buffer zeros;    ///< a row that stands for an absent gradient
 
  private:
   bool repays_packing(Index depth) const;
-  void add_stage(const CellStage& work, RnnWeight matrix, Index units, Index depth);
-  void lay_out_weights(Allocator& allocator);
-  void set_vectors(const RnnWeights& weights);
-
-  Buffer packed_;  ///< the memory of all that is Packed
+  LayerShard lay_out(int index, Allocator& allocator) const;
+  void add_stage(LayerShard& shard, const CellStage& work, const WeightBlock& all) const;
+  void pack(const LayerShard& shard, int piece) const;
+  void set_biases(const LayerShard& shard, const RnnWeights& weights) const;
 };
 
 /// A stack of such layers. `gemm` must outlive the plan.
 std::unique_ptr<RnnPlan> make_rnn_plan(const Gemm& gemm, const RnnSpec& spec);
+/// The same with a given division, which must be one that choose_division could make.
+std::unique_ptr<RnnPlan> make_rnn_plan(const Gemm& gemm, const RnnSpec& spec,
+                                       const Division& division);
 
 }  // namespace cairnn::cpu

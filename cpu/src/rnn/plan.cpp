@@ -3,51 +3,47 @@
 namespace cairnn::cpu {
 namespace {
 
+/// What a plan's passes share.
+struct Stack {
+  RnnSpec spec;
+  Division division;
+  std::vector<Extent> extents;
+  std::vector<RnnLayer> layers;
+  std::vector<LayerRunner> runners;
+  /// The gradient between two layers. One direction is done with a row before it writes its own
+  /// there, but two directions need two buffers that take turns.
+  std::vector<Buffer> between;
+
+  std::vector<Buffer> make_sequences(Index count) const {
+    std::vector<Buffer> buffers;
+    while (std::ssize(buffers) < count) {
+      buffers.emplace_back(spec.steps * spec.streams,
+                           padded_stride(spec.directions() * spec.width()));
+    }
+    return buffers;
+  }
+};
+
 class StackPass final : public RnnPass {
  public:
-  StackPass(const RnnSpec& spec, const std::vector<RnnLayer>& layers) : spec_(spec) {
-    const Extent extent{spec.steps, spec.streams, spec.steps * spec.streams,
-                        !spec.ragged && !spec.resets};
-    activations_.reserve(layers.size());
-    passes_.reserve(layers.size());
-    for (const RnnLayer& layer : layers) {
-      const bool reverse = std::ssize(passes_) % spec.directions() == 1;
-      // Going backwards there is one chunk, as in release 0.1, whose runs resume with its rounding.
-      const LayerPass::Options options{
-          .extent = extent,
-          .reverse = reverse,
-          .forward_rows =
-              layer.spec.one_hot && spec.training
-                  ? extent.rows
-                  : chunk_rows_for(extent, kChunkRowsPerTask * layer.gemm.team().size()),
-          .backward_rows = extent.rows,
-          .gathers = reverse || !extent.is_direct};
-      activations_.emplace_back(layer.gemm.simd(), layer.spec, extent, options.forward_rows,
+  explicit StackPass(Stack& stack) : stack_(stack) {
+    activations_.reserve(stack.layers.size());
+    for (const RnnLayer& layer : stack.layers) {
+      activations_.emplace_back(layer.gemm.simd(), layer.spec, stack.division, stack.extents,
                                 heap());
-      passes_.emplace_back(layer, layer.gemm, activations_.back(), options);
     }
-    const auto add_buffers = [&](std::vector<Buffer>& buffers, Index count) {
-      while (std::ssize(buffers) < count) {
-        buffers.emplace_back(extent.rows, padded_stride(spec.directions() * spec.width()));
-      }
-    };
-    if (!spec.is_plain() || !spec.training) add_buffers(outputs_, spec.layers - 1);
-    if (spec.training) add_buffers(between_, std::min(spec.directions(), spec.layers - 1));
+    if (!spec_.is_plain() || !spec_.training) outputs_ = stack.make_sequences(spec_.layers - 1);
   }
 
   void forward(const RnnCall& call) override {
     require_fit(spec_, call);
-    const Batch batch{call.x.shape[0], call.x.shape[1], call.lengths.as<std::int32_t>(),
-                      call.resets.as<std::int32_t>()};
-    for (Index index = 0; index < std::ssize(passes_); ++index) {
+    for (Index index = 0; index < std::ssize(activations_); ++index) {
       const Index layer = index / spec_.directions();
       const Matrix lower = layer < std::ssize(outputs_) ? outputs_[layer].from(0) : Matrix{};
       const Matrix y = layer + 1 == spec_.layers ? matrix_of(call.y) : lower;
-      passes_[index].arrange(batch, {.count = batch.streams}, !call.initial.h);
-      passes_[index].forward(input_of(layer, call.x),
-                             state_of(call.initial.h, call.initial.c, index),
-                             state_of(call.last.h, call.last.c, index),
-                             columns_of(time_major(y, batch.streams), spec_, index));
+      stack_.runners[index].forward(arguments_of(index, call),
+                                    {columns_of(time_major(y, call.x.shape[1]), spec_, index),
+                                     state_of(call.last.h, call.last.c, index)});
     }
     zero_padding(call, call.y);
   }
@@ -56,16 +52,17 @@ class StackPass final : public RnnPass {
     if (!spec_.training) throw InputError("backward needs a recurrent plan made for training");
     const Tensor dx = spec_.one_hot ? Tensor{} : gradients.x;
     const auto below = [&](Index layer) {
+      const std::vector<Buffer>& between = stack_.between;
       const Matrix rows = layer == spec_.layers ? matrix_of(gradients.y)
                           : layer == 0          ? matrix_of(dx)
-                                                : between_[layer % between_.size()].from(0);
+                                                : between[layer % between.size()].from(0);
       return time_major(rows, call.x.shape[1]);
     };
     for (Index layer = spec_.layers - 1; layer >= 0; --layer) {
       for (Index way = 0; way < spec_.directions(); ++way) {
         const Index index = layer * spec_.directions() + way;
-        passes_[index].backward(
-            input_of(layer, call.x),
+        stack_.runners[index].backward(
+            arguments_of(index, call),
             {columns_of(below(layer + 1), spec_, index), below(layer),
              state_of(gradients.initial.h, gradients.initial.c, index),
              state_of(gradients.last.h, gradients.last.c, index), gradients.weights[index]});
@@ -75,10 +72,22 @@ class StackPass final : public RnnPass {
   }
 
  private:
-  LayerPass::Input input_of(Index layer, const Tensor& x) const {
-    if (layer == 0 && spec_.one_hot) return {.ids = x.as<std::int32_t>()};
-    if (layer > 0 && outputs_.empty()) return {.rows = activations_[layer - 1].h.from(x.shape[1])};
-    return {.x = time_major(layer == 0 ? matrix_of(x) : outputs_[layer - 1].from(0), x.shape[1])};
+  LayerArguments arguments_of(Index index, const RnnCall& call) const {
+    const Index layer = index / spec_.directions();
+    LayerArguments arguments{
+        .batch = {call.x.shape[0], call.x.shape[1], call.lengths.as<std::int32_t>(),
+                  call.resets.as<std::int32_t>()},
+        .initial = state_of(call.initial.h, call.initial.c, index),
+        .kept = activations_[index]};
+    if (layer == 0 && spec_.one_hot) {
+      arguments.ids = call.x.as<std::int32_t>();
+    } else if (layer > 0 && outputs_.empty()) {
+      arguments.below = &activations_[layer - 1];
+    } else {
+      const Matrix rows = layer == 0 ? matrix_of(call.x) : outputs_[layer - 1].from(0);
+      arguments.x = time_major(rows, call.x.shape[1]);
+    }
+    return arguments;
   }
 
   static void zero_padding(const RnnCall& call, const Tensor& sequences) {
@@ -90,42 +99,57 @@ class StackPass final : public RnnPass {
     }
   }
 
-  const RnnSpec& spec_;
+  Stack& stack_;
+  const RnnSpec& spec_ = stack_.spec;
   std::vector<Activations> activations_;
-  std::vector<LayerPass> passes_;
   /// Each lower layer's y. In training, a plain stack reads a layer's own activations instead.
   std::vector<Buffer> outputs_;
-  /// The gradient between two layers. One direction is done with a row before it writes its own
-  /// there, but two directions need two buffers that take turns.
-  std::vector<Buffer> between_;
 };
 
-class LayerStack final : public RnnPlan {
+class StackPlan final : public RnnPlan {
  public:
-  LayerStack(const Gemm& gemm, const RnnSpec& spec) : spec_(spec), gemm_(gemm) {
+  StackPlan(const Gemm& gemm, const RnnSpec& spec, const Division& division)
+      : gemm_(gemm), stack_{spec, division} {
+    const Index streams = divide_up(spec.streams, division.groups);
+    const Extent extent{spec.steps, streams, spec.steps * streams, !spec.ragged && !spec.resets};
+    stack_.extents.assign(division.groups, with_chunks(extent, spec, division, gemm.team().size()));
     const LayerUse use{.backward = spec.training, .input_gradient = spec.training};
-    layers_.reserve(spec.layers * spec.directions());
+    stack_.layers.reserve(spec.layers * spec.directions());
     for (Index index = 0; index < spec.layers * spec.directions(); ++index) {
-      layers_.emplace_back(gemm, spec.layer(index / spec.directions()), use);
+      stack_.layers.emplace_back(gemm, spec.layer(index / spec.directions()), division, use);
     }
   }
+  ~StackPlan() override { gemm_.team().homes().release(this); }
 
   RnnChoice choice() const override { return {"cpu", gemm_.precision()}; }
 
   void set_weights(std::span<const RnnWeights> weights) override {
-    for (std::size_t i = 0; i < layers_.size(); ++i) {
-      layers_[i].set_weights(weights[i], gemm_.team());
+    homes_.clear();
+    for (std::size_t i = 0; i < stack_.layers.size(); ++i) {
+      stack_.layers[i].set_weights(weights[i]);
+      if (stack_.spec.training) stack_.layers[i].claim_homes(weights[i], homes_);
     }
+    if (!homes_.empty()) gemm_.team().homes().claim(this, homes_);
   }
 
   std::unique_ptr<RnnPass> make_pass() override {
-    return std::make_unique<StackPass>(spec_, layers_);
+    // The activations are the largest part, so they come first to refuse a call that is too large.
+    auto pass = std::make_unique<StackPass>(stack_);
+    const RnnSpec& spec = stack_.spec;
+    if (spec.training && stack_.between.empty()) {
+      stack_.between = stack_.make_sequences(std::min(spec.directions(), spec.layers - 1));
+    }
+    for (Index index = std::ssize(stack_.runners); index < std::ssize(stack_.layers); ++index) {
+      stack_.runners.emplace_back(stack_.layers[index], stack_.extents,
+                                  /*reverse=*/index % spec.directions() == 1);
+    }
+    return pass;
   }
 
  private:
-  RnnSpec spec_;
   const Gemm& gemm_;
-  std::vector<RnnLayer> layers_;
+  Stack stack_;
+  std::vector<Home> homes_;
 };
 
 }  // namespace
@@ -133,7 +157,12 @@ class LayerStack final : public RnnPlan {
 std::unique_ptr<RnnPlan> make_rnn_plan(const Gemm& gemm, const RnnSpec& spec) {
   require_runnable(spec);
   if (!spec.dropout.empty()) throw InputError("cpu: a recurrent plan takes no dropout");
-  return std::make_unique<LayerStack>(gemm, spec);
+  return make_rnn_plan(gemm, spec, choose_division(gemm.simd(), spec, gemm.team().size()));
+}
+
+std::unique_ptr<RnnPlan> make_rnn_plan(const Gemm& gemm, const RnnSpec& spec,
+                                       const Division& division) {
+  return std::make_unique<StackPlan>(gemm, spec, division);
 }
 
 }  // namespace cairnn::cpu

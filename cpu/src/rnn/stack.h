@@ -5,17 +5,9 @@
 #include <string>
 
 #include "cairnn/core/error.h"
-#include "rnn/layer_pass.h"
+#include "rnn/layer_runner.h"
 
 namespace cairnn::cpu {
-
-/// A chunk of this many rows for each thread repays a pass over the input's weights.
-constexpr Index kChunkRowsPerTask = 384;
-
-/// The rows of the fewest whole steps that have at least `least`, or else all rows.
-inline Index chunk_rows_for(const Extent& extent, Index least) {
-  return std::min(extent.rows, round_up(least, extent.streams));
-}
 
 inline void require_runnable(const RnnSpec& spec) {
   if (std::min({spec.input_size, spec.hidden_size, spec.layers, spec.steps, spec.streams}) < 1) {
@@ -37,7 +29,7 @@ inline Sequences columns_of(Sequences y, const RnnSpec& spec, Index index) {
   if (y.data != nullptr) y.data += index % spec.directions() * spec.width() * y.feature_stride;
   return y;
 }
-inline LayerPass::State state_of(const Tensor& h, const Tensor& c, Index index) {
+inline LayerArguments::State state_of(const Tensor& h, const Tensor& c, Index index) {
   return {matrix_of(h).from(index * h.shape[1]), matrix_of(c).from(index * c.shape[1])};
 }
 

@@ -6,6 +6,10 @@
 //
 // Invariant: only a compare-and-swap leaves kOffered, so a task runs exactly once, and every
 // mailbox is kEmpty again when dispatch returns.
+//
+// Tasks that run in phases meet by reading each other's progress, which is one trip between cores
+// where a dispatch takes four. A task waits only for a partner that is running. Otherwise it
+// returns, and the driver dispatches all of them again, until they have finished.
 
 #include "threads/team.h"
 
@@ -20,6 +24,7 @@
 #include <chrono>
 #include <csignal>
 #include <exception>
+#include <limits>
 #include <string>
 #include <system_error>
 
@@ -161,9 +166,17 @@ struct alignas(128) Team::Mailbox {
   }
 };
 
+/// Twice the phases that a task has ended, plus 1 while it is running.
+struct alignas(128) Team::Progress {
+  static constexpr Index kFinished = std::numeric_limits<Index>::max() / 2;
+
+  std::atomic<Index> word = 0;
+};
+
 Team::Team(int size, WithoutThreads /*unused*/)
     : size_(size),
       mailboxes_(std::make_unique<Mailbox[]>(size)),
+      progress_(std::make_unique<Progress[]>(size)),
       processors_(std::make_unique<ProcessorMap>(size)),
       partial_sums_(size) {}
 
@@ -230,6 +243,49 @@ void Team::dispatch(int tasks, Job job) {
     if (!spin_until([&] { return box.state == kEmpty; }) && box.change(kTaken, kAwaited)) {
       sleep_while(box.state, kAwaited);
     }
+  }
+}
+
+void Team::take_phases(int k, int partners, PhasedJob job, int turns_for_absent) {
+  std::atomic<Index>& mine = progress_[k].word;
+  Index ended = mine.load(std::memory_order_relaxed) / 2;
+  // Going on without a partner would have the two take turns from then on, instead of working side
+  // by side. But each round must end a phase.
+  bool may_go_alone = true;
+  const auto is_ready = [&](const Progress& partner) {
+    bool ready = false;
+    spin_until([&] {
+      const Index word = partner.word.load(std::memory_order_acquire);
+      const bool is_absent = word % 2 == 0 && word != 2 * Progress::kFinished;
+      ready = word / 2 >= ended && (may_go_alone || !is_absent);
+      return ready || (is_absent && --turns_for_absent < 0);
+    });
+    return ready;
+  };
+  const Progress* first = &progress_[k - k % partners];
+  for (; ended != Progress::kFinished; may_go_alone = false) {
+    mine.store(2 * ended + 1, std::memory_order_release);
+    if (!std::all_of(first, first + partners, is_ready)) break;
+    ended = job.call(job.work, k, ended) ? ended + 1 : Progress::kFinished;
+  }
+  mine.store(2 * ended, std::memory_order_release);
+}
+
+void Team::dispatch_phases(int tasks, int partners, PhasedJob job) {
+  if (partners == 1) {
+    return run(tasks, [job](int k) {
+      for (Index phase = 0; job.call(job.work, k, phase);) ++phase;
+    });
+  }
+  const std::span all(progress_.get(), tasks);
+  for (Progress& each : all) each.word.store(0, std::memory_order_relaxed);
+  const auto is_finished = [](const Progress& each) {
+    return each.word.load(std::memory_order_relaxed) == 2 * Progress::kFinished;
+  };
+  // A thread that is awake starts within a few microseconds. Only the first round waits for that.
+  constexpr int kTurnsToStart = 256;
+  for (int turns = kTurnsToStart; !std::ranges::all_of(all, is_finished); turns = 0) {
+    run(tasks, [=, this](int k) { take_phases(k, partners, job, turns); });
   }
 }
 

@@ -7,6 +7,7 @@
 
 #include "base/matrix.h"
 #include "cairnn/cpu/rnn.h"
+#include "threads/homes.h"
 
 namespace cairnn::cpu {
 
@@ -30,6 +31,7 @@ class Team {
                      const std::function<void(Team&)>& work);
 
   int size() const { return size_; }
+  Homes& homes() { return homes_; }
 
   /// How many tasks `work` deserves, if one is not worth less than `least`.
   int tasks_for(Index work, Index least) const {
@@ -37,11 +39,23 @@ class Team {
   }
 
   /// Calls task(0) ... task(tasks - 1), with denormals flushed to zero, and returns when all are
-  /// done. `tasks` is from 1 to size(). A task must not throw or call run.
+  /// done. `tasks` is from 1 to size(). A task must not throw, and only a lone one may call run.
   template <class Task>
   void run(int tasks, const Task& task) {
     dispatch(tasks,
              {[](const void* erased, int k) { (*static_cast<const Task*>(erased))(k); }, &task});
+  }
+
+  /// Calls work(task, 0), work(task, 1) and so on, until that returns false. Each `partners`
+  /// neighbouring tasks have equally many phases, and none starts one until all have ended the
+  /// last.
+  template <class Work>
+  void run_in_phases(int tasks, int partners, const Work& work) {
+    dispatch_phases(tasks, partners,
+                    {[](const void* erased, int k, Index phase) -> bool {
+                       return (*static_cast<const Work*>(erased))(k, phase);
+                     },
+                     &work});
   }
 
   /// Calls task(range) on shares of [0, count) that are not much smaller than `least`, and are cut
@@ -67,20 +81,29 @@ class Team {
     void (*call)(const void* task, int k) = nullptr;
     const void* task = nullptr;
   };
+  struct PhasedJob {
+    bool (*call)(const void* work, int k, Index phase);
+    const void* work;
+  };
   struct Mailbox;
+  struct Progress;
   class ProcessorMap;
 
   struct WithoutThreads {};
 
   Team(int size, WithoutThreads /*unused*/);
   void dispatch(int tasks, Job job);
+  void dispatch_phases(int tasks, int partners, PhasedJob job);
+  void take_phases(int k, int partners, PhasedJob job, int turns_for_absent);
   void serve(int k);
   void stop();
 
   int size_;
   std::unique_ptr<Mailbox[]> mailboxes_;
+  std::unique_ptr<Progress[]> progress_;
   std::unique_ptr<ProcessorMap> processors_;
   std::vector<double> partial_sums_;
+  Homes homes_;
   std::vector<std::thread> threads_;
 };
 

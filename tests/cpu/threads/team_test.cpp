@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 #include <pthread.h>
 
+#include <array>
 #include <atomic>
 #include <chrono>
 #include <csignal>
@@ -36,6 +37,39 @@ TEST(Team, RunsEachTaskOnceAndPublishesItsWrites) {
     if (round % 1000 == 0) std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }
   EXPECT_EQ(runs, expected);
+}
+
+/// Groups of three tasks have 200 and 300 phases, in which each reads what its partners wrote in
+/// the one before.
+void expect_phases_keep_order(Team& team, int slow_task) {
+  constexpr int kTasks = 6, kPartners = 3;
+  std::vector<std::array<Index, 2>> written(kTasks);
+  std::vector<Index> taken(kTasks);
+  std::atomic<int> wrong = 0;
+  team.run_in_phases(kTasks, kPartners, [&](int task, Index phase) {
+    const int group = task / kPartners;
+    wrong += static_cast<int>(phase != taken[task]++);
+    for (int k = group * kPartners; phase > 0 && k < (group + 1) * kPartners; ++k) {
+      wrong += static_cast<int>(written[k][(phase - 1) % 2] != phase);
+    }
+    if (task == slow_task && phase % 50 == 0)
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    written[task][phase % 2] = phase + 1;
+    return phase + 1 < 200 + 100 * group;
+  });
+  EXPECT_EQ(wrong, 0);
+  EXPECT_EQ(taken, (std::vector<Index>{200, 200, 200, 300, 300, 300}));
+}
+
+TEST(Team, PartnersKeepInStepWhicheverIsSlow) {
+  Team team(6);
+  for (int slow_task = -1; slow_task < 6; ++slow_task) expect_phases_keep_order(team, slow_task);
+}
+
+TEST(Team, PhasesEndThoughNoOtherThreadComes) {
+  Team::borrow(
+      6, [](const std::function<void(int)>& body) { body(0); },
+      [](Team& team) { expect_phases_keep_order(team, -1); });
 }
 
 TEST(Team, WaitsForASlowTask) {

@@ -8,17 +8,19 @@ namespace cairnn::cpu::HWY_NAMESPACE {
 struct GruMath {
   static constexpr int kSlots = 4;
 
-  static HWY_INLINE void forward(const CellBlock& block, const auto& u) {
+  static HWY_INLINE void forward(const CellBlock& /*block*/, const auto& u) {
     const Vec r = sigmoid(u.input(0) + u.product(0));
     const Vec z = sigmoid(u.input(1) + u.product(1));
-    const Vec h = u.get(block.h_before);
-    const Vec b_n = u.product(2) + u.bias(3);
-    const Vec n = tanh(hn::MulAdd(r, b_n, u.input(2)));
-    u.set_gate(2, n);
-    u.set_gate(3, b_n);
-    u.set_output(hn::MulAdd(z, h - n, n));
     u.set_gate(0, r);
     u.set_gate(1, z);
+  }
+  static HWY_INLINE void finish(const CellBlock& block, const auto& u) {
+    const Vec b_n = u.product(2) + u.bias(3);
+    const Vec n = tanh(hn::MulAdd(u.gate(0), b_n, u.input(2)));
+    const Vec h = hn::MulAdd(u.gate(1), u.get(block.h_before) - n, n);
+    u.set_gate(2, n);
+    u.set_gate(3, b_n);
+    u.set_output(h);
   }
 
   static HWY_INLINE void backward(const CellBlock& block, const auto& u) {

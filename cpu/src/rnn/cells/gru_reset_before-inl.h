@@ -1,4 +1,4 @@
-// Cell::gru_reset_before. Its slots are r, z, n and r h. The product of n needs all of r h, so a
+// Cell::gru_reset_before. Its slots are r, z and n. The product of n needs all of r h, so a
 // step has two stages.
 
 #include "rnn/cells/stage-inl.h"
@@ -7,13 +7,13 @@ HWY_BEFORE_NAMESPACE();
 namespace cairnn::cpu::HWY_NAMESPACE {
 
 struct ResetGatesMath {
-  static constexpr int kSlots = 4;
+  static constexpr int kSlots = 3;
 
   static HWY_INLINE void forward(const CellBlock& block, const auto& u) {
     const Vec r = sigmoid(u.input(0) + u.product(0));
     const Vec z = sigmoid(u.input(1) + u.product(1));
     const Vec h = u.get(block.h_before);
-    u.set_gate(3, r * h);
+    u.set(block.h, r * h);
     u.set_gate(0, r);
     u.set_gate(1, z);
   }
@@ -47,7 +47,7 @@ struct ResetCandidateMath {
 };
 
 constexpr CellStage kResetBeforeStages[] = {stage_of<ResetGatesMath>(0, 2),
-                                            stage_of<ResetCandidateMath>(2, 1, /*operand=*/3)};
+                                            stage_of<ResetCandidateMath>(2, 1)};
 constexpr CpuCell kGruResetBefore{kResetBeforeStages, ResetGatesMath::kSlots};
 
 }  // namespace cairnn::cpu::HWY_NAMESPACE

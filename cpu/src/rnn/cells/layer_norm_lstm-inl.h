@@ -110,7 +110,7 @@ struct LayerNormLstm {
 };
 
 constexpr CellStage kLayerNormStages[] = {
-    {run_stage<LayerNormLstm, true>, run_stage<LayerNormLstm, false>, 0, 4, CellStage::kState,
+    {run_stage<LayerNormLstm, true>, run_stage<LayerNormLstm, false>, 0, 4,
      LayerNormLstm::forward_rows, LayerNormLstm::backward_rows}};
 constexpr CpuCell kLayerNormLstm{kLayerNormStages, LayerNormLstm::kOutput + 1, /*split_gates=*/4};
 

@@ -19,7 +19,9 @@ struct LstmMath {
     u.set_gate(2, g);
     u.set_gate(3, o);
     u.set(block.c, c);
-    u.set_output(o * tanh(c));
+  }
+  static HWY_INLINE void finish(const CellBlock& block, const auto& u) {
+    u.set_output(u.gate(3) * tanh(u.get(block.c)));
   }
 
   static HWY_INLINE void backward(const CellBlock& block, const auto& u) {

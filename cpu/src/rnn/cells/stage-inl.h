@@ -58,10 +58,14 @@ void run_stage(const CellBlock& shared) {
 #pragma GCC unroll 8
     for (Vec& sum : sums) sum = hn::Zero(kFloats);
     for (Index sequence = 0; sequence < block.batch; ++sequence) {
-      if (block.h_ahead) __builtin_prefetch(block.h_ahead.row(sequence) + at.offset, 0, 2);
-      if (block.c_ahead) __builtin_prefetch(block.c_ahead.row(sequence) + at.offset, 0, 2);
       const Units<decltype(at)> units{block, sequence, at, sums};
       kForward ? Math::forward(block, units) : Math::backward(block, units);
+    }
+    // Two short chains of dependent instructions overlap better than a long one.
+    if constexpr (kForward && requires(Units<Whole> units) { Math::finish(block, units); }) {
+      for (Index sequence = 0; sequence < block.batch; ++sequence) {
+        Math::finish(block, Units<decltype(at)>{block, sequence, at, sums});
+      }
     }
 #pragma GCC unroll 8
     for (int slot = 0; slot < (kForward ? 0 : Math::kSlots); ++slot) {
@@ -71,10 +75,11 @@ void run_stage(const CellBlock& shared) {
   });
 }
 
-/// `Math` has the cell's kSlots, and forward and backward functions of a block and its Units.
+/// `Math` has the cell's kSlots, and forward and backward functions of a block and its Units. It
+/// may leave the end of the forward work to `finish`.
 template <class Math>
-constexpr CellStage stage_of(Index first_gate, Index gates, Index operand = CellStage::kState) {
-  return {run_stage<Math, true>, run_stage<Math, false>, first_gate, gates, operand};
+constexpr CellStage stage_of(Index first_gate, Index gates) {
+  return {run_stage<Math, true>, run_stage<Math, false>, first_gate, gates};
 }
 
 struct ProjectionMath {
