@@ -12,7 +12,11 @@ case ${1-} in
     repeats='/copy_first$|/compute_first_reversed$|^PlantedFault\.|^Crash\.FindsTheLoss'
     sanitizers=address,undefined target=all selection=(--exclude-regex "$repeats")
     ;;
-  thread) sanitizers=thread target=cairnn_thread_tests selection=(--label-regex ',threads') ;;
+  thread)
+    # The device "paired_1" has a single thread.
+    sanitizers=thread target=cairnn_thread_tests
+    selection=(--label-regex ',threads' --exclude-regex '/paired_1$')
+    ;;
   *)
     echo "usage: $0 address|thread [CTEST_OPTION...]" >&2
     exit 2
