@@ -9,7 +9,6 @@ namespace {
 constexpr Index kBlockRows = 192;
 constexpr Index kBlockDepth = 512;
 constexpr Index kGradientDepth = 128;
-constexpr Index kCachedGradients = 128 * 1024;
 constexpr Index kGradientOutputs = 384;
 
 /// Rows this far apart, or a multiple of it, share too few cache sets to be read down a column.
@@ -49,12 +48,6 @@ Grid choose_grid(int tasks, Index rows, Index row_grain, Index columns, Index co
 }
 
 Index width_of(const WeightGradient& each) { return each.x && each.dweight ? each.inputs : 0; }
-
-Index weights_in(std::span<const WeightGradient> gradients) {
-  Index weights = 0;
-  for (const WeightGradient& each : gradients) weights += each.outputs * width_of(each);
-  return weights;
-}
 
 Format format_for(const Simd& simd, Precision precision) {
   if (precision != Precision::bf16) return Format::fp32;
@@ -342,8 +335,7 @@ void Gemm::add_gradients(int task, std::span<const WeightGradient> gradients, In
                          int part) const {
   // Deeper blocks pass over the gradients less often. With narrower vectors that traffic is
   // hidden anyway, and a panel that stays in the L1 cache gains more.
-  const bool deep = simd_.lanes >= kLine && weights_in(gradients) > parts * kCachedGradients;
-  const Index depth = kGradientDepth * (deep ? 2 : 1);
+  const Index depth = kGradientDepth * (simd_.lanes >= kLine ? 2 : 1);
   std::array<GradientBlock, kMostGradients> mine;
   Index slices = 0;
   for (std::size_t i = 0; i < gradients.size(); ++i) {
@@ -397,7 +389,9 @@ void Gemm::add_gradients(std::span<const WeightGradient> gradients, Index rows, 
                           [&](Range run, Matrix to) { zero_rows(to, run.size(), each.inputs); });
   }
   if (task != kWholeTeam) return add_gradients(task, gradients, rows, 1, 0);
-  const int tasks = team_.tasks_for(rows * weights_in(gradients), kLeastProductWork);
+  Index weights = 0;
+  for (const WeightGradient& each : gradients) weights += each.outputs * width_of(each);
+  const int tasks = team_.tasks_for(rows * weights, kLeastProductWork);
   team_.run(tasks, [&](int k) { add_gradients(k, gradients, rows, tasks, k); });
 }
 
