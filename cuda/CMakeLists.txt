@@ -12,7 +12,7 @@ target_link_libraries(cairnn_cuda_launch INTERFACE cairnn::core)
 set(sources
   src/device.cpp
   src/kernels/copies.cu src/kernels/lookup.cu src/kernels/pointwise.cu src/kernels/reductions.cu
-  src/kernels/rows.cu src/kernels/sequences.cu src/kernels/strided.cu
+  src/kernels/rows.cu src/kernels/sequences.cu src/kernels/softmax_loss.cu src/kernels/strided.cu
   src/replicas/nccl_collective.cpp
   src/rnn/cells/gru.cu src/rnn/cells/gru_reset_before.cu src/rnn/cells/layer_norm_lstm.cu
   src/rnn/cells/lstm.cu src/rnn/cells/rnn.cu

@@ -15,6 +15,7 @@
 #include "gemm/dots-inl.h"
 #include "gemm/multiply-inl.h"
 #include "gemm/pack-inl.h"
+#include "loss/softmax-inl.h"
 #include "pointwise/map-inl.h"
 #include "pointwise/normalize-inl.h"
 #include "pointwise/pointwise-inl.h"
@@ -71,6 +72,8 @@ Simd routines() {
       .normalize_backward = normalize_backward,
       .dropout = dropout,
       .cross_entropy = cross_entropy,
+      .exponentiate_tile = exponentiate_tile,
+      .differentiate_tile = differentiate_tile,
       .sum_squares = sum_squares,
       .adam = adam,
   };

@@ -2,6 +2,7 @@
 
 #include "device.h"
 #include "gemm/gemm.h"
+#include "loss/linear_loss.h"
 #include "pointwise/adam.h"
 #include "rnn/layer.h"
 #include "strided/strided.h"
@@ -156,6 +157,8 @@ class CpuKernels final : public Kernels {
     totals.as()[1] = static_cast<float>(counted);
   }
 
+  void linear_softmax_loss(const LinearLoss& problem) override { linear_loss_.run(problem); }
+
   void adam_update(const AdamUpdate& update) override {
     update_by_adam(simd_, team_, update, squares_);
   }
@@ -182,6 +185,7 @@ class CpuKernels final : public Kernels {
   Team& team_;
   Gemm gemm_;
   std::unique_ptr<StridedKernels> strided_ = make_strided_kernels(gemm_);
+  LinearLossKernel linear_loss_{gemm_};
   Buffer packed_;  ///< grows to the largest linear layer
   std::vector<double> squares_;
 };

@@ -139,6 +139,23 @@ struct CpuCell {
   Index split_gates = 0;
 };
 
+/// Logits [classes, rows], with rows in whole vectors.
+struct LogitTile {
+  Matrix values;
+  Index classes = 0;
+  Index rows = 0;
+};
+
+/// Turns a tile's exponentials into the logits' gradient: it multiplies them by `factors`, and
+/// takes `weights` off at the targets. Those three have a value for each row.
+struct TileGradient {
+  const float* factors = nullptr;
+  const std::int32_t* targets = nullptr;
+  const float* weights = nullptr;
+  Index first_class = 0;
+  float* dbias = nullptr;  ///< if given, each class's sum of the gradient is added to it
+};
+
 struct AdamFactors {
   float gradient_scale, beta1, beta2, epsilon;
   float decay;           ///< multiplies the values
@@ -197,6 +214,10 @@ struct Simd {
                   const float* x, Index count, float* y);
   /// One row's loss. dlogits may be null, or the logits.
   float (*cross_entropy)(const float* logits, Index count, Index target, float* dlogits);
+  /// Adds the bias, which may be null, raises each row's peak to its largest logit, and leaves
+  /// exp(logit - peak). `sums` stay the sums of those over all tiles so far.
+  void (*exponentiate_tile)(const LogitTile& tile, const float* bias, float* peaks, float* sums);
+  void (*differentiate_tile)(const LogitTile& tile, const TileGradient& gradient);
   double (*sum_squares)(float factor, const float* x, Index count);
   /// Also zeroes the gradients.
   void (*adam)(const AdamUpdate& update, const AdamFactors& factors, Range range);

@@ -191,6 +191,7 @@ void Gemm::multiply_panel(PanelProduct product, const Packed& right, Index panel
     }
     multiply_(product);
     product.start = product.result;
+    product.ahead = {};
   });
 }
 

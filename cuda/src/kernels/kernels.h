@@ -82,6 +82,8 @@ void fill_column(Context& context, const MatrixView& to, std::int64_t rows, floa
 void add_column_sums(Context& context, const Matrix& matrix, float* sums);
 /// The floats of scratch space that add_column_sums needs.
 std::int64_t column_sums_scratch(std::int64_t rows, std::int64_t columns);
+/// sums[r] = the sum of row r, taken in double.
+void sum_rows(Context& context, const Matrix& matrix, float* sums);
 
 /// All of Kernels but the recurrent plans. A call that has no body here is beside its kernel.
 class BasicKernels : public Kernels {
@@ -96,6 +98,7 @@ class BasicKernels : public Kernels {
   void scale(float factor, const Tensor& x, const Tensor& y) override;
   void weighted_softmax_loss(const Tensor& logits, const Tensor& targets, const Tensor& weights,
                              const Tensor& totals, const Tensor& dlogits) override;
+  void linear_softmax_loss(const LinearLoss& problem) override;
   void adam_update(const AdamUpdate& update) override;
 
   StridedKernels& strided() override { return strided_; }

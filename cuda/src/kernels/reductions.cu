@@ -39,60 +39,13 @@ __global__ void column_sums_kernel(Matrix matrix, std::int64_t span, Write mode,
   result = mode == Write::add ? result + sum : sum;
 }
 
-__device__ float warp_max(float value) {
-  for (int distance = kWarp / 2; distance > 0; distance /= 2) {
-    value = fmaxf(value, __shfl_xor_sync(kWholeWarp, value, distance));
-  }
-  return value;
-}
-
-// A warp takes a row, which stays in cache between its passes, and returns its loss.
-__device__ float softmax_row(const float* logits, std::int64_t classes, int target, float weight,
-                             float* dlogits) {
-  const float chosen = logits[target];
-  float largest = chosen;
-  for (std::int64_t i = lane(); i < classes; i += kWarp) largest = fmaxf(largest, logits[i]);
-  largest = warp_max(largest);
-  float sum = 0;
-  for (std::int64_t i = lane(); i < classes; i += kWarp) sum += expf(logits[i] - largest);
-  sum = warp_sum(sum);
-  if (dlogits != nullptr) {
-    const float share = 1 / sum;
-    for (std::int64_t i = lane(); i < classes; i += kWarp) {
-      dlogits[i] = weight * (expf(logits[i] - largest) * share - (i == target ? 1.0F : 0.0F));
-    }
-  }
-  return weight * (logf(sum) + (largest - chosen));
-}
-
-__device__ float weight_of(const int* targets, const float* weights, std::int64_t row) {
-  return targets[row] < 0 ? 0 : (weights != nullptr ? weights[row] : 1);
-}
-
-__global__ void softmax_kernel(Matrix logits, const int* targets, const float* weights,
-                               float* losses, float* dlogits) {
-  for (std::int64_t row = first_index() / kWarp; row < logits.rows; row += index_stride() / kWarp) {
-    float* gradient = dlogits == nullptr ? nullptr : dlogits + row * logits.stride;
-    float loss = 0;
-    if (const float weight = weight_of(targets, weights, row); weight != 0) {
-      loss = softmax_row(logits.data + row * logits.stride, logits.columns, targets[row], weight,
-                         gradient);
-    } else if (gradient != nullptr) {
-      for (std::int64_t i = lane(); i < logits.columns; i += kWarp) gradient[i] = 0;
-    }
-    if (lane() == 0) losses[row] = loss;
-  }
-}
-
-// Block 0 sums the losses, and block 1 counts them.
-__global__ void loss_totals_kernel(const float* losses, const int* targets, const float* weights,
-                                   std::int64_t rows, float* totals) {
+// A block takes a row.
+__global__ void row_sums_kernel(Matrix matrix, float* sums) {
+  const float* row = matrix.data + blockIdx.x * matrix.stride;
   double sum = 0;
-  for (std::int64_t row = threadIdx.x; row < rows; row += kBlock) {
-    sum += blockIdx.x == 0 ? losses[row] : fabsf(weight_of(targets, weights, row));
-  }
+  for (std::int64_t i = threadIdx.x; i < matrix.columns; i += kBlock) sum += row[i];
   sum = block_sum(sum);
-  if (threadIdx.x == 0) totals[blockIdx.x] = static_cast<float>(sum);
+  if (threadIdx.x == 0) sums[blockIdx.x] = static_cast<float>(sum);
 }
 
 // In double, so that a large but finite gradient is clipped, and not taken for an overflow.
@@ -200,15 +153,8 @@ void add_column_sums(Context& context, const Matrix& matrix, float* sums) {
   run(context.stream(), column_sums_kernel, tiles, rest, rest.rows, Write::add, sums);
 }
 
-void BasicKernels::weighted_softmax_loss(const Tensor& logits, const Tensor& targets,
-                                         const Tensor& weights, const Tensor& totals,
-                                         const Tensor& dlogits) {
-  const std::int64_t rows = logits.rows();
-  auto* losses = context_.scratch<float>(rows);
-  run(context_.stream(), softmax_kernel, blocks_for(rows, kWarpsPerBlock), Matrix(logits),
-      targets.as<int>(), weights.as(), losses, dlogits.as());
-  run(context_.stream(), loss_totals_kernel, 2, losses, targets.as<int>(), weights.as(), rows,
-      totals.as());
+void sum_rows(Context& context, const Matrix& matrix, float* sums) {
+  run(context.stream(), row_sums_kernel, static_cast<unsigned>(matrix.rows), matrix, sums);
 }
 
 void BasicKernels::adam_update(const AdamUpdate& update) {

@@ -2,8 +2,11 @@
 
 #include <gmock/gmock.h>
 
+#include <cmath>
+
 #include "cairnn/backends/backends.h"
 #include "cairnn/core/error.h"
+#include "cairnn/core/linear_loss.h"
 #include "cairnn/core/rnn_plan.h"
 #include "cuda/simulated.h"
 #include "support/refusal.h"
@@ -34,6 +37,26 @@ TEST(LimitedGpu, TooLittleMemoryNamesTheSizesAndTheFlagsToLower) {
               ThrowsMessage<DeviceError>(AllOf(HasSubstr("allocating 100 MiB on cuda:0"),
                                                HasSubstr("60 MiB of 64 MiB are free"),
                                                HasSubstr("`batch_size`"))));
+}
+
+TEST(LimitedGpu, TheLossOfALinearLayerNeedsNoRoomForAllItsLogits) {
+  constexpr std::int64_t kRows = 256, kClasses = 1024;
+  // cuBLAS's work space takes 4 MiB of it.
+  const auto device = open_simulated({.memory_mib = 5});
+  const Array x(*device, {kRows, 1}), weight(*device, {kClasses, 1}), totals(*device, {2});
+  const Array targets(*device, {kRows}, DType::i32), dweight(*device, {kClasses, 1});
+  LinearLoss problem{.x = x.tensor(),
+                     .weight = weight.tensor(),
+                     .targets = targets.tensor(),
+                     .totals = totals.tensor(),
+                     .dweight = dweight.tensor()};
+  ASSERT_THROW(device->kernels().linear_softmax_loss(problem), DeviceError);
+  problem.most_logits = kRows * kClasses / 4;
+  device->kernels().linear_softmax_loss(problem);
+  float loss = 0;
+  device->compute_stream().download(&loss, totals.tensor().data, sizeof loss);
+  device->compute_stream().synchronize();
+  EXPECT_NEAR(loss, kRows * std::log(kClasses), 0.01);
 }
 
 TEST(LimitedGpu, AnOldChipIsRefusedWhatItCannotDo) {

@@ -28,6 +28,7 @@ class StridedKernels;
 struct RnnSpec;
 struct DropoutMask;
 struct AdamUpdate;
+struct LinearLoss;
 
 /// A device's arithmetic. Tensors are f32 unless said, aligned only to their element, and checked
 /// by the caller. Calls queue on the compute stream and repeat bit for bit. Once a call has run
@@ -83,6 +84,8 @@ class Kernels {
   virtual void weighted_softmax_loss(const Tensor& logits, const Tensor& targets,
                                      const Tensor& weights, const Tensor& totals,
                                      const Tensor& dlogits) = 0;
+  /// The same loss of a linear layer, whose logits it makes a block of rows at a time.
+  virtual void linear_softmax_loss(const LinearLoss& problem) = 0;
 
   virtual void adam_update(const AdamUpdate& update) = 0;
 };
