@@ -18,6 +18,7 @@ cairnn_module(nn
   src/onnx/graph.cpp
   src/onnx/recurrent.cpp
   src/onnx/translator.cpp
+  src/ops/cross_entropy.cpp
   src/ops/layers.cpp
   src/ops/losses.cpp
   src/ops/matmul.cpp

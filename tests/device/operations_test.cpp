@@ -154,6 +154,7 @@ TEST_P(DeviceTest, OperationsGiveAStreamAloneWhatTheyGiveItInABatch) {
   for (const OperationCase& each : operation_cases()) {
     OperandTape pass(device(), 1, /*trains=*/false);
     const Var y = each.compute(pass.tape, pass.operands);
+    pass.recorder.value(y);  // as a predictor asks for its outputs
     pass.fill(0, 1, /*is_full=*/false);
     pass.recorder.run();
     const Doubles& all = operation_fixture().at(each.name);

@@ -354,6 +354,28 @@ Doubles affine_backward(const Doubles& x, const Doubles& weight, const Doubles& 
   return dx;
 }
 
+LinearLossSolution linear_loss(const LinearLossValues& values, double factor, Doubles& dweight,
+                               Doubles& dbias) {
+  const std::size_t classes = values.bias.size();
+  const Doubles logits = affine(values.x, values.weight, values.bias);
+  Doubles dlogits(logits.size());
+  LinearLossSolution solution;
+  for (std::size_t row = 0; row < values.targets.size(); ++row) {
+    if (values.targets[row] < 0) continue;
+    const double weight = values.weights.empty() ? 1 : values.weights[row];
+    const std::size_t first = row * classes, chosen = first + values.targets[row];
+    double sum = 0;
+    for (std::size_t i = first; i < first + classes; ++i) sum += std::exp(logits[i]);
+    for (std::size_t i = first; i < first + classes; ++i) {
+      dlogits[i] = factor * weight * (std::exp(logits[i]) / sum - (i == chosen ? 1 : 0));
+    }
+    solution.loss += weight * (std::log(sum) - logits[chosen]);
+    solution.count += std::abs(weight);
+  }
+  solution.dx = affine_backward(values.x, values.weight, dlogits, dweight, dbias);
+  return solution;
+}
+
 RnnSolution solve(const RnnProblem& problem) {
   const RnnSpec& spec = problem.spec;
   const std::int64_t rows = spec.steps * spec.streams;

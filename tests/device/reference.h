@@ -29,6 +29,22 @@ Doubles affine(const Doubles& x, const Doubles& weight, const Doubles& bias);
 Doubles affine_backward(const Doubles& x, const Doubles& weight, const Doubles& dy,
                         Doubles& dweight, Doubles& dbias);
 
+/// As LinearLoss. `weights` may be empty.
+struct LinearLossValues {
+  Doubles x, weight, bias;
+  std::vector<std::int32_t> targets;
+  Doubles weights = {};
+};
+
+struct LinearLossSolution {
+  double loss = 0, count = 0;
+  Doubles dx;
+};
+
+/// The gradients are of `factor` times the sum of the losses. It adds to dweight and dbias.
+LinearLossSolution linear_loss(const LinearLossValues& values, double factor, Doubles& dweight,
+                               Doubles& dbias);
+
 /// As RnnWeights. One that is empty is absent.
 using LayerValues = std::array<Doubles, kRnnWeightCount>;
 

@@ -148,8 +148,7 @@ void check_host_memory(const Settings& settings, std::int64_t vocab_size, bool t
 
   // A snapshot holds the weights and Adam's two moments; training adds those and the gradients.
   const double model_bytes = sizeof(float) * weights * (trains_on_host ? 7 : 3);
-  const double floats_a_position =
-      trains_on_host ? (gates + 1) * hidden * *settings.num_layers + vocabulary : 2;
+  const double floats_a_position = trains_on_host ? (gates + 1) * hidden * *settings.num_layers : 2;
   const double batch_bytes = sizeof(float) * positions * floats_a_position;
   const double available = host_memory_bytes();
   if (model_bytes + batch_bytes <= available) return;

@@ -36,7 +36,8 @@ void Recorder::finish(const Loss& loss, const Tensor& totals) {
 
 // The update divides the gradients by one count, N, which for several terms is the sum of theirs.
 // So term i's sum enters times w_i N / C_i. Those counts are of all replicas, or the result would
-// depend on how the batch is shared out.
+// depend on how the batch is shared out. A term gets its gradient before its value is asked for,
+// since deferred work looks at it.
 Tensor Recorder::weigh_terms(const Loss& loss) {
   const std::int64_t count = std::ssize(loss.terms_);
   if (count == 1 && loss.terms_[0].weight == 1) {
@@ -44,7 +45,7 @@ Tensor Recorder::weigh_terms(const Loss& loss) {
     Node& only = node(loss.terms_[0].totals);
     only.gradient = unit_seed_ = upload({2}, DType::f32, kSeed.data());
     has_released_loss_ = only.origin.name == "cross_entropy" && !options_.may_be_short;
-    return only.value;
+    return value(loss.terms_[0].totals);
   }
   std::vector<float> weights;
   const Tensor terms = scratch({count, 2}), seeds = scratch({count, 2});

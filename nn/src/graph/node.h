@@ -67,14 +67,18 @@ struct Origin {
 struct Node {
   /// Adds an operation's backward work, given its output's gradient, which it may overwrite.
   using Derivative = std::function<void(const Tensor& output_gradient)>;
+  /// Adds an operation's forward work, given its output, which has memory by then.
+  using Deferred = std::function<void(const Var& output)>;
 
-  Tensor value;
+  Tensor value;  ///< only a shape while the node is deferred
   Axes axes = {};
   Origin origin = {};
   const Parameter* parameter = nullptr;
   bool needs_gradient = false;
   Tensor gradient = {};
   Derivative derivative = {};
+  Deferred deferred = {};
+  bool has_loss = false;  ///< whether a softmax loss takes it as its logits
   IdSources ids = {};
   /// For lengths: the node that they were first cut from, and the most that one can be.
   int lengths_root = -1;

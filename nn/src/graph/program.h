@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "cairnn/core/device.h"
+#include "cairnn/core/error.h"
 
 namespace cairnn {
 
@@ -16,6 +17,8 @@ class Program {
   explicit Program(Device& device) : device_(device) {}
 
   void append(std::function<void()> work, bool capturable = true) {
+    // Such as a deferred value that is asked for too late, which would otherwise read as zeros.
+    if (has_run_) throw Error("work was added to a tape that has run already");
     if (stretches_.empty() || stretches_.back().capturable != capturable) {
       stretches_.push_back({.capturable = capturable});
     }

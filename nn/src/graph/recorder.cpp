@@ -97,6 +97,15 @@ const Node& Recorder::node(const Var& var) const {
   return nodes_[var.index_];
 }
 
+const Tensor& Recorder::value(const Var& var) {
+  Node& made = node(var);
+  if (const Node::Deferred emit_work = std::exchange(made.deferred, {})) {
+    made.value = scratch(var.shape());
+    emit_work(var);
+  }
+  return made.value;
+}
+
 Padded Recorder::padded(const Tensor& tensor, const Axes& axes) {
   Padding padding{options_.streams > 1 ? axes.stream_axis : -1,
                   axes.may_be_absent ? present_streams().as<std::int32_t>() : nullptr};
@@ -126,6 +135,13 @@ Var Recorder::output_in(const Tensor& value, const Axes& axes, Origin origin) {
       std::ranges::any_of(origin.inputs, [&](const Var& var) { return needs_gradient(var); });
   return add_node(
       {.value = value, .axes = axes, .origin = std::move(origin), .needs_gradient = needs});
+}
+
+Var Recorder::deferred_output(const Shape& shape, const Axes& axes, Origin origin,
+                              Node::Deferred emit_work) {
+  const Var var = output_in({.shape = shape}, axes, std::move(origin));
+  node(var).deferred = std::move(emit_work);
+  return var;
 }
 
 void Recorder::set_derivative(const Var& output, Node::Derivative derivative) {

@@ -101,9 +101,10 @@ class Recorder {
   /// Throws InputError for a Var that is empty or of another tape.
   const Node& node(const Var& var) const;
   Node& node(const Var& var) { return const_cast<Node&>(std::as_const(*this).node(var)); }
-  const Tensor& value(const Var& var) const { return node(var).value; }
+  /// A deferred output's work is recorded now, so a result must be asked for before the first run.
+  const Tensor& value(const Var& var);
   /// An absent Var has an absent tensor.
-  Tensor value_if(const Var& var) const { return var ? value(var) : Tensor{}; }
+  Tensor value_if(const Var& var) { return var ? value(var) : Tensor{}; }
   const Axes& axes(const Var& var) const { return node(var).axes; }
   Padded padded(const Var& var) { return padded(value(var), axes(var)); }
   Padded padded(const Tensor& tensor, const Axes& axes);
@@ -114,6 +115,10 @@ class Recorder {
   Var output(const Shape& shape, const Axes& axes, Origin origin, DType dtype = DType::f32);
   /// Likewise, on memory that is there already.
   Var output_in(const Tensor& value, const Axes& axes, Origin origin);
+  /// Likewise, but it gets its memory and its work only when its value is first asked for. Until
+  /// then, an operation that takes it may do that work as a part of its own.
+  Var deferred_output(const Shape& shape, const Axes& axes, Origin origin,
+                      Node::Deferred emit_work);
   /// It is called once, if a gradient reaches the output.
   void set_derivative(const Var& output, Node::Derivative derivative);
   Tensor scratch(const Shape& shape, DType dtype = DType::f32);

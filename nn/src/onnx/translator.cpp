@@ -144,8 +144,9 @@ Value Translator::recurrent_for(int index) {
                      .initial = {value(use.inputs.initial.h), value(use.inputs.initial.c)},
                      .lengths = value(node.axes.lengths[0])};
   if (use.inputs.resets) {
-    call.resets = fill_padding(value(use.inputs.resets),
-                               {.value = first_.value(use.inputs.resets), .axes = node.axes}, 0);
+    call.resets =
+        fill_padding(value(use.inputs.resets),
+                     {.value = first_.node(use.inputs.resets).value, .axes = node.axes}, 0);
   }
   for (const auto& layer : use.weights) {
     std::ranges::transform(layer, call.weights.emplace_back().begin(),

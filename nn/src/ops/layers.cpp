@@ -107,15 +107,19 @@ Var Tape::linear(const Var& x, const Var& weight, const Var& bias) {
               (!bias || (is_weight(r, bias, 1) && bias.shape()[0] == weight.shape()[0])),
           "linear: needs x [..., in], a weight [out, in] and a bias [out] or none",
           {x, weight, bias});
-  const Var y = r.output(x.shape().with_back(weight.shape()[0]), ops::row_axes(r, x, "linear"),
-                         {Op::linear, {x, weight, bias}});
-  const Padded in = r.padded(x), out = r.padded(y);
-  const Tensor matrix = r.value(weight);
-  r.emit([&r, in, matrix, offset = r.value_if(bias), out] {
-    r.kernels().linear(in.rows(), matrix, offset, out.rows());
-  });
-  r.set_derivative(y, [&r, x, weight, bias, in, out, matrix](const Tensor& dy) {
-    r.emit([&r, in, matrix, dy = out.with(dy), dx = r.gradient_to_overwrite(x),
+  const Padded in = r.padded(x);
+  const Tensor matrix = r.value(weight), offset = r.value_if(bias);
+  const auto emit_product = [&r, in, matrix, offset](const Var& y) {
+    r.emit([&r, in, matrix, offset, out = r.padded(y)] {
+      r.kernels().linear(in.rows(), matrix, offset, out.rows());
+    });
+  };
+  // If a softmax loss is all that takes y, that loss computes it in blocks.
+  const Var y =
+      r.deferred_output(x.shape().with_back(weight.shape()[0]), ops::row_axes(r, x, "linear"),
+                        {Op::linear, {x, weight, bias}}, emit_product);
+  r.set_derivative(y, [&r, x, weight, bias, y, in, matrix](const Tensor& dy) {
+    r.emit([&r, in, matrix, dy = r.padded(y).with(dy), dx = r.gradient_to_overwrite(x),
             dweight = r.gradient_to_add_to(weight), dbias = r.gradient_to_add_to(bias)] {
       r.kernels().linear_backward(in.filled_rows(), matrix, dy.filled_rows(), in.rows_of(dx),
                                   dweight, dbias);

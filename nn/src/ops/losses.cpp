@@ -3,7 +3,6 @@
 
 #include <fmt/core.h>
 
-#include <bit>
 #include <cmath>
 
 #include "ops/ops.h"
@@ -70,27 +69,6 @@ Var errors_of(Recorder& r, const Var& predictions, const Var& targets, const Var
                         operation);
 }
 
-/// i32 targets with the shape of the logits' rows.
-Var classes_for(Recorder& r, const Var& logits, const Var& targets, std::string_view operation) {
-  require(is_float(logits) && is_filled(logits) && is_ids(targets) &&
-              r.value(logits).rows() == targets.shape().elements(),
-          fmt::format("{}: needs logits [..., classes] and an i32 target for each row", operation),
-          {logits, targets});
-  r.limit_ids(targets, {.end = logits.shape().back(), .may_be_negative = true});
-  const int last = logits.shape().rank() - 1;
-  const Shape rows = last == 0 ? Shape{1} : logits.shape().without_axis(last);
-  return rows == targets.shape() ? targets : r.tape().reshape(targets, rows);
-}
-
-/// Multiplies a gradient that a fused kernel gave during the forward pass, and hands it on.
-void scale_and_adopt(Recorder& r, const Var& logits, const Tensor& dlogits, const View& factors) {
-  r.emit([&r, factors, all = r.padded(logits).with(dlogits)] {
-    const View box = all.box();
-    r.strided().map(Map::multiply, 0, box, factors, box);
-  });
-  r.adopt_gradient(logits, dlogits);
-}
-
 /// [streams]: minus the logarithm of each sequence's probability.
 Var ctc_losses(Recorder& r, const Var& logits, const Var& labels, const CtcOptions& options) {
   const Shape& shape = logits.shape();
@@ -116,12 +94,20 @@ Var ctc_losses(Recorder& r, const Var& logits, const Var& labels, const CtcOptio
   });
   r.set_derivative(losses, [&r, logits, losses, problem](const Tensor& dy) {
     r.emit([each = r.padded(losses).with(dy)] { each.filled_whole(); });
-    scale_and_adopt(r, logits, problem.dlogits, View::of(dy.view(0, {1, dy.elements()})));
+    ops::scale_and_adopt(r, logits, problem.dlogits, View::of(dy.view(0, {1, dy.elements()})));
   });
   return losses;
 }
 
 }  // namespace
+
+void ops::scale_and_adopt(Recorder& r, const Var& x, const Tensor& dx, const View& factors) {
+  r.emit([&r, factors, all = r.padded(x).with(dx)] {
+    const View box = all.box();
+    r.strided().map(Map::multiply, 0, box, factors, box);
+  });
+  r.adopt_gradient(x, dx);
+}
 
 Loss operator+(Loss a, const Loss& b) {
   for (const Loss::Term& term : b.terms_) {
@@ -174,47 +160,6 @@ Loss Tape::binary_cross_entropy(const Var& logits, const Var& targets, const Var
                    weights);
 }
 
-Loss Tape::cross_entropy(const Var& logits, const Var& targets, const Var& weights) {
-  Recorder& r = recorder_;
-  constexpr const char* kName = "cross_entropy";
-  const Var classes = classes_for(r, logits, targets, kName);
-  const int last = logits.shape().rank() - 1;
-  Axes axes = ops::merged(r, ops::without_axis(ops::mixing(r, logits, last, kName), last),
-                          r.axes(classes), kName);
-  Var counts;
-  if (weights) {
-    counts = ops::lined_up(r, weights, classes, kName);
-    axes = ops::merged(r, axes, r.axes(counts), kName);
-    counts = ops::broadcast(r, counts, classes.shape(), axes, classes);
-  }
-  const Padded in = r.padded(logits);
-  const auto cut = [in, last](const Tensor& each) { return last == 0 ? each : in.rows_of(each); };
-  Tensor wanted = r.value(classes);
-  if (axes.has_padding()) {
-    // A negative target leaves its row out.
-    const Padded marked = r.padded(r.scratch(classes.shape(), DType::i32), axes);
-    r.emit([&r, cut, from = View::of(std::exchange(wanted, marked.tensor)), marked] {
-      const View rows = Padded::with_sizes(from, View::of(cut(marked.tensor)));
-      View to = rows;
-      to.data = marked.tensor.as();
-      r.strided().map(Map::copy, 0, rows, {}, to);
-      marked.filled(to, std::bit_cast<float>(-1));
-    });
-  }
-  const Var totals = r.output({2}, {}, {.op = Op::opaque, .inputs = {logits}, .name = kName});
-  const Tensor dlogits = r.needs_gradient(logits) ? r.scratch(logits.shape()) : Tensor{};
-  r.emit([&r, in, last, cut, wanted, counted = r.value_if(counts), out = r.value(totals), dlogits] {
-    const Tensor rows =
-        in.padding.lengths[last] != nullptr ? in.filled_rows(-HUGE_VALF) : in.rows();
-    r.kernels().weighted_softmax_loss(rows, cut(wanted), cut(counted), out, in.rows_of(dlogits));
-  });
-  r.set_derivative(totals, [&r, logits, dlogits](const Tensor& seed) {
-    if (r.is_unit_seed(seed)) return r.adopt_gradient(logits, dlogits);
-    scale_and_adopt(r, logits, dlogits, {seed.as()});
-  });
-  return Loss(totals);
-}
-
 Loss Tape::ctc(const Var& logits, const Var& labels, const CtcOptions& options) {
   Recorder& r = recorder_;
   const std::int64_t streams = r.options().streams;
@@ -249,7 +194,7 @@ void Tape::metric(const std::string& name, const Loss& loss) {
 void Tape::accuracy(const std::string& name, const Var& logits, const Var& targets,
                     const Var& weights) {
   Recorder& r = recorder_;
-  const Var wanted = to_float(classes_for(r, logits, targets, "accuracy"));
+  const Var wanted = to_float(ops::classes_for(r, logits, targets, "accuracy"));
   Var counted = ops::map(r, Map::not_negative, wanted);
   if (weights) counted = multiply(counted, ops::lined_up(r, weights, counted, "accuracy"));
   metric(name, ops::map(r, Map::equal, to_float(argmax(logits)), wanted, "accuracy"), counted);

@@ -62,4 +62,14 @@ void fold_gradient(Recorder& r, const Var& x, const Var& y, const Tensor& share)
 /// The sum of all that is not padding, as [1].
 Var total(Recorder& r, const Var& x);
 
+// losses.cpp
+
+/// Multiplies a gradient that a fused kernel gave during the forward pass, and hands it on.
+void scale_and_adopt(Recorder& r, const Var& x, const Tensor& dx, const View& factors);
+
+// cross_entropy.cpp
+
+/// i32 targets with the shape of the logits' rows.
+Var classes_for(Recorder& r, const Var& logits, const Var& targets, std::string_view operation);
+
 }  // namespace cairnn::ops

@@ -15,7 +15,7 @@ struct RecordedFunction {
     Tape tape = recorder.tape();
     outputs = function(tape, recorder.batch());
     if (outputs.empty()) throw InputError("the function has no output");
-    for (const auto& output : outputs) recorder.node(output.second);
+    for (const auto& output : outputs) recorder.value(output.second);
   }
 
   /// After a run: an output's bits, with zeros for padding.

@@ -207,6 +207,7 @@ class Tape {
   /// Of the sigmoids of `logits`, against targets from 0 to 1.
   Loss binary_cross_entropy(const Var& logits, const Var& targets, const Var& weights = {});
   /// Of the softmax of `logits` [..., classes], against i32 targets. A negative one is left out.
+  /// Logits that come straight from `linear`, and that nothing else reads, are never held whole.
   Loss cross_entropy(const Var& logits, const Var& targets, const Var& weights = {});
   Loss softmax_loss(const Var& logits, const Var& targets) {
     return cross_entropy(logits, targets);
