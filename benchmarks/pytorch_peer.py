@@ -23,9 +23,16 @@ class Row:
     batch: int
     unrollings: int
     mode: str
+    subwords: int = 0  # if any, they replace the one-hot characters, and are embedded `units` wide
+
+    @property
+    def symbols(self) -> int:
+        return self.subwords or SYMBOLS
 
     def __str__(self) -> str:
         model = f"{self.cell.upper()} {self.layers}x{self.units}"
+        if self.subwords:
+            model += f", {self.subwords:,} subwords"
         if self.mode == "sample":
             return f"{model}, sampling"
         return f"{model}, {self.batch} x {self.unrollings}, {self.mode}"
@@ -48,22 +55,27 @@ class PyTorchPeer:
         if style.strict:
             torch.backends.cudnn.allow_tf32 = False
         cell = {"rnn": nn.RNN, "lstm": nn.LSTM, "gru": nn.GRU}[row.cell]
-        self.rnn = cell(SYMBOLS, row.units, row.layers).to(device)
-        self.output = nn.Linear(row.units, SYMBOLS).to(device)
+        self.embedding = nn.Embedding(row.subwords, row.units).to(device) if row.subwords else None
+        self.rnn = cell(row.units if row.subwords else SYMBOLS, row.units, row.layers).to(device)
+        self.output = nn.Linear(row.units, row.symbols).to(device)
         self.parameters = [*self.rnn.parameters(), *self.output.parameters()]
+        if self.embedding is not None:
+            self.parameters.append(self.embedding.weight)
         # Only a fused Adam skips an overflowed step without asking the host, as a capture needs.
         capturable = {"capturable": True, "fused": True} if style.graphs else {}
         self.optimizer = torch.optim.Adam(self.parameters, lr=0.002, **capturable)
         self.scaler = torch.amp.GradScaler(
             self.device.type, enabled=style.autocast == torch.float16
         )
-        self.batches = torch.randint(SYMBOLS, (64, row.unrollings + 1, row.batch), device=device)
+        shape = (64, row.unrollings + 1, row.batch)
+        self.batches = torch.randint(row.symbols, shape, device=device)
         self.last_sampled = self.batches[0, :1, :1]
         self.state: Any = None
         self.steps = 0
 
     def logits(self, ids: torch.Tensor) -> torch.Tensor:
-        y, state = self.rnn(functional.one_hot(ids, SYMBOLS).float(), self.state)
+        x = self.embedding(ids) if self.embedding else functional.one_hot(ids, SYMBOLS).float()
+        y, state = self.rnn(x, self.state)
         self.state = tuple(s.detach() for s in state) if self.row.cell == "lstm" else state.detach()
         return self.output(y).flatten(0, 1)
 

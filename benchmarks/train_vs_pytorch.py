@@ -38,19 +38,21 @@ ROWS = {
     "lstm_odd": "lstm,2x203,27x31",
     "lstm_odd_small": "lstm,1x77,13x17",
     "rnn_odd": "rnn,2x150,27x31",
+    "large_vocabulary": "lstm,2x256,32x64,32000",
     "sample": "lstm,2x128,1x1,sample",
 }
 
 
 def parse_row(text: str) -> Row:
     size = r"([1-9]\d*)x([1-9]\d*)"
-    match = re.fullmatch(rf"(rnn|lstm|gru),{size},{size}(?:,(bf16|sample))?", ROWS.get(text, text))
+    extras = r"(?:,([1-9]\d*)(?!.*sample))?(?:,(bf16|sample))?"
+    match = re.fullmatch(rf"(rnn|lstm|gru),{size},{size}{extras}", ROWS.get(text, text))
     if not match:
         raise argparse.ArgumentTypeError(
             f"{text!r} is neither a shape such as lstm,2x128,20x10 nor one of {', '.join(ROWS)}"
         )
     layers, units, batch, unrollings = map(int, match.groups()[1:5])
-    return Row(match[1], layers, units, batch, unrollings, match[6] or "fp32")
+    return Row(match[1], layers, units, batch, unrollings, match[7] or "fp32", int(match[6] or 0))
 
 
 class CairnnError(Exception):
@@ -91,6 +93,8 @@ class Cairnn:
         flags = [
             f"--batch_size={self.row.batch}",
             f"--num_unrollings={self.row.unrollings}",
+            f"--vocab_size={self.row.symbols}",
+            f"--embedding_size={self.row.units if self.row.subwords else 0}",
             f"--seconds={seconds}",
         ]
         output = self.run("bench", "train", "--json", "--rounds=1", *self.model, *flags)
@@ -208,7 +212,8 @@ def parse_options() -> argparse.Namespace:
         nargs="*",
         type=parse_row,
         metavar="ROW",
-        help=f"CELL,LAYERSxUNITS,BATCHxUNROLLINGS[,bf16], or of {', '.join(ROWS)} (default: all)",
+        help="CELL,LAYERSxUNITS,BATCHxUNROLLINGS[,SUBWORDS][,bf16], "
+        f"or of {', '.join(ROWS)} (default: all)",
     )
     built = Path(__file__).resolve().parents[1] / "build/bin/cairnn"
     parser.add_argument("--cairnn", type=Path, default=built, help="the program")
