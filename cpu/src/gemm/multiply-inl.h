@@ -179,9 +179,12 @@ class FetchPlan {
       : ahead_(product.ahead),
         further_(product.further),
         fetches_(std::max<Index>(product.depth / kRoundDepth * kRoundFetches, 1)) {
-    // A run that has all tiles to itself is spread over them, which is gentler on the memory.
+    // A burst of fetches holds up the product's own loads, so the first run is spread over the
+    // tiles, but for a few if more is to follow.
     const bool is_alone = ahead_[1].columns <= 0 && further_ == nullptr;
-    if (is_alone) run_stride_ = std::min(kLine, divide_up(ahead_[0].columns, tiles * fetches_));
+    const Index spread = (is_alone ? tiles : tiles - tiles / 4) * fetches_;
+    if (ahead_[0].columns > 0)
+      first_stride_ = std::min(kLine, divide_up(ahead_[0].columns, spread));
   }
 
   void aim_next(Tile& tile) {
@@ -195,7 +198,7 @@ class FetchPlan {
     tile.fetch = reinterpret_cast<std::uintptr_t>(next->from.row(next->row));
     const bool is_run = next->rows == 1;
     // Shorter strides keep the last part from overshooting.
-    Index stride = is_run ? run_stride_ : next->from.stride;
+    Index stride = is_run ? (next == ahead_.data() ? first_stride_ : kLine) : next->from.stride;
     while (is_run && stride > 1 && stride / 2 * fetches_ >= next->columns) stride /= 2;
     tile.fetch_stride = sizeof(float) * stride;
     next->row += fetches_;
@@ -217,7 +220,7 @@ class FetchPlan {
   std::array<Prefetch, 2> ahead_;
   FetchQueue* further_;
   Index fetches_;  ///< of each tile
-  Index run_stride_ = kLine;
+  Index first_stride_ = kLine;
 };
 
 /// For a tile whose last vector is not whole.
