@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "cairnn/core/adam_update.h"
+#include "cairnn/core/linear_loss.h"
 #include "cairnn/core/rnn_plan.h"
 #include "cairnn/cpu/device.h"
 
@@ -161,8 +162,6 @@ void step(benchmark::State& state, Cell cell, Precision precision) {
   const Tensor ids = bench.random_ids({steps, streams}, kSymbols);
   const Tensor targets = bench.random_ids(ids.shape, kSymbols);
   const Tensor y = bench.zeros({steps, streams, hidden}), dy = bench.zeros(y.shape);
-  const Tensor logits = bench.zeros({steps, streams, kSymbols});
-  const Tensor dlogits = bench.zeros(logits.shape);
   const Shape carried{layers, streams, hidden};
   const RnnState memory{bench.zeros(carried),
                         describe(cell).has_cell_state ? bench.zeros(carried) : Tensor{}};
@@ -172,9 +171,14 @@ void step(benchmark::State& state, Cell cell, Precision precision) {
   const auto take_step = [&] {
     plan->set_weights(values.layers);
     pass->forward(call);
-    kernels.linear(y, values.weight, values.bias, logits);
-    kernels.softmax_loss(logits, targets, {&tally, DType::f32, {2}}, dlogits);
-    kernels.linear_backward(y, values.weight, dlogits, dy, gradients.weight, gradients.bias);
+    kernels.linear_softmax_loss({.x = y,
+                                 .weight = values.weight,
+                                 .bias = values.bias,
+                                 .targets = targets,
+                                 .totals = {&tally, DType::f32, {2}},
+                                 .dx = dy,
+                                 .dweight = gradients.weight,
+                                 .dbias = gradients.bias});
     pass->backward(call, {.y = dy, .weights = gradients.layers});
     kernels.adam_update(update);
   };

@@ -29,6 +29,14 @@ class Row:
     def symbols(self) -> int:
         return self.subwords or SYMBOLS
 
+    @property
+    def operations_a_token(self) -> int:
+        """Of the matrix products, but for that of a one-hot input, which cairnn looks up."""
+        gates = {"rnn": 1, "lstm": 4, "gru": 3}[self.cell]
+        matrices = 2 * self.layers - (0 if self.subwords else 1)
+        weights = self.units * (matrices * gates * self.units + self.symbols)
+        return weights * (2 if self.mode == "sample" else 6)
+
     def __str__(self) -> str:
         model = f"{self.cell.upper()} {self.layers}x{self.units}"
         if self.subwords:

@@ -24,7 +24,6 @@ import json
 import random
 import re
 import statistics
-import subprocess
 import sys
 import time
 from collections.abc import Callable
@@ -34,6 +33,7 @@ from typing import Any
 
 import cairnn.torch
 import torch
+from fma_peak import peak_gflops
 from torch import nn
 from torch.nn.utils.rnn import pack_padded_sequence
 
@@ -181,12 +181,6 @@ def seconds_a_step(step: Callable[[], None], seconds: float) -> float:
         step()
         count += 1
     return elapsed / count
-
-
-def peak_gflops(program: Path) -> float:
-    flags = ["--benchmark_filter=peak", "--benchmark_min_time=0.2", "--benchmark_format=json"]
-    output = subprocess.run([program, *flags], capture_output=True, check=True).stdout
-    return json.loads(output)["benchmarks"][0]["flops"] / 1e9
 
 
 def compare(row: Row, options: argparse.Namespace) -> dict[str, Any]:

@@ -25,6 +25,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from fma_peak import peak_gflops
 from pytorch_peer import SYMBOLS, PeerProcess, PyTorchPeer, Row, Style
 
 AS_IT_COMES = "PyTorch as it comes"
@@ -121,12 +122,20 @@ def compare_on_cpu(row: Row, options: argparse.Namespace, folder: Path) -> dict[
     bf16 = row.mode == "bf16"
     ours = Cairnn(row, options, folder, "bf16" if bf16 else "fp32")
     peer = PyTorchPeer(row, options.device, Style(autocast=torch.bfloat16 if bf16 else None))
-    rounds = [
-        (ours.chars_per_second(options.seconds), peer.chars_per_second(options.seconds))
-        for _ in range(options.rounds)
-    ]
+    rounds, peaks = [], []
+    for _ in range(options.rounds):
+        peaks += [peak_gflops(options.peak)] if options.peak else []
+        rounds.append([each.chars_per_second(options.seconds) for each in (ours, peer)])
     cairnn, pytorch = (statistics.median(speeds) for speeds in zip(*rounds, strict=True))
-    return {"row": str(row), "pytorch": pytorch, "cairnn": cairnn, "ratio": cairnn / pytorch}
+    rate = cairnn * row.operations_a_token / 1e9
+    return {
+        "row": str(row),
+        "pytorch": pytorch,
+        "cairnn": cairnn,
+        "ratio": cairnn / pytorch,
+        "gflops": rate,
+        "share_of_peak": rate / statistics.median(peaks) if peaks else None,
+    }
 
 
 def gpu_styles(row: Row) -> dict[str, Style]:
@@ -200,7 +209,9 @@ def gpu_lines(result: dict[str, Any]) -> str:
 
 
 def cpu_line(result: dict[str, Any]) -> str:
-    return "| {row} | {pytorch:,.0f} | {cairnn:,.0f} | {ratio:.2f} |".format(**result)
+    share = f" ({result['share_of_peak']:.0%})" if result["share_of_peak"] else ""
+    line = "| {row} | {pytorch:,.0f} | {cairnn:,.0f} | {ratio:.2f} | {gflops:.0f}"
+    return line.format(**result) + f"{share} |"
 
 
 def parse_options() -> argparse.Namespace:
@@ -225,6 +236,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--threads", type=int, default=cores, help="for both (default: all)")
     parser.add_argument("--seconds", type=float, default=2, help="of each turn (default: 2)")
     parser.add_argument("--rounds", type=int, default=3, help="turns for each (default: 3)")
+    parser.add_argument("--peak", type=Path, help="cpu_benchmark, to measure the peak in turns")
     parser.add_argument("--json", action="store_true", help="print a JSON list, not a table")
     options = parser.parse_args()
     if min(options.threads, options.seconds, options.rounds) <= 0:
@@ -244,7 +256,8 @@ def main() -> None:
     if options.device == "cpu":
         torch.set_num_threads(options.threads)
         compare, lines = compare_on_cpu, cpu_line
-        heading = "| characters a second | PyTorch | cairnn | ratio |\n|---|--:|--:|--:|"
+        heading = "| characters a second | PyTorch | cairnn | ratio | GFLOP/s |"
+        heading += "\n|---|--:|--:|--:|--:|"
     else:
         compare, lines = compare_on_gpu, gpu_lines
         heading = f"| model | run by | characters a second | times {AS_IT_COMES} |"
