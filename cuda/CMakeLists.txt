@@ -16,8 +16,9 @@ set(sources
   src/replicas/nccl_collective.cpp
   src/rnn/cells/gru.cu src/rnn/cells/gru_reset_before.cu src/rnn/cells/layer_norm_lstm.cu
   src/rnn/cells/lstm.cu src/rnn/cells/rnn.cu
-  src/rnn/cudnn_rnn.cpp src/rnn/cudnn_stack.cpp src/rnn/layer_by_layer.cpp src/rnn/planner.cpp
-  src/rnn/stepwise.cpp src/rnn/trial.cpp
+  src/rnn/cudnn_rnn.cpp src/rnn/cudnn_stack.cpp src/rnn/layer_by_layer.cpp src/rnn/own_rnn.cpp
+  src/rnn/planner.cpp src/rnn/resident/layout.cpp src/rnn/resident/loop.cu src/rnn/stepwise.cpp
+  src/rnn/trial.cpp
   src/runtime/context.cpp src/runtime/gpu.cpp src/runtime/status.cpp src/runtime/stream.cpp)
 # The tests compile the same files for their simulator.
 list(TRANSFORM sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/ OUTPUT_VARIABLE CAIRNN_CUDA_SOURCES)

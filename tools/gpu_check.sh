@@ -14,8 +14,8 @@ source "$(dirname "$0")/common.sh"
 
 # The checks of gpu_runs.py, most telling first, each with the seconds after which it has hung.
 stages=(train:40 epoch:90 device-tests:150 speed-default:90 speed-large:90 resume:60 turns:90
-  doctor:60 bf16:60 nccl:40 save-overhead:60 torch-saves:60 plugin:30 algorithms:90 save-stall:60
-  scaling:90 memcheck:60 racecheck:40 synccheck:40)
+  doctor:60 bf16:60 nccl:40 save-overhead:60 torch-saves:60 plugin:30 algorithms:90 resident:90
+  save-stall:60 scaling:90 memcheck:60 racecheck:40 synccheck:40)
 skipped_status=77
 
 work=$root/build-gpu

@@ -20,7 +20,7 @@ from gpu_stages.host import (
 )
 from gpu_stages.kernels import device_tests, doctor, plugin, sanitizer
 from gpu_stages.pytorch import torch_saves
-from gpu_stages.timing import algorithms, save_overhead, save_stall, scaling, speed
+from gpu_stages.timing import algorithms, resident, save_overhead, save_stall, scaling, speed
 from gpu_stages.training import bf16, epoch, resume, train, turns
 
 SKIPPED = 77
@@ -38,6 +38,7 @@ CHECKS: dict[str, Callable[[Host], Result]] = {
     "speed-default": partial(speed, row="default", target=3),
     "speed-large": partial(speed, row="lstm_large_bf16", target=1.2),
     "algorithms": algorithms,
+    "resident": resident,
     "save-overhead": save_overhead,
     "save-stall": save_stall,
     "torch-saves": torch_saves,

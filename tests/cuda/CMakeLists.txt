@@ -11,6 +11,26 @@ if(TARGET cairnn_cuda)
     SOURCES real_devices.cpp
     LIBRARIES cairnn_device_suite cairnn_gpu_paths cairnn_plugin_api)
   add_dependencies(gpu_test cairnn_cuda)
+
+  # An architecture without a suffix has PTX, which can be read in the plug-in unless it is packed.
+  set(with_ptx ${CMAKE_CUDA_ARCHITECTURES})
+  list(FILTER with_ptx INCLUDE REGEX "^[0-9]+$")
+  if(with_ptx)
+    target_compile_options(cairnn_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--no-compress>)
+    set(check_kernels -P ${CMAKE_CURRENT_SOURCE_DIR}/compiled_kernels.cmake)
+    add_test(NAME CompiledKernels.HaveNoAtomicsAndBoundTheirRegisters
+      COMMAND ${CMAKE_COMMAND} -DBINARY=$<TARGET_FILE:cairnn_cuda> ${check_kernels})
+
+    # The build's own options must find a spill. PTX is made first, so it is there though they do.
+    set(nvcc ${CMAKE_CUDA_COMPILER} ${nvcc_options} ${CMAKE_CURRENT_SOURCE_DIR}/planted_kernels.cu)
+    add_test(NAME PlantedFault.spill COMMAND ${nvcc} --cubin --keep)
+    add_test(NAME PlantedFault.atomic
+      COMMAND ${CMAKE_COMMAND} -DBINARY=planted_kernels.ptx ${check_kernels})
+    set_tests_properties(PlantedFault.spill PROPERTIES
+      PASS_REGULAR_EXPRESSION "spilled to local memory" FIXTURES_SETUP planted_ptx)
+    set_tests_properties(PlantedFault.atomic PROPERTIES
+      PASS_REGULAR_EXPRESSION "An atomic instruction" FIXTURES_REQUIRED planted_ptx)
+  endif()
 endif()
 
 if(NOT TARGET cairnn_simulator)
@@ -25,7 +45,7 @@ set(simulated_suite cairnn_device_suite cairnn_gpu_paths cairnn_simulated_device
 cairnn_simulate_kernels(simulator_test.cu)
 cairnn_test(sim_test
   SOURCES runtime/backoff_test.cpp runtime/limited_gpu_test.cpp rnn/planner_test.cpp
-    simulator_test.cu
+    rnn/resident_test.cpp simulator_test.cu
   LIBRARIES ${simulated_suite})
 target_include_directories(sim_test PRIVATE ${PROJECT_SOURCE_DIR}/cuda/src)
 cairnn_test(sim_nccl_test SOURCES replicas/nccl_test.cpp LIBRARIES cairnn_simulator LABELS threads)

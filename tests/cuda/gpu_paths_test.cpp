@@ -151,7 +151,8 @@ TEST_P(DeviceTest, UnderBf16APersistentKernelIsAsExactAsTf32) {
   // In so few steps, bf16 can stay within tf32's bound by chance.
   for (const auto& plan : all_plans({Cell::lstm, 8, 16, 2, 3, 8, false, true})) {
     const RnnChoice choice = plan->choice();
-    EXPECT_EQ(choice.precision, choice.algorithm == "standard" ? Precision::bf16 : Precision::tf32);
+    EXPECT_EQ(choice.precision,
+              choice.algorithm.starts_with("persistent") ? Precision::tf32 : Precision::bf16);
   }
 }
 
@@ -190,6 +191,51 @@ TEST_P(DeviceTest, AWavefrontPassesItsTrialAndReplaysFromAGraph) {
   ASSERT_NE(graph, nullptr) << ::testing::PrintToString(device().warnings());
   graph->launch();
   expect_results(uploaded, problem, solve(problem), kStrictRnnBound);
+}
+
+// The simulated GPU runs two such blocks at once.
+TEST_P(DeviceTest, ResidentBlocksOfSeveralWarpsTakeSequencesInTurn) {
+  RnnSpec spec{Cell::lstm, 2, 35, 1, 3, 3, false, true};
+  spec.ragged = spec.resets = true;
+  expect_plans_solve(spec, {random_problem(spec)});
+}
+
+// At these widths a block has several warps, and the weights overflow the registers. 128 fills
+// every tile, and 101 leaves some partly empty. A small chip may refuse the former.
+TEST_P(DeviceTest, WideResidentLayersMatchTheReferenceFromAGraph) {
+  if (only_standard_is_allowed()) GTEST_SKIP() << "CAIRNN_RNN_ALGORITHM bars it";
+  const auto expect_match = [&](Cell cell, std::int64_t units, std::int64_t projection_size) {
+    SCOPED_TRACE(::testing::Message() << describe(cell).name << " of " << units);
+    RnnSpec spec{cell, 2, units, 1, 3, 2, false, true, {}, "resident"};
+    spec.projection_size = projection_size;
+    spec.resets = true;
+    const auto plan = kernels().make_rnn(spec);
+    const bool has_little_room = device().description().find("sm_75") != std::string::npos;
+    const std::string warnings = ::testing::PrintToString(device().warnings());
+    if (has_little_room && plan->choice().algorithm != "resident" &&
+        device().warnings().back().find("do not fit") != std::string::npos) {
+      return;
+    }
+    ASSERT_EQ(plan->choice().algorithm, "resident") << warnings;
+    RnnProblem problem = random_problem(spec);
+    problem.resets = {0, 0, 0, 0, 0, 1};
+    const auto pass = plan->make_pass();
+    const UploadedCall uploaded = upload_call(problem);
+    const std::vector<RnnWeights> weights = upload(spec, problem.weights);
+    const auto graph = device().capture([&] {
+      plan->set_weights(weights);
+      pass->forward(uploaded.call);
+      uploaded.backward(*pass);
+    });
+    ASSERT_NE(graph, nullptr) << ::testing::PrintToString(device().warnings());
+    graph->launch();
+    expect_results(uploaded, problem, solve(problem), kStrictRnnBound);
+    release_tensors();
+  };
+  for (const Cell cell : kAllCells) expect_match(cell, describe(cell).gates == 1 ? 225 : 128, 0);
+  expect_match(Cell::layer_norm_lstm, 101, 0);
+  expect_match(Cell::gru_reset_before, 101, 0);
+  expect_match(Cell::lstm, 101, 45);
 }
 
 TEST_P(DeviceTest, AGraphFollowsTheLengthsAndResetsOfEachBatch) {

@@ -1,7 +1,8 @@
 # Shows that the tests can fail. Each fault is planted in a copy of one file of cuda/src, which
 # takes the original's place in a test program of its own.
 
-# plant_fault(<name> <file> <text> <faulty text> <test> <output that shows it was caught>)
+# plant_fault(<name> <file> <text> <faulty text> <test> <output that shows it was caught>
+#   [<the source that includes it, if the file is a header>])
 function(plant_fault name file text faulty_text test caught)
   set(original ${PROJECT_SOURCE_DIR}/cuda/src/${file})
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${original})
@@ -10,15 +11,18 @@ function(plant_fault name file text faulty_text test caught)
   if(faulty STREQUAL source)
     message(FATAL_ERROR "The fault ${name} replaces '${text}', which ${file} no longer has")
   endif()
-  cmake_path(GET file FILENAME file_name)
-  set(copy ${CMAKE_CURRENT_BINARY_DIR}/planted/${name}/${file_name})
+  set(folder ${CMAKE_CURRENT_BINARY_DIR}/planted/${name})
+  set(copy ${folder}/${file})
   file(CONFIGURE OUTPUT ${copy} CONTENT "@faulty@" @ONLY)
-  if(file MATCHES "\\.cu$")
+  if(ARGN)
+    set(copy ${PROJECT_SOURCE_DIR}/cuda/src/${ARGN})
+  endif()
+  if(copy MATCHES "\\.cu$")
     cairnn_simulate_kernels(${copy})
   endif()
 
   add_executable(planted_${name} ${copy})
-  target_include_directories(planted_${name} PRIVATE ${PROJECT_SOURCE_DIR}/cuda/src)
+  target_include_directories(planted_${name} PRIVATE ${folder} ${PROJECT_SOURCE_DIR}/cuda/src)
   target_compile_options(planted_${name} PRIVATE -O0 -w)
   target_link_libraries(planted_${name} PRIVATE ${simulated_suite} GTest::gtest_main)
   set_target_properties(planted_${name} PROPERTIES
@@ -37,6 +41,9 @@ plant_fault(missing_event_wait runtime/stream.cpp
 plant_fault(missing_barrier kernels/reductions.cu
   "__syncthreads();" ""
   LinearLayersOfOddSizesMatchTheReference ${wrong_result})
+plant_fault(missing_resident_barrier rnn/resident/product.cuh
+  "__syncthreads();  // the vector is whole" ""
+  ResidentBlocksOfSeveralWarpsTakeSequencesInTurn ${wrong_result} rnn/cells/lstm.cu)
 if(NOT CAIRNN_SANITIZE MATCHES address)
   # Here the values left by earlier blocks would add up to the right sum.
   plant_fault(stale_shared_memory kernels/reductions.cu

@@ -141,8 +141,10 @@ TEST_P(EachCell, TrainedByTurnsOnTheGpuAndTheCpuEndsWhereAnUnbrokenCpuRunDoes) {
     on_cpu(train(name + "_unbroken", 40) + model);
     on_gpu(train(name, 9) + model, {"CAIRNN_RNN_ALGORITHM=standard"});
     on_cpu(train(name, 14) + model);
-    on_gpu(train(name, 35) + model, {"CAIRNN_RNN_ALGORITHM=persistent_small",
-                                     "CAIRNN_SIM_REVERSE=1", "CAIRNN_SIM_SCHEDULE=compute"});
+    const bool suits_cudnn = GetParam() != std::string("gru_reset_before");
+    on_gpu(train(name, 35) + model,
+           {std::string("CAIRNN_RNN_ALGORITHM=") + (suits_cudnn ? "persistent_small" : "resident"),
+            "CAIRNN_SIM_REVERSE=1", "CAIRNN_SIM_SCHEDULE=compute"});
     on_cpu(train(name, 40) + model);
     const double apart = distance(run(name), run(name + "_unbroken"));
     RecordProperty(name, (std::ostringstream() << apart).str());
@@ -254,6 +256,17 @@ TEST_F(SimulatedRun, AWavefrontResumesToTheBitsOfAnUnbrokenRunAndFollowsTheCpu) 
   EXPECT_THAT(resumed.err, HasSubstr("rnn_plans: wavefront fp32; graphs: true\n")) << resumed;
   EXPECT_EQ(distance(run("resumed"), run("unbroken")), 0);
   EXPECT_LT(distance(run("resumed"), run("cpu")), 1e-3);
+}
+
+TEST_F(SimulatedRun, ResidentKernelsResumeToTheBitsOfAnUnbrokenRunAndFollowTheCpu) {
+  const Words fastest = {"CAIRNN_SIM_FAULT=slow_cudnn"};
+  on_cpu(train("cpu", 8));
+  on_gpu(train("unbroken", 8), fastest);
+  on_gpu(train("resumed", 3), fastest + Words{"CAIRNN_SIM_REVERSE=1"});
+  const Outcome resumed = run_simulated(train("resumed", 8));
+  EXPECT_THAT(resumed.err, HasSubstr("rnn_plans: resident fp32; graphs: true\n")) << resumed;
+  EXPECT_EQ(distance(saved("resumed", 8), saved("unbroken", 8)), 0);
+  EXPECT_LT(distance(saved("resumed", 8), saved("cpu", 8)), 1e-3);
 }
 
 TEST_F(SimulatedRun, TheLibrarysTrainerKeepsTheAlgorithmAcrossAResumeToo) {

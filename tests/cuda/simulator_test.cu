@@ -17,6 +17,17 @@ __global__ void half_wait_kernel() {
 
 __global__ void last_writer_kernel(float* last) { *last = blockIdx.x * kThreads + threadIdx.x; }
 
+__global__ void shared_kernel(int index, float* seen) {
+  *seen = dynamic_shared_memory()[0];
+  dynamic_shared_memory()[index] = 1;
+}
+
+cudaError_t launch_shared(Device& device, std::size_t bytes, int index, const Array& seen) {
+  cudaLaunchConfig_t config{.gridDim = 2, .blockDim = 1, .dynamicSmemBytes = bytes};
+  config.stream = static_cast<cudaStream_t>(device.compute_stream().native());
+  return cudaLaunchKernelEx(&config, shared_kernel, index, seen.tensor().as());
+}
+
 float read_first(Device& device, const void* on_device) {
   float value = 0;
   device.compute_stream().download(&value, on_device, sizeof(value));
@@ -68,6 +79,46 @@ TEST(Simulator, AStreamThatJoinsACaptureMustBeFollowedBeforeItEnds) {
     EXPECT_EQ(graph != nullptr, followed);
   }
   cudaEventDestroy(event);
+}
+
+TEST(Simulator, DynamicSharedMemoryIsNaNInEachBlock) {
+  const auto device = open_simulated();
+  const Array seen(*device, {1});
+  ASSERT_EQ(launch_shared(*device, 4, 0, seen), cudaSuccess);
+  EXPECT_TRUE(std::isnan(read_first(*device, seen.tensor().data)));
+}
+
+TEST(Simulator, SharedMemoryPast48KibMustBeAskedForAndEndsAtTheChipsLimit) {
+  for (const auto& [capability, kibibytes] : {std::pair(75, 64), {80, 163}, {89, 99}, {90, 227}}) {
+    const auto device = open_simulated({.capability = capability});
+    const Array seen(*device, {1});
+    const auto ask = [](int bytes) {
+      return cudaFuncSetAttribute(reinterpret_cast<const void*>(shared_kernel),
+                                  cudaFuncAttributeMaxDynamicSharedMemorySize, bytes);
+    };
+    const int most = kibibytes << 10;
+    EXPECT_EQ(launch_shared(*device, 48 << 10, 0, seen), cudaSuccess);
+    EXPECT_EQ(launch_shared(*device, (48 << 10) + 1, 0, seen), cudaErrorInvalidValue);
+    EXPECT_EQ(ask(most + 1), cudaErrorInvalidValue);
+    EXPECT_EQ(ask(most), cudaSuccess);
+    EXPECT_EQ(launch_shared(*device, most, most / 4 - 1, seen), cudaSuccess);
+    EXPECT_EQ(launch_shared(*device, most + 1, 0, seen), cudaErrorInvalidValue);
+    ask(48 << 10);
+  }
+}
+
+TEST(Simulator, ABlockThatMightLackRegistersIsRefused) {
+  const auto device = open_simulated();
+  const Array last(*device, {1});
+  void* stream = device->compute_stream().native();
+  cuda::launch(last_writer_kernel, 1, 256, stream, last.tensor().as());
+  EXPECT_THROW(cuda::launch(last_writer_kernel, 1, 257, stream, last.tensor().as()), DeviceError);
+}
+
+TEST(SimulatorDeathTest, AWritePastDynamicSharedMemoryIsStopped) {
+  const auto device = open_simulated({.schedule = "eager"});
+  const Array seen(*device, {1});
+  EXPECT_DEATH(launch_shared(*device, 16, 4, seen), "overrun of dynamic|heap-buffer-overflow");
 }
 
 TEST(SimulatorDeathTest, ABarrierThatOnlySomeThreadsReachIsStopped) {

@@ -259,7 +259,8 @@ UploadedCall DeviceTest::upload_call(const RnnProblem& problem) {
 
 std::vector<std::unique_ptr<RnnPlan>> DeviceTest::all_plans(RnnSpec spec) {
   std::vector<std::unique_ptr<RnnPlan>> plans;
-  for (const char* algorithm : {"standard", "persistent_small", "persistent", "wavefront"}) {
+  for (const char* algorithm :
+       {"standard", "persistent_small", "persistent", "wavefront", "resident"}) {
     if (!plans.empty() && only_standard_is_allowed()) break;
     spec.algorithm = algorithm;
     const std::size_t known = device().warnings().size();

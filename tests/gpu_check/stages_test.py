@@ -31,6 +31,12 @@ if [[ $* == *--device=cuda* ]]; then
 fi
 echo '{"step": '$STEPS', "best_valid_ppl": '$perplexity'}'
 """
+# Each algorithm takes the time in the variable of its name, and runs unless INSTEAD names another.
+TIMED = """
+echo "${WARNING:-}" >&2
+plan='{"algorithm": "'${INSTEAD:-$CAIRNN_RNN_ALGORITHM}'", "precision": "fp32"}'
+echo '{"graphs": true, "rnn_plans": ['"$plan"'], "step_ms": '${!CAIRNN_RNN_ALGORITHM}'}'
+"""
 
 
 class Stages(ScratchTest):
@@ -106,6 +112,19 @@ class Stages(ScratchTest):
         shown = "persistent 1.000, wavefront 1.000 (graphs: true, rnn_plans: persistent tf32)"
         self.expect(0, shown, "algorithms")
         self.expect(77, "bars all but", "algorithms", CAIRNN_RNN_ALGORITHM="standard")
+
+    def test_resident_kernels_must_run_and_beat_stepwise_and_keep_up_with_cudnn(self) -> None:
+        self.program("bin/cairnn", TIMED)
+        self.write("benchmarks/train_vs_pytorch.py", """print('[{"ratio": 2.5}]')""")
+        times = dict(resident="1", stepwise="5.1", standard="4", persistent="2")
+        times["persistent_small"] = "0.96"
+        self.expect(0, "0.96 times the speed of cuDNN's fastest", "resident", **times)
+        self.expect(0, "2.50 times that of PyTorch", "resident", **times)
+        self.expect(1, "layer_norm_lstm 4.90", "resident", **times | {"stepwise": "4.9"})
+        self.expect(1, "0.90 times", "resident", **times | {"persistent": "0.9"})
+        replaced = times | {"INSTEAD": "standard"}
+        self.expect(1, "lstm did not run as resident", "resident", **replaced)
+        self.expect(77, "no room", "resident", **replaced, WARNING="the weights do not fit")
 
     def test_a_crash_after_the_last_case_fails(self) -> None:
         self.cases([PASSED], 139)

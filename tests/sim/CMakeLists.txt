@@ -10,6 +10,7 @@ if(NOT TARGET Boost::context)
 endif()
 
 add_library(cairnn_sim_runtime STATIC
+  block_limits.cpp
   capture.cpp
   cublas.cpp
   cudnn.cpp

@@ -107,7 +107,7 @@ cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t transa,
   // A fast compute type allows rounding without promising it, so a vector's product does without.
   const Fraction allowed = fraction_of(computeType);
   const Fraction fraction = m == 1 || n == 1 ? Fraction::fp32 : allowed;
-  const cudaError_t status = machine->submit(handle->stream, "gemm", [=] {
+  const auto multiply = [=] {
     const Dense result = product(a.read(), b.read(), fraction);
     for (int j = 0; j < n; ++j) {
       for (int i = 0; i < m; ++i) {
@@ -115,7 +115,9 @@ cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t transa,
         target = gain * result(i, j) + (kept == 0 ? 0 : kept * target);
       }
     }
-  });
+  };
+  const cudaError_t status =
+      machine->submit(handle->stream, "gemm", multiply, cairnn::sim::kProductDuration);
   return status == cudaSuccess ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_EXECUTION_FAILED;
 }
 

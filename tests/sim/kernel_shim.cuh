@@ -28,7 +28,8 @@ cudaError_t launch_kernel(const cudaLaunchConfig_t* config, void (*kernel)(Param
   static_assert((sizeof(Parameters) + ... + 0) <= 4096, "a kernel's arguments take 4 KiB at most");
   return [&](Parameters... converted) {
     (check_argument(converted), ...);
-    return submit_kernel(*config, [kernel, converted...] { kernel(converted...); });
+    return submit_kernel(reinterpret_cast<const void*>(kernel), *config,
+                         [kernel, converted...] { kernel(converted...); });
   }(arguments...);
 }
 
@@ -55,6 +56,10 @@ static const uint3& threadIdx = cairnn::sim::thread_place.thread;
 static const uint3& blockIdx = cairnn::sim::thread_place.block;
 static const dim3& blockDim = cairnn::sim::thread_place.block_size;
 static const dim3& gridDim = cairnn::sim::thread_place.grid_size;
+
+inline float* dynamic_shared_memory() { return cairnn::sim::thread_place.dynamic_shared; }
+#define CAIRNN_UNROLL
+#define CAIRNN_NO_UNROLL
 
 using std::isfinite;
 
@@ -86,5 +91,6 @@ using std::isfinite;
 #define __syncthreads_or(vote) static_cast<int>(::cairnn::sim::meet_block(__LINE__, (vote) != 0))
 #define __shfl_xor_sync(...) ::cairnn::sim::shuffle_xor(__LINE__, __VA_ARGS__)
 #define __ballot_sync(...) ::cairnn::sim::ballot(__LINE__, __VA_ARGS__)
+#define __fdividef(x, y) ::cairnn::sim::off_by_ulps((x) / (y), 2)
 #define __ffs __builtin_ffs
 // NOLINTEND(bugprone-reserved-identifier)

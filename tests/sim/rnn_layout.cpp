@@ -152,6 +152,7 @@ std::string RnnLayout::description() const {
 // The standard algorithm has two launches a step, and its layers overlap. A persistent one runs
 // them one after another, in steps that take longer as the layer widens.
 double RnnLayout::duration(int steps) const {
+  if (settings().fault == Fault::slow_cudnn) return kSlowDuration;
   if (!is_persistent()) return 2.0 * layers + 2.0 * (steps + layers - 1);
   const double step = hidden / 256.0 + (algorithm == CUDNN_RNN_ALGO_PERSIST_STATIC ? 0.5 : 0) +
                       (settings().fault == Fault::slow_persistent ? 10 : 0);

@@ -5,6 +5,7 @@
 #include <cstring>
 #include <map>
 
+#include "sim/block_limits.h"
 #include "sim/machine.h"
 
 using cairnn::sim::Fault;
@@ -66,6 +67,11 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* prop, int device) {
   prop->major = settings().capability / 10;
   prop->minor = settings().capability % 10;
   prop->totalGlobalMem = settings().memory_mib << 20;
+  prop->sharedMemPerBlock = cairnn::sim::kUsualSharedBytes;
+  prop->sharedMemPerBlockOptin = cairnn::sim::most_shared_bytes();
+  prop->regsPerBlock = prop->regsPerMultiprocessor = cairnn::sim::kRegistersPerBlock;
+  // So that a small batch already has more streams than there are blocks.
+  prop->multiProcessorCount = 1;
   return cudaSuccess;
 }
 

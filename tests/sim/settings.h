@@ -18,6 +18,8 @@ enum class Fault {
   wrong_persistent,       ///< they run, but their outputs are a quarter too large
   slow_persistent,        ///< they are right, but slower than the standard algorithm
   unsteady_persistent,    ///< they are nearly right, but never repeat their bits
+  slow_cudnn,             ///< all its algorithms are slower than the resident kernels
+  slow_resident,          ///< those are slower than the stepwise ones
   wrong_bf16,             ///< cuDNN's outputs in bf16 are a quarter too large
   wrong_products,         ///< cuBLAS returns results that are a quarter too large
   stuck_abort,  ///< ncclCommAbort never returns, as beside a stopped replica of the same host

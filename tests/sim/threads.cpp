@@ -11,6 +11,7 @@
 #include <cstring>
 #include <span>
 
+#include "sim/block_limits.h"
 #include "sim/machine.h"
 
 // The linker's bounds of all __shared__ variables; null if there are none.
@@ -46,7 +47,8 @@ std::uint64_t volume(dim3 size) { return std::uint64_t{size.x} * size.y * size.z
 
 class KernelRunner {
  public:
-  void run(dim3 grid, dim3 block, const std::function<void()>& body) {
+  void run(dim3 grid, dim3 block, std::size_t shared_bytes, const std::function<void()>& body) {
+    DynamicShared shared(shared_bytes);
     body_ = &body;
     reverse_ = settings().reverse;
     thread_place.grid_size = grid;
@@ -55,7 +57,9 @@ class KernelRunner {
     for (std::size_t i = 0; i < threads_.size(); ++i) threads_[i].index = unflatten(i, block);
     for (std::uint64_t i = 0; i < volume(grid); ++i) {
       thread_place.block = unflatten(in_order(i, volume(grid)), grid);
+      thread_place.dynamic_shared = shared.start_block();
       run_block();
+      shared.end_block();
     }
   }
 
@@ -153,18 +157,24 @@ KernelRunner& kernel_runner() {
 
 }  // namespace
 
-cudaError_t submit_kernel(const cudaLaunchConfig_t& config, std::function<void()> body) {
+cudaError_t submit_kernel(const void* kernel, const cudaLaunchConfig_t& config,
+                          std::function<void()> body) {
   const dim3 grid = config.gridDim;
   const dim3 block = config.blockDim;
-  require(config.dynamicSmemBytes == 0 && config.numAttrs == 0,
-          "dynamic shared memory and launch attributes are not simulated");
+  require(config.numAttrs == 0, "launch attributes are not simulated");
   if (volume(grid) == 0 || volume(block) == 0 || volume(block) > 1024 || block.z > 64 ||
       grid.x > 0x7fffffffU || grid.y > 65535 || grid.z > 65535) {
     return cudaErrorInvalidConfiguration;
   }
-  return LockedMachine()->submit(config.stream, "kernel", [grid, block, body = std::move(body)] {
-    kernel_runner().run(grid, block, body);
-  });
+  if (const cudaError_t status = check_room_for_block(kernel, config)) return status;
+  const std::size_t shared_bytes = config.dynamicSmemBytes;
+  // Only the resident kernels have dynamic shared memory.
+  const double resident =
+      settings().fault == Fault::slow_resident ? kSlowDuration : kResidentDuration;
+  return LockedMachine()->submit(
+      config.stream, "kernel",
+      [=, body = std::move(body)] { kernel_runner().run(grid, block, shared_bytes, body); },
+      shared_bytes > 0 ? resident : 1);
 }
 
 // Types say nothing of a struct's members, so any word that is a mapped address counts.

@@ -14,13 +14,15 @@ struct ThreadPlace {
   dim3 block_size;
   dim3 grid_size;
   unsigned lane = 0;
+  float* dynamic_shared = nullptr;  ///< of its block
 };
 
 /// That of the GPU thread which is running now.
 extern ThreadPlace thread_place;
 
 /// Queues a kernel, whose every thread calls `body`.
-cudaError_t submit_kernel(const cudaLaunchConfig_t& config, std::function<void()> body);
+cudaError_t submit_kernel(const void* kernel, const cudaLaunchConfig_t& config,
+                          std::function<void()> body);
 
 /// Stops the process if a kernel's argument holds a pointer to host memory.
 void refuse_host_pointers(const void* argument, std::size_t bytes);

@@ -92,7 +92,7 @@ def sanitizer(host: Host, tool: str) -> Result:
     # Some tests provoke CUDA errors on purpose, and the libraries' kernels take too long to trace.
     command = ["compute-sanitizer", "--error-exitcode", "1", "--report-api-errors", "no"]
     command += ["--kernel-name", "kns=cairnn", "--tool", tool, host.tests]
-    kernels = "*Adam*:*Softmax*:*Embedding*:*Table*:*Dropout*:*Vector*:*Tall*:*OneHot*"
+    kernels = "*Adam*:*Softmax*:*Embedding*:*Table*:*Dropout*:*Vector*:*Tall*:*OneHot*:*Resident*"
 
     def allocates(tests: list[str]) -> bool:
         try:

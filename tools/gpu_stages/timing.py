@@ -1,5 +1,6 @@
 """Speed. These targets are the project's aims, and owe nothing to rounding."""
 
+import json
 import os
 import shutil
 import statistics
@@ -7,10 +8,25 @@ import sys
 import time
 from typing import Any
 
-from gpu_stages.host import LARGE_MODEL, ROOT, Failure, Host, Result, Skip, json_of, what_ran
+from gpu_stages.host import (
+    LARGE_MODEL,
+    ROOT,
+    Failure,
+    Host,
+    Result,
+    Skip,
+    checked,
+    json_of,
+    what_ran,
+)
+
+RESIDENT_CELLS = ("lstm", "gru_reset_before", "layer_norm_lstm")
+OVER_STEPWISE = 5
+# Level with cuDNN, within the margin that the trial allows for noise.
+LEVEL = 0.95
 
 
-def speed(host: Host, row: str, target: float) -> Result:
+def against_pytorch(host: Host, row: str, **environment: str) -> Any:
     script = str(ROOT / "benchmarks/train_vs_pytorch.py")
     flags = [f"--cairnn={host.program}", f"--device={host.device}", "--seconds=0.7"]
     if host.simulated:
@@ -18,7 +34,17 @@ def speed(host: Host, row: str, target: float) -> Result:
     if host.tiny:
         # On some processors PyTorch has no fp16 LSTM.
         row = "gru,1x8,2x2,bf16" if row.endswith("bf16") else "lstm,1x8,2x2"
-    [result] = json_of([sys.executable, script, row, *flags])
+    [result] = json_of([sys.executable, script, row, *flags], **environment)
+    return result
+
+
+def require_every_algorithm() -> None:
+    if os.environ.get("CAIRNN_RNN_ALGORITHM") == "standard":
+        raise Skip("CAIRNN_RNN_ALGORITHM bars all but the standard algorithm")
+
+
+def speed(host: Host, row: str, target: float) -> Result:
+    result = against_pytorch(host, row)
 
     def describe(each: Any) -> str:
         if each["error"]:
@@ -38,8 +64,7 @@ def speed(host: Host, row: str, target: float) -> Result:
 
 def algorithms(host: Host) -> Result:
     """The choice by timing, against each algorithm asked for by name."""
-    if os.environ.get("CAIRNN_RNN_ALGORITHM") == "standard":
-        raise Skip("CAIRNN_RNN_ALGORITHM bars all but the standard algorithm")
+    require_every_algorithm()
 
     def describe(asked: str, result: Any) -> str:
         as_asked = result["graphs"] and all(p["algorithm"] == asked for p in result["rnn_plans"])
@@ -49,7 +74,7 @@ def algorithms(host: Host) -> Result:
     models = {
         "tiny" if host.tiny else "default": (
             host.model([]),
-            ("standard", "persistent", "persistent_small"),
+            ("standard", "persistent", "persistent_small", "resident"),
         ),
         f"{host.large} with dropout": (large, ("standard", "persistent", "wavefront")),
     }
@@ -64,6 +89,39 @@ def algorithms(host: Host) -> Result:
         met &= results["auto"]["step_ms"] <= 1.15 * fastest
         figures.append(f"{name}: {', '.join(describe(*each) for each in results.items())}")
     return host.timed(met, f"ms a step (target: auto within 15% of the best): {'; '.join(figures)}")
+
+
+def resident(host: Host) -> Result:
+    """Whole training steps of 2x128 on 50 streams of 50, with each algorithm asked for by name."""
+    require_every_algorithm()
+    shape = ["--num_layers=2", "--hidden_size=128", "--batch_size=50", "--num_unrollings=50"]
+
+    def step_ms(cell: str, algorithm: str) -> float:
+        flags = [f"--device={host.device}", f"--model={cell}", *host.model(shape), "--seconds=0.3"]
+        command = [host.program, "bench", "train", *flags, "--json"]
+        done = checked(command, CAIRNN_RNN_ALGORITHM=algorithm)
+        result = json.loads(done.stdout)
+        # Where one of cuDNN's algorithms cannot run, another of them does.
+        ran = {plan["algorithm"] for plan in result["rnn_plans"]}
+        if algorithm in ("resident", "stepwise") and ran != {algorithm}:
+            if "do not fit" in done.stderr:
+                raise Skip(f"this GPU has no room for a resident {cell} of 128 units")
+            raise Failure(f"{cell} did not run as {algorithm}; {what_ran(result)}")
+        return result["step_ms"]
+
+    ours = {cell: step_ms(cell, "resident") for cell in RESIDENT_CELLS}
+    gains = {cell: step_ms(cell, "stepwise") / ours[cell] for cell in RESIDENT_CELLS}
+    cudnn = min(step_ms("lstm", each) for each in ("standard", "persistent", "persistent_small"))
+    pytorch = against_pytorch(host, "lstm", CAIRNN_RNN_ALGORITHM="resident")["ratio"]
+    if pytorch is None:
+        raise Failure("there is no ratio to PyTorch")
+    figures = ", ".join(f"{cell} {gain:.2f}" for cell, gain in gains.items())
+    return host.timed(
+        min(gains.values()) >= OVER_STEPWISE and cudnn / ours["lstm"] >= LEVEL,
+        f"times the speed of stepwise (target: {OVER_STEPWISE}): {figures}. The LSTM takes"
+        f" {ours['lstm']:.3f} ms a step: {cudnn / ours['lstm']:.2f} times the speed of cuDNN's"
+        f" fastest (target: {LEVEL}), and {pytorch:.2f} times that of PyTorch as it comes",
+    )
 
 
 def save_overhead(host: Host) -> Result:

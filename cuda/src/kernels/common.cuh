@@ -8,6 +8,18 @@
 #include "cairnn/cuda/launch.cuh"
 #include "kernels/kernels.h"
 
+// What plain C++ cannot spell. Under any other compiler, the simulator has defined these.
+#ifdef __CUDACC__
+#define CAIRNN_UNROLL _Pragma("unroll")
+#define CAIRNN_NO_UNROLL _Pragma("unroll 1")
+
+/// As many bytes as the launch asked for, aligned for wide packs.
+__device__ inline float* dynamic_shared_memory() {
+  extern __shared__ float4 all_of_it[];
+  return reinterpret_cast<float*>(all_of_it);
+}
+#endif
+
 namespace cairnn::cuda {
 
 constexpr int kWarp = 32;

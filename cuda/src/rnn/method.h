@@ -16,10 +16,16 @@ enum class RnnAlgorithm {
   persistent,        ///< cuDNN's: one launch a layer, with the weights spread over the chip
   persistent_small,  ///< cuDNN's: likewise, with all the weights in each multiprocessor
   wavefront,         ///< the standard one, with each layer on a stream of its own
+  stepwise,          ///< ours: launches for each time step
+  resident,          ///< ours: one launch a layer, with all the weights in each multiprocessor
 };
 
-inline constexpr std::array<std::string_view, 4> kAlgorithmNames = {
-    "standard", "persistent", "persistent_small", "wavefront"};
+constexpr bool is_cudnns(RnnAlgorithm algorithm) {
+  return algorithm != RnnAlgorithm::stepwise && algorithm != RnnAlgorithm::resident;
+}
+
+inline constexpr std::array<std::string_view, 6> kAlgorithmNames = {
+    "standard", "persistent", "persistent_small", "wavefront", "stepwise", "resident"};
 
 inline std::string_view name_of(RnnAlgorithm algorithm) {
   return kAlgorithmNames.at(static_cast<std::size_t>(algorithm));
@@ -31,7 +37,7 @@ inline std::optional<RnnAlgorithm> algorithm_named(std::string_view name) {
   return static_cast<RnnAlgorithm>(found - kAlgorithmNames.begin());
 }
 
-/// One way to run a stack with cuDNN.
+/// One way to run a stack.
 struct RnnMethod {
   RnnAlgorithm algorithm = RnnAlgorithm::standard;
   Precision precision = Precision::fp32;

@@ -1,8 +1,8 @@
-// Which of cuDNN's algorithms is fastest, or runs at all, depends on the shape and the chip. So the
+// Which algorithm is fastest, or runs at all, depends on the shape and the chip. So the
 // first plan of a shape tries the candidates, unless the caller, CAIRNN_RNN_ALGORITHM or a
 // checkpoint's record names one, in that order of precedence.
 //
-// Invariant: no method but the standard one is used before it has passed a trial in this process.
+// Invariant: no method but the baseline is used before it has passed a trial in this process.
 
 #include "rnn/planner.h"
 
@@ -14,6 +14,7 @@
 
 #include "cairnn/core/error.h"
 #include "cairnn/core/precision.h"
+#include "rnn/time_loop.h"
 #include "rnn/trial.h"
 
 namespace cairnn::cuda {
@@ -28,8 +29,7 @@ constexpr std::int64_t kMostPersistentUnits = 1024;
 // With n chunks, three layers take (n + 2) / n of one layer's time, but every chunk adds calls.
 constexpr std::int64_t kMostChunks = 8;
 
-/// The methods that are worth a trial. The first is the standard algorithm, which always applies.
-std::vector<RnnMethod> candidate_methods(const RnnSpec& spec, Precision run_precision) {
+std::vector<RnnMethod> cudnn_methods(const RnnSpec& spec, Precision run_precision) {
   std::vector<RnnMethod> methods = {{RnnAlgorithm::standard, run_precision}};
   // cuDNN has no persistent kernel in bf16. Asked for one, it runs the standard algorithm unsaid.
   const Precision persistent = run_precision == Precision::bf16 ? Precision::tf32 : run_precision;
@@ -51,14 +51,23 @@ std::vector<RnnMethod> candidate_methods(const RnnSpec& spec, Precision run_prec
   return methods;
 }
 
+/// The methods that may apply on some GPU. The first is the baseline.
+std::vector<RnnMethod> candidate_methods(const RnnSpec& spec, Precision run_precision) {
+  std::vector<RnnMethod> methods;
+  if (suits_cudnn(spec)) methods = cudnn_methods(spec, run_precision);
+  methods.push_back({RnnAlgorithm::stepwise, run_precision});
+  if (can_be_resident(spec)) methods.push_back({RnnAlgorithm::resident, run_precision});
+  return methods;
+}
+
 // Checkpoints store these keys, so their form must stay.
 std::string shape_key(const RnnSpec& spec, Precision precision) {
-  return fmt::format("{},{}x{},{}{}{}{}{},{}x{},{},{}", describe(spec.cell).name, spec.layers,
-                     spec.hidden_size,
-                     spec.projection_size == 0 ? "" : fmt::format("projection{},", spec.width()),
-                     spec.ragged ? "lengths," : "", spec.dropout.empty() ? "" : "dropout,",
-                     spec.one_hot ? "one_hot" : "input", spec.input_size, spec.streams, spec.steps,
-                     spec.training ? "train" : "infer", cairnn::name_of(precision));
+  return fmt::format(
+      "{},{}x{},{}{}{}{}{}{},{}x{},{},{}", describe(spec.cell).name, spec.layers, spec.hidden_size,
+      spec.projection_size == 0 ? "" : fmt::format("projection{},", spec.width()),
+      spec.ragged ? "lengths," : "", spec.resets ? "resets," : "",
+      spec.dropout.empty() ? "" : "dropout,", spec.one_hot ? "one_hot" : "input", spec.input_size,
+      spec.streams, spec.steps, spec.training ? "train" : "infer", cairnn::name_of(precision));
 }
 
 // A trial cannot recover from a kernel that hangs or faults, so users have a way round it.
@@ -68,7 +77,8 @@ std::optional<RnnAlgorithm> algorithm_from_environment() {
   const std::optional<RnnAlgorithm> asked = algorithm_named(value);
   if (asked || value.empty() || value == "auto") return asked;
   throw InputError("CAIRNN_RNN_ALGORITHM cannot be '" + value +
-                   "'. Use auto or standard, or else persistent, persistent_small or wavefront");
+                   "'. Use auto or standard, or else persistent, persistent_small, wavefront, "
+                   "stepwise or resident");
 }
 
 // One layer that cannot be captured costs the whole training step its graph, so that outranks
@@ -89,9 +99,9 @@ RnnTrial::Outcome find_fastest(RnnTrial& trial, std::span<const RnnMethod> metho
   return best;
 }
 
-RnnTrial::Outcome confirm(RnnTrial& trial, const RnnMethod& method, const RnnMethod& standard) {
+RnnTrial::Outcome confirm(RnnTrial& trial, const RnnMethod& method, const RnnMethod& baseline) {
   RnnTrial::Outcome outcome = trial.examine(method);
-  if (outcome.fault.empty() && !outcome.captured && trial.examine(standard).captured) {
+  if (outcome.fault.empty() && !outcome.captured && trial.examine(baseline).captured) {
     outcome.fault = "it cannot be captured in a CUDA graph";
   }
   return outcome;
@@ -104,34 +114,38 @@ PlanningKernels::PlanningKernels(Context& context, std::vector<std::string>& war
 
 std::unique_ptr<RnnPlan> PlanningKernels::make_rnn(const RnnSpec& spec) {
   context_.gpu().refuse_in_capture("making a plan");
-  if (overlaps_layers(spec)) return plan_for_cudnn(spec);
-  return make_layer_by_layer(context_, spec, [&](const RnnSpec& layer) {
-    return suits_cudnn(layer) ? plan_for_cudnn(layer) : make_stepwise_layer(context_, layer);
-  });
+  if (!spec.bidirectional && !spec.ragged) return plan_one_way(spec);
+  return make_layer_by_layer(context_, spec,
+                             [&](const RnnSpec& layer) { return plan_one_way(layer); });
 }
 
-std::unique_ptr<RnnPlan> PlanningKernels::plan_for_cudnn(const RnnSpec& spec) {
+std::unique_ptr<RnnPlan> PlanningKernels::plan_one_way(const RnnSpec& spec) {
   const std::string shape = shape_key(spec, context_.precision());
   const RnnMethod method = choose(spec, shape);
-  auto plan = make_cudnn_rnn(context_, spec, method);
+  auto plan = make_plan(context_, spec, method);
   if (spec.algorithm.empty()) chosen_[shape] = method.name(context_.precision());
   return plan;
 }
 
 RnnMethod PlanningKernels::choose(const RnnSpec& spec, const std::string& shape) {
-  const std::vector<RnnMethod> methods = candidate_methods(spec, context_.precision());
-  const RnnMethod& standard = methods.front();
-  const std::optional<RnnMethod> wanted =
-      methods.size() == 1 ? standard : prescribed(spec, shape, methods);
+  std::vector<RnnMethod> methods = candidate_methods(spec, context_.precision());
+  const RnnMethod baseline = methods.front();
+  std::optional<RnnMethod> wanted = prescribed(spec, shape, methods);
+  // cuDNN's standard algorithm does the same as stepwise in fewer launches, so that is not timed.
+  std::erase_if(methods, [&](const RnnMethod& each) {
+    if (each.algorithm == RnnAlgorithm::resident) return !fits_on(context_.gpu(), spec);
+    return each.algorithm == RnnAlgorithm::stepwise && suits_cudnn(spec);
+  });
+  if (!wanted && methods.size() == 1) wanted = baseline;
   if (wanted) {
-    if (wanted->algorithm == RnnAlgorithm::standard) return standard;
+    if (wanted->algorithm == baseline.algorithm) return baseline;
     const auto known = usable_.find({shape, wanted->name(context_.precision())});
-    if (known != usable_.end()) return known->second ? *wanted : standard;
+    if (known != usable_.end()) return known->second ? *wanted : baseline;
   }
-  RnnTrial::Outcome verdict{.method = wanted.value_or(standard)};
+  RnnTrial::Outcome verdict{.method = wanted.value_or(baseline)};
   try {
     RnnTrial trial(context_, spec);
-    verdict = wanted ? confirm(trial, *wanted, standard) : find_fastest(trial, methods);
+    verdict = wanted ? confirm(trial, *wanted, baseline) : find_fastest(trial, methods);
   } catch (const DeviceError& error) {
     // The trial needs more memory than a plan. Any other failure comes again, and ends the run.
     verdict.fault = std::string("no trial could be set up. ") + error.what();
@@ -139,11 +153,12 @@ RnnMethod PlanningKernels::choose(const RnnSpec& spec, const std::string& shape)
   const std::string name = verdict.method.name(context_.precision());
   usable_[{shape, name}] = verdict.fault.empty();
   if (verdict.fault.empty()) return verdict.method;
-  warnings_.push_back("the layers " + shape + " get the standard algorithm" +
+  warnings_.push_back("the layers " + shape + " get the " +
+                      std::string(name_of(baseline.algorithm)) + " algorithm" +
                       (wanted ? " in place of " + name + ", which rounds differently"
                               : ", since none passed a trial") +
                       ". The cause: " + verdict.fault);
-  return standard;
+  return baseline;
 }
 
 std::optional<RnnMethod> PlanningKernels::prescribed(const RnnSpec& spec, const std::string& shape,
@@ -153,7 +168,7 @@ std::optional<RnnMethod> PlanningKernels::prescribed(const RnnSpec& spec, const 
   const auto recorded = chosen_.find(shape);
   if (!asked && recorded == chosen_.end()) return std::nullopt;
 
-  const RnnMethod standard = methods.front();
+  const RnnMethod baseline = methods.front();
   if (asked)
     std::erase_if(methods, [&](const RnnMethod& each) { return each.algorithm != *asked; });
   for (const RnnMethod& method : methods) {
@@ -161,7 +176,7 @@ std::optional<RnnMethod> PlanningKernels::prescribed(const RnnSpec& spec, const 
       return method;
   }
   // A record of a persistent algorithm in bf16 ends here too, with what that run really used.
-  return methods.empty() ? standard : methods.front();
+  return methods.empty() ? baseline : methods.front();
 }
 
 std::string PlanningKernels::tuning() const {

@@ -17,7 +17,7 @@ namespace cairnn::cuda {
 /// round differently, so a shape keeps the one that it first got, or that an earlier run recorded.
 class PlanningKernels final : public BasicKernels {
  public:
-  /// It adds to `warnings` when it falls back on the standard algorithm. Both must outlive it.
+  /// It adds to `warnings` when it falls back on the baseline. Both must outlive it.
   PlanningKernels(Context& context, std::vector<std::string>& warnings);
 
   std::unique_ptr<RnnPlan> make_rnn(const RnnSpec& spec) override;
@@ -30,7 +30,7 @@ class PlanningKernels final : public BasicKernels {
   void adopt_tuning(const std::string& tuning);
 
  private:
-  std::unique_ptr<RnnPlan> plan_for_cudnn(const RnnSpec& spec);
+  std::unique_ptr<RnnPlan> plan_one_way(const RnnSpec& spec);
   RnnMethod choose(const RnnSpec& spec, const std::string& shape);
   /// Of the candidates, the one that the user's wish or the record leaves, if there is either.
   std::optional<RnnMethod> prescribed(const RnnSpec& spec, const std::string& shape,

@@ -21,6 +21,7 @@ RnnTrial::RnnTrial(Context& context, const RnnSpec& spec)
                          : data_.noise(sequence.with_back(spec.input_size));
   call_.y = output(sequence);
   if (spec.ragged) call_.lengths = data_.ids({spec.streams}, spec.steps + 1);
+  if (spec.resets) call_.resets = data_.ids({spec.steps, spec.streams}, 2);
   const auto add_state = [&](Tensor RnnState::*part, std::int64_t width) {
     const Shape shape{spec.layers, spec.streams, width};
     first_.*part = data_.noise(shape);
@@ -36,7 +37,7 @@ RnnTrial::RnnTrial(Context& context, const RnnSpec& spec)
   for (std::int64_t layer = 0; layer < spec.layers; ++layer) add_layer(spec.layer(layer));
   gradients_.weights = weight_gradients_;
 
-  const auto strict = make_cudnn_rnn(context, spec, {RnnAlgorithm::standard, Precision::fp32});
+  const auto strict = make_plan(context, spec, {baseline_of(spec), Precision::fp32});
   strict->set_weights(weights_);
   reset();
   run(*strict, *strict->make_pass());
@@ -45,7 +46,7 @@ RnnTrial::RnnTrial(Context& context, const RnnSpec& spec)
 
 RnnTrial::Outcome RnnTrial::examine(const RnnMethod& method) {
   try {
-    const auto plan = make_cudnn_rnn(context_, spec_, method);
+    const auto plan = make_plan(context_, spec_, method);
     const auto pass = plan->make_pass();
     plan->set_weights(weights_);
     // The pass that warms the plan starts from another state, so it leaves no right answers behind.

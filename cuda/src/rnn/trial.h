@@ -20,7 +20,7 @@ class RnnTrial {
  public:
   struct Outcome {
     RnnMethod method;
-    /// Empty if it ran, repeated its bits, and gave the results of the standard algorithm in strict
+    /// Empty if it ran, repeated its bits, and gave the results of the baseline in strict
     /// fp32.
     std::string fault;
     bool captured = false;
@@ -28,7 +28,7 @@ class RnnTrial {
     double milliseconds = std::numeric_limits<double>::infinity();
   };
 
-  /// Throws DeviceError if even the standard algorithm fails. `spec` must outlive it.
+  /// Throws DeviceError if even the baseline fails. `spec` must outlive it.
   RnnTrial(Context& context, const RnnSpec& spec);
 
   Outcome examine(const RnnMethod& method);

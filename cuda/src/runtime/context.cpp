@@ -43,7 +43,7 @@ bool Context::would_gain_from_tf32(std::int64_t hidden_size) const {
 }
 
 void Context::multiply(Transpose transpose, const Matrix& a, const Matrix& b, Write write,
-                       const Matrix& c) {
+                       const Matrix& c, std::optional<Precision> precision) {
   if (c.rows == 0 || c.columns == 0) return;
   const auto operation = [transpose](Transpose factor) {
     return transpose == factor ? CUBLAS_OP_T : CUBLAS_OP_N;
@@ -59,7 +59,8 @@ void Context::multiply(Transpose transpose, const Matrix& a, const Matrix& b, Wr
   check(cublasGemmEx(cublas_.get(), operation(Transpose::second), operation(Transpose::first),
                      library_size(c.columns), library_size(c.rows), library_size(inner), &alpha,
                      b.data, CUDA_R_32F, stride(b), a.data, CUDA_R_32F, stride(a), &beta, c.data,
-                     CUDA_R_32F, stride(c), compute_type(precision_), CUBLAS_GEMM_DEFAULT),
+                     CUDA_R_32F, stride(c), compute_type(precision.value_or(precision_)),
+                     CUBLAS_GEMM_DEFAULT),
         "multiplying matrices");
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <deque>
+#include <optional>
 #include <vector>
 
 #include "cairnn/core/device.h"
@@ -83,9 +84,9 @@ class Context {
     return reinterpret_cast<T*>(scratch_.back().get());
   }
 
-  /// c = a b or c += a b, in the context's precision.
-  void multiply(Transpose transpose, const Matrix& a, const Matrix& b, Write write,
-                const Matrix& c);
+  /// c = a b or c += a b, in the context's precision unless another is given.
+  void multiply(Transpose transpose, const Matrix& a, const Matrix& b, Write write, const Matrix& c,
+                std::optional<Precision> precision = {});
   /// As StridedKernels', for views whose two outer axes lie end to end.
   void multiply_batches(const View& a, const View& b, const View& c);
 

@@ -71,6 +71,40 @@ TEST(Planner, AWavefrontWinsWhereLayersWouldElseTakeTurns) {
               HasSubstr(",dropout,input8,1x32,train,fp32=wavefront:"));
 }
 
+TEST(Planner, TheResidentKernelsWinOnlyWhereTheyAreFastest) {
+  const RnnSpec normalized{Cell::layer_norm_lstm, 5, 8, 1, 3, 2, false, true};
+  RnnSpec with_resets = kSmallLstm;
+  with_resets.resets = true;
+  EXPECT_EQ(tuning_after_planning({}, {}, with_resets),
+            "lstm,1x8,resets,input5,2x3,train,fp32=resident");
+  EXPECT_THAT(tuning_after_planning({}, {}, normalized), EndsWith("=resident"));
+  EXPECT_THAT(tuning_after_planning({.fault = sim::Fault::slow_resident}, {}, normalized),
+              EndsWith("=stepwise"));
+  EXPECT_THAT(DroppedStack({.fault = sim::Fault::slow_cudnn}).tuning_after_planning(),
+              EndsWith("=resident"));
+  EXPECT_THAT(tuning_after_planning({.fault = sim::Fault::slow_cudnn}, {}, kWideGru),
+              EndsWith("=standard"));
+}
+
+TEST(Planner, ARecordIsKeptWhetherOrNotTheResidentKernelsAreFaster) {
+  for (const std::string method : {"standard", "persistent_small", "stepwise", "resident"}) {
+    const std::string record = "lstm,1x8,input5,2x3,train,fp32=" + method;
+    for (const sim::Fault fault : {sim::Fault::slow_cudnn, sim::Fault::slow_resident}) {
+      EXPECT_EQ(tuning_after_planning({.fault = fault}, {.tuning = record}), record);
+    }
+  }
+}
+
+TEST(Planner, ARecordOfResidentKernelsThatThisChipHasNoRoomForIsWarnedOf) {
+  const RnnSpec spec{Cell::layer_norm_lstm, 1, 128, 1, 1, 1, false, false};
+  const std::string shape = "layer_norm_lstm,1x128,input1,1x1,infer,fp32";
+  const auto device = open_simulated({.capability = 75}, {.tuning = shape + "=resident"});
+  device->kernels().make_rnn(spec);
+  EXPECT_EQ(device->tuning(), shape + "=stepwise");
+  EXPECT_THAT(device->warnings(),
+              ElementsAre(AllOf(HasSubstr("in place of resident"), HasSubstr("do not fit"))));
+}
+
 TEST(Planner, AnAlgorithmThatFailsItsTrialGivesWayToTheStandardOne) {
   for (const sim::Fault fault : {sim::Fault::no_persistent, sim::Fault::no_persistent_capture,
                                  sim::Fault::wrong_persistent, sim::Fault::unsteady_persistent}) {
@@ -184,6 +218,8 @@ TEST(Planner, TheUsersWishOutranksTheTimingAndTheRecord) {
   };
   EXPECT_THAT(with_wish("standard"), EndsWith("=standard"));
   EXPECT_THAT(with_wish("persistent"), EndsWith("=persistent"));
+  EXPECT_THAT(with_wish("stepwise"), EndsWith("=stepwise"));
+  EXPECT_THAT(with_wish("resident"), EndsWith("=resident"));
   EXPECT_THAT(with_wish("wavefront"), EndsWith("=standard")) << "one layer has no wavefront";
   EXPECT_THAT(input_refusal([&] { with_wish("fast"); }), HasSubstr("Use auto or standard"));
 }
@@ -207,7 +243,7 @@ TEST_P(DeviceTest, OnTheSimulatorEveryAlgorithmIsChecked) {
     ASSERT_TRUE(reopen(precision));
     EXPECT_EQ(
         all_plans(random_problem({Cell::lstm, 4, 13, 2, 4, 3, false, true, {{0.3F}}}).spec).size(),
-        4U);
+        5U);
   }
 }
 

@@ -1,43 +1,45 @@
 // The product of n needs all of r h, so a step has two stages.
 
-#include "rnn/cells/unit.cuh"
+#include "rnn/cells/make_kernels.cuh"
 
 namespace cairnn::cuda {
 namespace {
 
 constexpr int kResetState = 6;  // the slot of r h
 
-struct ResetUnit {
-  __device__ static void forward(const Unit& u) {
-    u.slot(kResetState) = sigmoid(u.sum(0)) * u.step.h_before[u.index()];
+struct ResetStage : Stage<0, 2> {
+  template <class U>
+  __device__ static void forward(U& u) {
+    u.slot(kResetState) = u.sigmoid(u.sum(0)) * u.h_before();
   }
-  __device__ static void backward(const Unit& u) {
-    const float r = sigmoid(u.sum(0)), dproduct = u.slot(kResetState + 1);
-    u.set_gradient(0, dproduct * u.step.h_before[u.index()] * r * (1 - r));
-    u.step.dh[u.index()] += dproduct * r;
+  template <class U>
+  __device__ static void backward(U& u) {
+    const float r = u.sigmoid(u.sum(0)), dproduct = u.slot(kResetState + 1);
+    u.set_gradient(0, dproduct * u.h_before() * r * (1 - r));
+    u.dh() += dproduct * r;
   }
 };
 
-struct CandidateUnit {
-  __device__ static void forward(const Unit& u) {
-    const float z = sigmoid(u.sum(1));
-    u.step.h[u.index()] = z * u.step.h_before[u.index()] + (1 - z) * tanhf(u.sum(2));
+struct CandidateStage : Stage<2, 1, kResetState> {
+  template <class U>
+  __device__ static void forward(U& u) {
+    const float z = u.sigmoid(u.sum(1));
+    u.h() = z * u.h_before() + (1 - z) * tanhf(u.sum(2));
   }
-  __device__ static void backward(const Unit& u) {
-    const float z = sigmoid(u.sum(1)), n = tanhf(u.sum(2)), dh = u.take_dh();
-    u.set_gradient(1, dh * (u.step.h_before[u.index()] - n) * z * (1 - z));
+  template <class U>
+  __device__ static void backward(U& u) {
+    const float z = u.sigmoid(u.sum(1)), n = tanhf(u.sum(2)), dh = u.take_dh();
+    u.set_gradient(1, dh * (u.h_before() - n) * z * (1 - z));
     u.set_gradient(2, dh * (1 - z) * (1 - n * n));
-    u.step.dh[u.index()] = dh * z;
+    u.dh() = dh * z;
   }
 };
 
 }  // namespace
 
-StepwiseCell stepwise_gru_reset_before() {
-  return {kResetState + 2,
-          {unit_stage<ResetUnit>(0, 2), unit_stage<CandidateUnit>(2, 1, kResetState)},
-          {0, 3},
-          {}};
+CellKernels gru_reset_before_kernels() {
+  return make_kernels<Cell::gru_reset_before, kResetState + 2, kUsualHeldTiles, ResetStage,
+                      CandidateStage>();
 }
 
 }  // namespace cairnn::cuda

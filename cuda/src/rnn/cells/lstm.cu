@@ -1,34 +1,37 @@
-#include "rnn/cells/unit.cuh"
+#include "rnn/cells/make_kernels.cuh"
 
 namespace cairnn::cuda {
 namespace {
 
-struct LstmUnit {
-  __device__ static LstmGates gates_of(const Unit& u) {
+struct LstmStage : Stage<0, 4> {
+  template <class U>
+  __device__ static LstmGates gates_of(U& u) {
     return {u, [&](int gate) { return u.sum(gate); }};
   }
 
-  __device__ static void forward(const Unit& u) {
+  template <class U>
+  __device__ static void forward(U& u) {
     const auto [i, f, g, o] = gates_of(u);
-    const float c = f * u.step.c_before[u.index()] + i * g;
-    u.step.c[u.index()] = c;
-    u.step.h[u.index()] = o * tanhf(c);
+    const float c = f * u.c_before() + i * g;
+    u.c() = c;
+    u.h() = o * tanhf(c);
   }
 
-  __device__ static void backward(const Unit& u) {
+  template <class U>
+  __device__ static void backward(U& u) {
     const auto [i, f, g, o] = gates_of(u);
-    const float dh = u.take_dh(), squashed = tanhf(u.step.c[u.index()]);
-    const float dc = u.step.dc[u.index()] + dh * o * (1 - squashed * squashed);
+    const float dh = u.take_dh(), squashed = tanhf(u.c());
+    const float dc = u.dc() + dh * o * (1 - squashed * squashed);
     u.set_gradient(0, dc * g * i * (1 - i));
-    u.set_gradient(1, dc * u.step.c_before[u.index()] * f * (1 - f));
+    u.set_gradient(1, dc * u.c_before() * f * (1 - f));
     u.set_gradient(2, dc * i * (1 - g * g));
     u.set_gradient(3, dh * squashed * o * (1 - o));
-    u.step.dc[u.index()] = dc * f;
+    u.dc() = dc * f;
   }
 };
 
 }  // namespace
 
-StepwiseCell stepwise_lstm() { return one_stage_cell<LstmUnit>(4); }
+CellKernels lstm_kernels() { return make_kernels<Cell::lstm, 8, kUsualHeldTiles, LstmStage>(); }
 
 }  // namespace cairnn::cuda

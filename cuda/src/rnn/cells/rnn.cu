@@ -1,31 +1,39 @@
-#include "rnn/cells/unit.cuh"
+#include "rnn/cells/make_kernels.cuh"
 
 namespace cairnn::cuda {
 namespace {
 
-struct TanhUnit {
-  __device__ static void forward(const Unit& u) { u.step.h[u.index()] = tanhf(u.sum(0)); }
-  __device__ static void backward(const Unit& u) {
-    const float h = u.step.h[u.index()];
+struct TanhStage : Stage<0, 1> {
+  template <class U>
+  __device__ static void forward(U& u) {
+    u.h() = tanhf(u.sum(0));
+  }
+  template <class U>
+  __device__ static void backward(U& u) {
+    const float h = u.h();
     u.set_gradient(0, u.take_dh() * (1 - h * h));
   }
 };
 
 // Left to run through padding, its state could overflow.
-struct ReluUnit {
-  __device__ static void forward(const Unit& u) {
+struct ReluStage : Stage<0, 1> {
+  template <class U>
+  __device__ static void forward(U& u) {
     const float sum = u.sum(0);
-    u.step.h[u.index()] = sum < 0 || u.is_padding() ? 0 : sum;
+    u.h() = sum < 0 || u.is_padding() ? 0 : sum;
   }
-  __device__ static void backward(const Unit& u) {
+  template <class U>
+  __device__ static void backward(U& u) {
     const float dh = u.take_dh();
-    u.set_gradient(0, u.step.h[u.index()] <= 0 ? 0 : dh);
+    u.set_gradient(0, u.h() <= 0 ? 0 : dh);
   }
 };
 
 }  // namespace
 
-StepwiseCell stepwise_rnn() { return one_stage_cell<TanhUnit>(1); }
-StepwiseCell stepwise_rnn_relu() { return one_stage_cell<ReluUnit>(1); }
+CellKernels rnn_kernels() { return make_kernels<Cell::rnn, 2, kUsualHeldTiles, TanhStage>(); }
+CellKernels rnn_relu_kernels() {
+  return make_kernels<Cell::rnn_relu, 2, kUsualHeldTiles, ReluStage>();
+}
 
 }  // namespace cairnn::cuda
