@@ -45,9 +45,10 @@ cudaError_t check_room_for_block(const void* kernel, const cudaLaunchConfig_t& c
 }
 
 DynamicShared::DynamicShared(std::size_t bytes)
-    : bytes_(bytes + 2 * kSharedGuardBytes, kSharedGuardByte) {}
+    : bytes_(bytes == 0 ? 0 : bytes + 2 * kSharedGuardBytes, kSharedGuardByte) {}
 
 float* DynamicShared::start_block() {
+  if (bytes_.empty()) return nullptr;
   std::fill(bytes_.begin() + kSharedGuardBytes, bytes_.end() - kSharedGuardBytes, kFreshSharedByte);
   return reinterpret_cast<float*>(bytes_.data() + kSharedGuardBytes);
 }
@@ -57,7 +58,7 @@ void DynamicShared::end_block() const {
     return std::all_of(guard, guard + kSharedGuardBytes,
                        [](unsigned char byte) { return byte == kSharedGuardByte; });
   };
-  require(is_intact(bytes_.begin()) && is_intact(bytes_.rbegin()),
+  require(bytes_.empty() || (is_intact(bytes_.begin()) && is_intact(bytes_.rbegin())),
           "overrun of dynamic shared memory");
 }
 

@@ -21,7 +21,7 @@ class DynamicShared {
  public:
   explicit DynamicShared(std::size_t bytes);
 
-  /// Fills it with NaN.
+  /// Fills it with NaN. It is null if it has no bytes.
   float* start_block();
   /// Stops the process if the block wrote beside it.
   void end_block() const;

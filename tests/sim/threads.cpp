@@ -99,11 +99,9 @@ class KernelRunner {
   }
 
   void run_warp(std::span<GpuThread> warp) {
+    warp_ = warp;
     for (;;) {
-      for (std::size_t i = 0; i < warp.size(); ++i) {
-        thread_place.lane = in_order(i, warp.size());
-        resume(warp[thread_place.lane]);
-      }
+      for (turn_ = 0; turn_ < warp.size(); ++turn_) resume();
       require(stopped_together(warp), "only part of a warp reached a shuffle or __syncthreads");
       if (warp[0].state != ThreadState::at_warp) return;
       require(warp.size() == kLanes, "a shuffle names lanes that do not exist");
@@ -111,12 +109,30 @@ class KernelRunner {
     }
   }
 
-  void resume(GpuThread& thread) {
-    if (!thread.fiber) thread.fiber = take_fiber();
-    running_ = &thread;
-    thread_place.thread = thread.index;
-    thread.fiber = std::move(thread.fiber).resume();
-    if (thread.state == ThreadState::done) idle_.push_back(std::move(thread.fiber));
+  void start_turn() {
+    thread_place.lane = in_order(turn_, warp_.size());
+    running_ = &warp_[thread_place.lane];
+    thread_place.thread = running_->index;
+  }
+
+  void resume() {
+    start_turn();
+    boost::context::fiber fiber = running_->fiber ? std::move(running_->fiber) : take_fiber();
+    fiber = std::move(fiber).resume();
+    (running_->state == ThreadState::done ? idle_.emplace_back() : running_->fiber) =
+        std::move(fiber);
+  }
+
+  // Switching fibers costs more than most threads do, so one that has not started takes this one
+  // over.
+  void end_thread() {
+    const std::size_t next = turn_ + 1;
+    if (next == warp_.size() || warp_[in_order(next, warp_.size())].fiber) {
+      return stop(ThreadState::done, 0, 0);
+    }
+    *running_ = {.index = running_->index, .state = ThreadState::done};
+    turn_ = next;
+    start_turn();
   }
 
   // A fiber never ends, but serves one thread after another.
@@ -133,7 +149,7 @@ class KernelRunner {
               scheduler_ = std::move(caller);
               for (;;) {
                 (*body_)();
-                stop(ThreadState::done, 0, 0);
+                end_thread();
               }
             }};
   }
@@ -141,6 +157,8 @@ class KernelRunner {
   const std::function<void()>* body_ = nullptr;
   bool reverse_ = false;
   std::vector<GpuThread> threads_;
+  std::span<GpuThread> warp_;
+  std::size_t turn_ = 0;  ///< of the running thread, in its warp
   GpuThread* running_ = nullptr;
   boost::context::fiber scheduler_;
   std::vector<boost::context::fiber> idle_;

@@ -3,13 +3,17 @@
 namespace cairnn::cuda {
 namespace {
 
-// Passed by value, so that a graph holds it and nothing is uploaded. Arguments may take 4 KiB.
+// Passed by value, so that a graph holds it and nothing is uploaded. Arguments may take 4 KiB, but
+// a launch carries all their bytes, and most calls have a few copies.
+constexpr std::size_t kFewCopies = 6, kMostCopies = 48;
+
+template <std::size_t kCapacity>
 struct CopyBatch {
-  static constexpr std::size_t kCapacity = 48;
   BlockCopy copies[kCapacity];
 };
 
-__global__ void copy_blocks_kernel(const __grid_constant__ CopyBatch batch, Write mode) {
+template <std::size_t kCapacity>
+__global__ void copy_blocks_kernel(const __grid_constant__ CopyBatch<kCapacity> batch, Write mode) {
   const BlockCopy copy = batch.copies[blockIdx.y];
   const bool aligned = wide_aligned(copy.from) && wide_aligned(copy.to);
   for_each_pack(copy.rows, copy.columns, aligned,
@@ -29,6 +33,18 @@ BlockCopy flattened(BlockCopy copy) {
   if (copy.from.stride != copy.columns || copy.to.stride != copy.columns) return copy;
   copy.from.stride = copy.to.stride = 0;
   return {copy.from, copy.to, 1, copy.rows * copy.columns};
+}
+
+template <std::size_t kCapacity>
+void copy_batch(Context& context, std::span<const BlockCopy> copies, Write write) {
+  CopyBatch<kCapacity> batch;
+  std::int64_t largest = 0;
+  for (std::size_t i = 0; i < copies.size(); ++i) {
+    batch.copies[i] = flattened(copies[i]);
+    largest = std::max(largest, copies[i].rows * copies[i].columns);
+  }
+  const dim3 grid(blocks_for(largest, kBlock * kWide), static_cast<unsigned>(copies.size()));
+  run(context.stream(), copy_blocks_kernel<kCapacity>, grid, batch, write);
 }
 
 // A square tile turns in shared memory, so that a warp both reads and writes along a row.
@@ -58,15 +74,9 @@ __global__ void transpose_kernel(Matrix from, Matrix to) {
 
 void copy_blocks(Context& context, std::span<const BlockCopy> copies, Write write) {
   while (!copies.empty()) {
-    const std::size_t count = std::min(copies.size(), CopyBatch::kCapacity);
-    CopyBatch batch;
-    std::int64_t largest = 0;
-    for (std::size_t i = 0; i < count; ++i) {
-      batch.copies[i] = flattened(copies[i]);
-      largest = std::max(largest, copies[i].rows * copies[i].columns);
-    }
-    const dim3 grid(blocks_for(largest, kBlock * kWide), static_cast<unsigned>(count));
-    run(context.stream(), copy_blocks_kernel, grid, batch, write);
+    const std::size_t count = std::min(copies.size(), kMostCopies);
+    const auto copy = count <= kFewCopies ? copy_batch<kFewCopies> : copy_batch<kMostCopies>;
+    copy(context, copies.first(count), write);
     copies = copies.subspan(count);
   }
 }

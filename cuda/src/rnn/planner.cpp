@@ -92,16 +92,17 @@ bool beats(const RnnTrial::Outcome& later, const RnnTrial::Outcome& best) {
 }
 
 RnnTrial::Outcome find_fastest(RnnTrial& trial, std::span<const RnnMethod> methods) {
-  RnnTrial::Outcome best = trial.examine(methods.front());
+  constexpr int kReplays = 3;
+  RnnTrial::Outcome best = trial.examine(methods.front(), kReplays);
   for (const RnnMethod& method : methods.subspan(1)) {
-    if (RnnTrial::Outcome later = trial.examine(method); beats(later, best)) best = later;
+    if (RnnTrial::Outcome later = trial.examine(method, kReplays); beats(later, best)) best = later;
   }
   return best;
 }
 
 RnnTrial::Outcome confirm(RnnTrial& trial, const RnnMethod& method, const RnnMethod& baseline) {
-  RnnTrial::Outcome outcome = trial.examine(method);
-  if (outcome.fault.empty() && !outcome.captured && trial.examine(baseline).captured) {
+  RnnTrial::Outcome outcome = trial.examine(method, /*replays=*/1);
+  if (outcome.fault.empty() && !outcome.captured && trial.examine(baseline, 1).captured) {
     outcome.fault = "it cannot be captured in a CUDA graph";
   }
   return outcome;

@@ -44,7 +44,7 @@ RnnTrial::RnnTrial(Context& context, const RnnSpec& spec)
   for (const Tensor& tensor : outputs_) expected_.push_back(data_.download(tensor));
 }
 
-RnnTrial::Outcome RnnTrial::examine(const RnnMethod& method) {
+RnnTrial::Outcome RnnTrial::examine(const RnnMethod& method, int replays) {
   try {
     const auto plan = make_plan(context_, spec_, method);
     const auto pass = plan->make_pass();
@@ -63,7 +63,7 @@ RnnTrial::Outcome RnnTrial::examine(const RnnMethod& method) {
     reset();
     replay();
     const Summary first = summarise();
-    const double milliseconds = fastest_of_replays(replay);
+    const double milliseconds = fastest_of(replays, replay);
     std::ostringstream fault;
     if (first.error > tolerance_of(method.precision)) {
       fault << "it gave wrong results, off by " << first.error << " where "
@@ -79,10 +79,9 @@ RnnTrial::Outcome RnnTrial::examine(const RnnMethod& method) {
 }
 
 // The replays are queued without a wait between them, so that the host runs ahead as in training.
-double RnnTrial::fastest_of_replays(const std::function<void()>& replay) {
-  constexpr int kReplays = 3;
+double RnnTrial::fastest_of(int replays, const std::function<void()>& replay) {
   std::deque<CudaEvent> marks;
-  for (int i = 0; i < kReplays; ++i) {
+  for (int i = 0; i < replays; ++i) {
     reset();
     context_.stream().record(marks.emplace_back(context_.gpu(), cudaEventDefault));
     replay();

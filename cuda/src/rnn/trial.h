@@ -31,7 +31,8 @@ class RnnTrial {
   /// Throws DeviceError if even the baseline fails. `spec` must outlive it.
   RnnTrial(Context& context, const RnnSpec& spec);
 
-  Outcome examine(const RnnMethod& method);
+  /// Its time is the least of that many replays. One is enough to see if it repeats its bits.
+  Outcome examine(const RnnMethod& method, int replays);
 
  private:
   /// All that is kept of a pass's results, since a copy can take gigabytes of the host's memory.
@@ -44,7 +45,7 @@ class RnnTrial {
   Tensor output(const Shape& shape) { return outputs_.emplace_back(data_.tensor(shape)); }
   void reset();
   void run(RnnPlan& plan, RnnPass& pass);
-  double fastest_of_replays(const std::function<void()>& replay);
+  double fastest_of(int replays, const std::function<void()>& replay);
   Summary summarise();
 
   Context& context_;

@@ -18,7 +18,7 @@ struct Packing {
   const float* from;
   std::int64_t rows, columns, row_stride, column_stride;
   TiledMatrix to;
-  std::int64_t tile_columns;
+  std::int64_t tile_columns = 0;
 };
 
 struct Packings {
