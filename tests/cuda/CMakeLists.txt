@@ -27,7 +27,8 @@ if(TARGET cairnn_cuda)
     add_test(NAME PlantedFault.atomic
       COMMAND ${CMAKE_COMMAND} -DBINARY=planted_kernels.ptx ${check_kernels})
     set_tests_properties(PlantedFault.spill PROPERTIES
-      PASS_REGULAR_EXPRESSION "Local memory used|spilled to local memory" FIXTURES_SETUP planted_ptx)
+      PASS_REGULAR_EXPRESSION "Local memory used|spilled to local memory"
+      FIXTURES_SETUP planted_ptx)
     set_tests_properties(PlantedFault.atomic PROPERTIES
       PASS_REGULAR_EXPRESSION "An atomic instruction" FIXTURES_REQUIRED planted_ptx)
   endif()

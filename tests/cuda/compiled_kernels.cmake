@@ -3,7 +3,8 @@
 # No instruction may be atomic, since its order would change the bits of a sum. Each resident kernel
 # must declare its block's size, which makes ptxas keep it within a multiprocessor's registers.
 
-file(STRINGS ${BINARY} lines REGEX "^(\\.visible )?\\.entry |^\\.maxntid |(^|[ \t{])(atom|red)\\.[a-z]")
+file(STRINGS ${BINARY} lines
+  REGEX "^(\\.visible )?\\.entry |^\\.maxntid |(^|[ \t{])(atom|red)\\.[a-z]")
 set(resident 0)
 set(bounded 0)
 foreach(line IN LISTS lines)

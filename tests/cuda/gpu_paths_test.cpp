@@ -275,8 +275,11 @@ TEST_P(DeviceTest, AGraphFollowsTheLengthsAndResetsOfEachBatch) {
 }
 
 TEST_P(DeviceTest, APlansFirstPassCanBeCaptured) {
-  for (const Cell cell : {Cell::gru, Cell::gru_reset_before}) {
-    const RnnSpec spec{cell, 3, 4, 1, 20, 14, false, true};
+  // The stepwise plan comes first, since no trial has then run a pass.
+  for (const auto& [cell, algorithm] : {std::pair(Cell::gru_reset_before, "standard"),
+                                        {Cell::gru, ""},
+                                        {Cell::gru_reset_before, ""}}) {
+    const RnnSpec spec{cell, 3, 4, 1, 20, 14, false, true, {}, algorithm};
     const auto plan = kernels().make_rnn(spec);
     const auto pass = plan->make_pass();
     const auto zeros = [&](const Shape& shape) { return upload(Doubles(shape.elements()), shape); };

@@ -110,12 +110,14 @@ TEST_P(DeviceTest, ANaNWeightReachesTheCellsOutput) {
     RnnProblem problem = random_problem(spec);
     problem.weights[0][kWeightHh][0] = std::nan("");
     const RnnCall call = upload_call(problem).call;
-    write(call.y, Doubles(6));
-    const std::unique_ptr<RnnPlan> plan = kernels().make_rnn(spec);
-    const std::unique_ptr<RnnPass> pass = plan->make_pass();
-    plan->set_weights(upload(spec, problem.weights));
-    pass->forward(call);
-    EXPECT_TRUE(std::isnan(download(call.y).back())) << describe(cell).name;
+    for (const std::unique_ptr<RnnPlan>& plan : all_plans(spec)) {
+      write(call.y, Doubles(6));
+      const std::unique_ptr<RnnPass> pass = plan->make_pass();
+      plan->set_weights(upload(spec, problem.weights));
+      pass->forward(call);
+      EXPECT_TRUE(std::isnan(download(call.y).back()))
+          << describe(cell).name << ", " << plan->choice().algorithm;
+    }
   }
 }
 

@@ -278,6 +278,19 @@ TEST_F(ReplicaTraining, SimulatedGpusRunThreeLayersInOneCudnnCallAPass) {
   }
 }
 
+TEST_F(ReplicaTraining, SimulatedGpusResumeResidentKernelsToTheBitsOfAnUnbrokenRun) {
+  device = "cuda";
+  const auto train_until = [&](const char* name, const char* step, const std::string& fault) {
+    const Outcome outcome = run(Words{"env", "CAIRNN_SIM_FAULT=" + fault} +
+                                command(name, {"--replicas", "2", "--max_steps", step}));
+    EXPECT_THAT(outcome.err, HasSubstr("rnn_plans: resident fp32; graphs: true")) << outcome;
+  };
+  train_until("unbroken", "4", "slow_cudnn");
+  train_until("run", "2", "slow_cudnn");
+  train_until("run", "4", "none");
+  EXPECT_THAT(differing_tensors(checkpoint("run", 4), checkpoint("unbroken", 4)), IsEmpty());
+}
+
 TEST_F(ReplicaTraining, EachSimulatedGpuKeepsItsOwnAlgorithmAndOneWarningSpeaksForAll) {
   device = "cuda";
   const auto train_apart = [&](const char* name, const char* step, const std::string& fault) {

@@ -18,6 +18,7 @@ class MatrixPool {
     return memory_.back().get();
   }
   Matrix zeros(std::int64_t rows, std::int64_t columns) {
+    if (columns == 0) return {nullptr, rows, 0, 0};
     return {static_cast<float*>(zero_bytes(rows * columns * sizeof(float))), rows, columns,
             columns};
   }
@@ -28,7 +29,7 @@ class MatrixPool {
 };
 
 inline Tensor tensor_of(const Matrix& dense, const Shape& shape, DType dtype = DType::f32) {
-  return {dense.columns == 0 ? nullptr : dense.data, dtype, shape};
+  return {dense.data, dtype, shape};
 }
 
 /// Fills `to` with `state`, and with zeros where that is absent or ends.

@@ -202,7 +202,7 @@ struct ResidentStages<Shape, Equations, Later...> {
     if (row.has_unit()) row.unit.slot(Equations::kOperand + 1) = matrix.row(thread());
   }
   __device__ static constexpr bool is_operand(int slot) {
-    return (slot >= 0 && slot == Equations::kOperand) || decltype(later)::is_operand(slot);
+    return slot == Equations::kOperand || decltype(later)::is_operand(slot);
   }
 
   typename Shape::template MatrixOf<Equations> matrix;
@@ -320,7 +320,9 @@ __global__ void __launch_bounds__(kMostResidentThreads, 1)
         if (!row.has_unit()) return;
         CAIRNN_UNROLL
         for (int k = 0; k < Shape::kSlots; ++k) {
-          if (!stages.is_operand(k) && !stages.is_operand(k - 1)) row.slot_in(at, k) = unit.slot(k);
+          // The weights' gradient needs an operand as it was, and nothing needs the slot after it.
+          const bool stays = stages.is_operand(k) || (k > 0 && stages.is_operand(k - 1));
+          if (!stays) row.slot_in(at, k) = unit.slot(k);
         }
         if (unit.step > 0) fetch(at - streams);
       });
