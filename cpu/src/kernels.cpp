@@ -87,9 +87,8 @@ class CpuKernels final : public Kernels {
     const Index width = x.columns();
     team_.for_shares(x.rows(), rows_in(kLeastElements / 2, width), 1, [&](Range rows) {
       for (Index row = rows.begin; row < rows.end; ++row) {
-        simd_.dropout(mask, static_cast<std::uint32_t>(row / batch),
-                      static_cast<std::uint32_t>(row % batch), x.as() + row * width, width,
-                      y.as() + row * width);
+        simd_.dropout(mask, mask.drawn_step(row / batch), static_cast<std::uint32_t>(row % batch),
+                      x.as() + row * width, width, y.as() + row * width);
       }
     });
   }

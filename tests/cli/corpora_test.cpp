@@ -141,7 +141,7 @@ TEST_F(Corpora, OnlyARunThatTheFirstReleaseWouldMisreadHasVersion2) {
   };
   EXPECT_EQ(manifest({}).at("version"), 1);
   for (const char* flag : {"--data_file=texts", "--test_file=texts", "--examples=lines",
-                           "--tokenizer=bpe:300", "--tie_weights"})
+                           "--tokenizer=bpe:300", "--locked_dropout", "--tie_weights"})
     EXPECT_EQ(manifest({flag}).at("version"), 2) << flag;
   succeed({"ckpt", "average", "run", "--output=mean"});
   EXPECT_EQ(read_json("mean/manifest.json").at("features"), nlohmann::json({"tied_weights"}));

@@ -38,6 +38,20 @@ TEST_F(Resume, StopsAndSavesChangeNeitherTheBitsNorTheCurves) {
             read_json("unbroken/result.json")["test_ppl"]);
 }
 
+TEST_F(Resume, LockedDropoutChangesBothKindsOfMaskAndOutlastsAStop) {
+  for (const char* dropout : {"--dropout=0.3", "--input_dropout=0.3"}) {
+    const auto start_with = [&](const Words& flags) {
+      train(overridden({"--embedding_size=4", "--overwrite", dropout}, flags));
+    };
+    start_with({"--output_dir=unlocked"});
+    start_with({"--output_dir=unbroken", "--locked_dropout"});
+    start_with({"--max_steps=5", "--locked_dropout"});
+    go_on({});
+    EXPECT_TRUE(same_state("run", "unbroken")) << dropout;
+    EXPECT_NE(curves("run"), curves("unlocked")) << dropout;
+  }
+}
+
 TEST_F(Resume, EarlyStoppingCountsAcrossAStop) {
   // At this rate nothing changes, so only the first validation is a best.
   const Words flags = {"--learning_rate=0", "--patience=3", "--n_save=2", "--num_epochs=9"};

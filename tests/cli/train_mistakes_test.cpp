@@ -110,8 +110,11 @@ TEST_F(Mistake, ANonFiniteNumberInAConfigIsNotTheDefault) {
 
 TEST_F(Mistake, FlagsThatCanHaveNoEffectSaySo) {
   EXPECT_THAT(
-      train({"--valid_frac=0", "--patience=1", "--lr_schedule=cosine", "--decay_rate=0.5"}).err,
-      AllOf(HasSubstr("no effect without validation"), HasSubstr("--decay_rate has no effect")));
+      train({"--valid_frac=0", "--patience=1", "--lr_schedule=cosine", "--decay_rate=0.5",
+             "--locked_dropout"})
+          .err,
+      AllOf(HasSubstr("no effect without validation"), HasSubstr("--decay_rate has no effect"),
+            HasSubstr("--locked_dropout has no effect")));
 }
 
 TEST_F(Mistake, EvalRefusesFractionsThatAddUpToOverOne) {

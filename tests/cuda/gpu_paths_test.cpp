@@ -166,7 +166,8 @@ TEST_P(DeviceTest, ATrialDoesNotMistakeRelusKinkForWrongResults) {
 
 // Neither the steps nor the rows' widths divide evenly.
 TEST_P(DeviceTest, DropoutBetweenLayersMatchesTheReferenceInEveryAlgorithm) {
-  const std::vector<DropoutMask> masks = {{0.3F, 11, 5}, {0.5F, 12, 5}};
+  const std::vector<DropoutMask> masks = {
+      {0.3F, 11, 5}, {.rate = 0.5F, .key = 12, .first_stream = 5, .locked = true}};
   for (const Cell cell : {Cell::rnn, Cell::lstm, Cell::gru}) {
     expect_rnn_matches_reference({cell, 4, 13, 3, 7, 3, false, true, masks});
   }

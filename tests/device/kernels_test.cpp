@@ -76,18 +76,20 @@ TEST_P(DeviceTest, LinearLayersTakeAbsentArguments) {
 
 TEST_P(DeviceTest, DropoutMasksAreRandom123sPhilox) {
   constexpr std::uint32_t kSteps = 3, kStreams = 4, kWidth = 141, kBatch = 77;
-  const DropoutMask mask{0.3F, 0x0123456789ABCDEF, 5, upload_struct(kBatch)};
-  Doubles values = random(kSteps * kStreams * kWidth);
-  const Tensor x = upload(values, {kSteps, kStreams, kWidth});
-  const Tensor y = blank(x.shape);
-  kernels().dropout(mask, x, y);
-  kernels().dropout(mask, x, x);
-  for (std::uint32_t i = 0; i < values.size(); ++i) {
-    const std::uint32_t row = i / kWidth;
-    values[i] *= is_kept(mask, kBatch, row / kStreams, row % kStreams, i % kWidth) ? 1 / 0.7 : 0;
+  for (const bool locked : {false, true}) {
+    const DropoutMask mask{0.3F, 0x0123456789ABCDEF, 5, upload_struct(kBatch), locked};
+    Doubles values = random(kSteps * kStreams * kWidth);
+    const Tensor x = upload(values, {kSteps, kStreams, kWidth});
+    const Tensor y = blank(x.shape);
+    kernels().dropout(mask, x, y);
+    kernels().dropout(mask, x, x);
+    for (std::uint32_t i = 0; i < values.size(); ++i) {
+      const std::uint32_t row = i / kWidth;
+      values[i] *= is_kept(mask, kBatch, row / kStreams, row % kStreams, i % kWidth) ? 1 / 0.7 : 0;
+    }
+    EXPECT_TRUE(all_close(download(y), values, 1e-6)) << "locked: " << locked;
+    EXPECT_TRUE(all_close(download(x), values, 1e-6)) << "locked: " << locked;
   }
-  EXPECT_TRUE(all_close(download(y), values, 1e-6));
-  EXPECT_TRUE(all_close(download(x), values, 1e-6));
 }
 
 TEST_P(DeviceTest, ActivationsAndTheirGradientsMatchTheStandardLibrary) {

@@ -404,7 +404,8 @@ RnnSolution solve(const RnnProblem& problem) {
 
 bool is_kept(const DropoutMask& mask, std::uint32_t batch_count, std::uint32_t step,
              std::uint32_t stream, std::uint32_t feature) {
-  const philox4x32_ctr_t counter{{feature / 8, step, mask.first_stream + stream, batch_count}};
+  const philox4x32_ctr_t counter{
+      {feature / 8, mask.locked ? 0 : step, mask.first_stream + stream, batch_count}};
   const philox4x32_key_t key{
       {static_cast<std::uint32_t>(mask.key), static_cast<std::uint32_t>(mask.key >> 32)}};
   const std::uint32_t word = philox4x32_R(7, counter, key).v[feature % 8 / 2];

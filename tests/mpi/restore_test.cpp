@@ -71,6 +71,12 @@ TEST_P(ReplicaRestore, ARunContinuedOnOneTwoThreeThenOneMatchesAnUnbrokenOne) {
   EXPECT_GT(weight_distance(checkpoint("run", 32), checkpoint("unbroken", 36)), 1e-2);
 }
 
+TEST_P(ReplicaRestore, LockedMasksAreTheSameOnAnyCount) {
+  train("one", 1, 8, {"--locked_dropout"});
+  train("two", 2, 8, {"--locked_dropout"});
+  EXPECT_LT(weight_distance(checkpoint("two", 8), checkpoint("one", 8)), 1e-3);
+}
+
 TEST_P(ReplicaRestore, ResumingOnTheSameCountGivesTheSameBits) {
   const Words flags = {"--update_cycle",   "2",   "--ema_decay",     "0.9",
                        "--weight_dropout", "0.1", "--progress_freq", "4"};

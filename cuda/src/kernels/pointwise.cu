@@ -82,7 +82,7 @@ __global__ void dropout_kernel(DropoutMask mask, MatrixView x, MatrixView y,
   for_each_element(rows, draws, [&](std::int64_t row, std::int64_t draw) {
     const Cursor time = locate(row, batch);
     const uint4 bits =
-        philox({static_cast<std::uint32_t>(draw), static_cast<std::uint32_t>(first_step + time.row),
+        philox({static_cast<std::uint32_t>(draw), mask.drawn_step(first_step + time.row),
                 mask.first_stream + static_cast<std::uint32_t>(time.column), *mask.batch_count},
                mask.key);
     const std::int64_t first = draw * kFeaturesPerDraw;

@@ -38,6 +38,7 @@ constexpr Feature kFeatures[] = {
     {"examples", [](const Settings& s) { return *s.examples != text::Examples::none; }},
     {"subwords", has_subwords},
     {"tied_weights", [](const Settings& s) { return *s.tie_weights; }},
+    {"locked_dropout", [](const Settings& s) { return *s.locked_dropout; }},
 };
 
 void require_known_features(const ckpt::Reader& checkpoint) {

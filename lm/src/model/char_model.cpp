@@ -35,7 +35,7 @@ class CharModel::Output : public Module {
 CharModel::CharModel(const ModelShape& shape, const Dropouts& dropouts, Language language)
     : shape_(shape),
       language_(std::move(language)),
-      input_dropout_(dropouts.input),
+      dropouts_(dropouts),
       embedding_(shape.embedding_size > 0
                      ? &add<Embedding>("embedding", shape.vocab_size, shape.embedding_size)
                      : nullptr),
@@ -45,13 +45,15 @@ CharModel::CharModel(const ModelShape& shape, const Dropouts& dropouts, Language
                                       .hidden_size = shape.hidden_size,
                                       .layers = shape.num_layers,
                                       .dropout = dropouts.output,
-                                      .weight_dropout = dropouts.weight})),
+                                      .weight_dropout = dropouts.weight,
+                                      .locked_dropout = dropouts.locked})),
       output_(add<Output>("output", shape, embedding_)) {}
 
 CharModel::CharModel(const Settings& settings, std::int64_t vocab_size, Language language)
     : CharModel({*settings.model, vocab_size, *settings.embedding_size, *settings.hidden_size,
                  *settings.num_layers, *settings.tie_weights},
-                {*settings.dropout, *settings.input_dropout, *settings.weight_dropout},
+                {*settings.dropout, *settings.input_dropout, *settings.weight_dropout,
+                 *settings.locked_dropout},
                 std::move(language)) {}
 
 const CharModel& CharModel::of(const Session& session) {
@@ -60,9 +62,14 @@ const CharModel& CharModel::of(const Session& session) {
   return *model;
 }
 
+Var CharModel::embedded(Tape& tape, const Var& ids) const {
+  const Var x = (*embedding_)(tape, ids);
+  return dropouts_.locked ? tape.locked_dropout(x, dropouts_.input)
+                          : tape.dropout(x, dropouts_.input);
+}
+
 Var CharModel::logits_with_resets(Tape& tape, const Var& ids, const Var& resets) const {
-  const Var x =
-      embedding_ != nullptr ? tape.dropout((*embedding_)(tape, ids), input_dropout_) : ids;
+  const Var x = embedding_ != nullptr ? embedded(tape, ids) : ids;
   return output_(tape, rnn_(tape, x, resets));
 }
 

@@ -26,9 +26,10 @@ using ParameterShapes = std::vector<std::pair<std::string, ckpt::Shape>>;
 ParameterShapes parameter_shapes(const ModelShape& shape);
 
 struct Dropouts {
-  double output = 0;  ///< on every layer's output
-  double input = 0;   ///< on a learned embedding
-  double weight = 0;  ///< on the recurrent weights
+  double output = 0;    ///< on every layer's output
+  double input = 0;     ///< on a learned embedding
+  double weight = 0;    ///< on the recurrent weights
+  bool locked = false;  ///< `output` and `input` keep one mask for a whole sequence
 };
 
 /// What a model's ids mean.
@@ -63,11 +64,12 @@ class CharModel : public Model {
 
  private:
   class Output;
+  Var embedded(Tape& tape, const Var& ids) const;
   Var logits_with_resets(Tape& tape, const Var& ids, const Var& resets) const;
 
   ModelShape shape_;
   Language language_;
-  double input_dropout_;
+  Dropouts dropouts_;
   const Embedding* embedding_;
   const Rnn& rnn_;
   const Output& output_;

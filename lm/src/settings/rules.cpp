@@ -92,6 +92,10 @@ void apply_implications(Settings& settings, const Settings& saved,
     notices.emplace_back(spelled(
         "`input_dropout` has no effect on one-hot input; it needs an `embedding_size` above 0"));
   }
+  if (*settings.locked_dropout && *settings.dropout == 0 && *settings.input_dropout == 0) {
+    notices.emplace_back(spelled(
+        "`locked_dropout` has no effect; it needs a `dropout` or an `input_dropout` above 0"));
+  }
 }
 
 }  // namespace

@@ -100,6 +100,7 @@ constexpr SettingRule kSettingRules[] = {
     {"dropout", &Settings::dropout, kFree, kBelowOne},
     {"input_dropout", &Settings::input_dropout, kFree, kBelowOne},
     {"weight_dropout", &Settings::weight_dropout, kFree, kBelowOne},
+    {"locked_dropout", &Settings::locked_dropout, kFree},
     {"ema_decay", &Settings::ema_decay, kFree, kBelowOne},
     {"seed", &Settings::seed, kFixed},
     {"num_epochs", &Settings::num_epochs, kFree, kFromOne},

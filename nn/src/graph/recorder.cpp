@@ -175,11 +175,12 @@ Tensor Recorder::claim_state(const CarriedState& state, std::int64_t first_layer
       .view(first_layer * streams * state.width, {layers, streams, state.width});
 }
 
-DropoutMask Recorder::next_mask(double rate, std::int64_t first_stream) {
+DropoutMask Recorder::next_mask(double rate, std::int64_t first_stream, bool locked) {
   return {.rate = static_cast<float>(rate),
           .key = mix(mix(options_.seed, 0), masks_++),
           .first_stream = static_cast<std::uint32_t>(first_stream),
-          .batch_count = batch_count_.tensor().as<std::uint32_t>()};
+          .batch_count = batch_count_.tensor().as<std::uint32_t>(),
+          .locked = locked};
 }
 
 RnnPlan& Recorder::make_rnn(const RnnSpec& spec) {

@@ -131,7 +131,7 @@ class Recorder {
   void add_metric(const std::string& name, const Var& totals);
   /// One layer's part of a carried state, or several layers'. Each is handed out once.
   Tensor claim_state(const CarriedState& state, std::int64_t first_layer, std::int64_t layers);
-  DropoutMask next_mask(double rate, std::int64_t first_stream);
+  DropoutMask next_mask(double rate, std::int64_t first_stream, bool locked = false);
   RnnPlan& make_rnn(const RnnSpec& spec);
   RnnPass& make_pass(RnnPlan& plan) { return *passes_.emplace_back(plan.make_pass()); }
   /// What equal requests share, by a key that describes them.

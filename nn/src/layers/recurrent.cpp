@@ -122,12 +122,12 @@ RecurrentOutputs Recurrent::run(Tape& tape, const Var& x, const RecurrentInputs&
   for (std::int64_t first = 0; first < spec.layers; first += depth) {
     RnnUse use = blank;
     use.spec.input_size = spec.layer(first).input_size;
-    use.x = first > 0 && drops ? tape.dropout(y, options_.dropout) : y;
+    use.x = first > 0 && drops ? dropped(tape, y) : y;
     use.first_layer = first;
     for (std::int64_t index = first * ways; index < (first + depth) * ways; ++index) {
       if (drops && index % ways == 0 && index > first * ways) {
-        use.spec.dropout.push_back(
-            recorder.next_mask(options_.dropout, recorder.options().first_stream));
+        use.spec.dropout.push_back(recorder.next_mask(
+            options_.dropout, recorder.options().first_stream, options_.locked_dropout));
       }
       auto& weights = use.weights.emplace_back();
       for (std::size_t which = 0; which < kRnnWeightCount; ++which) {
@@ -155,6 +155,10 @@ RecurrentOutputs Recurrent::run(Tape& tape, const Var& x, const RecurrentInputs&
   return {y, {joined(last[0]), joined(last[1])}};
 }
 
+Var Recurrent::dropped(Tape& tape, const Var& y) const {
+  return options_.locked_dropout ? tape.locked_dropout(y, dropout()) : tape.dropout(y, dropout());
+}
+
 Rnn::Rnn(const RnnOptions& options)
     : Recurrent({.cell = options.cell,
                  .input_size = options.input_size,
@@ -162,12 +166,13 @@ Rnn::Rnn(const RnnOptions& options)
                  .layers = options.layers,
                  .dropout = options.dropout,
                  .weight_dropout = options.weight_dropout,
-                 .initial_state = InitialState::carried}) {}
+                 .initial_state = InitialState::carried,
+                 .locked_dropout = options.locked_dropout}) {}
 
 Var Rnn::operator()(Tape& tape, const Var& x) const { return (*this)(tape, x, Var()); }
 
 Var Rnn::operator()(Tape& tape, const Var& x, const Var& resets) const {
-  return tape.dropout(run(tape, x, {.resets = resets}, /*with_last=*/false).y, dropout());
+  return dropped(tape, run(tape, x, {.resets = resets}, /*with_last=*/false).y);
 }
 
 }  // namespace cairnn

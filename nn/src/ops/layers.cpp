@@ -24,6 +24,12 @@ bool drops(const Recorder& recorder, double rate) {
   return recorder.training() && rate > 0;
 }
 
+/// A tensor that came without one has it where a sequence would, if the size fits. Else it is -1.
+int axis_of_streams(Recorder& r, const Var& x) {
+  const int axis = r.axes(x).stream_axis;
+  return axis < 0 && x.shape().rank() == 3 && x.shape()[1] == r.options().streams ? 1 : axis;
+}
+
 /// The mask sees three axes: all before `axis`, `streams` of that one, and all the rest.
 Var record_dropout(Recorder& r, const Var& x, int axis, bool has_streams, const DropoutMask& mask) {
   const Var y =
@@ -159,12 +165,21 @@ Var Tape::dropout(const Var& x, double rate) {
   Recorder& r = recorder_;
   const RecorderOptions& options = r.options();
   require(is_float(x), "dropout: needs an f32 tensor", {x});
-  int axis = r.axes(x).stream_axis;
-  if (axis < 0 && x.shape().rank() == 3 && x.shape()[1] == options.streams) axis = 1;
+  const int axis = axis_of_streams(r, x);
   require(axis >= 0 || options.streams == 1, "dropout: needs a tensor with an axis of streams",
           {x});
   if (!drops(r, rate)) return x;
   return record_dropout(r, x, axis, /*has_streams=*/true, r.next_mask(rate, options.first_stream));
+}
+
+Var Tape::locked_dropout(const Var& x, double rate) {
+  Recorder& r = recorder_;
+  const RecorderOptions& options = r.options();
+  require(is_float(x) && (axis_of_streams(r, x) == 1 || options.streams == 1),
+          "locked_dropout: needs f32 sequences [steps, streams, ...]", {x});
+  if (!drops(r, rate)) return x;
+  return record_dropout(r, x, 1, /*has_streams=*/true,
+                        r.next_mask(rate, options.first_stream, /*locked=*/true));
 }
 
 Var Tape::weight_dropout(const Var& weight, double rate) {

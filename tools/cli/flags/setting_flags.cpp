@@ -79,6 +79,7 @@ std::vector<Flag> setting_flags(std::initializer_list<std::string_view> names_or
       {"dropout", "P", "on every layer's output"},
       {"input_dropout", "P", "on a learned embedding"},
       {"weight_dropout", "P", "on the recurrent weights"},
+      {"locked_dropout", "", "--dropout and --input_dropout keep one mask for all unrollings"},
       {"ema_decay", "X", "validate and sample with a moving average of the weights; try 0.999"},
       {"seed", "N", "of the initial weights and of dropout"},
   });

@@ -133,6 +133,7 @@ struct Settings {
   Number mirror_timeout = Number::by_default(ckpt::MirrorOptions().timeout);
   Number save_overhead;  ///< in percent
   Count max_restarts;    ///< for run_replicas
+  Flag locked_dropout;
 
   // For a program that takes settings from people. Each throws InputError.
 

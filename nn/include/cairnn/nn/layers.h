@@ -65,6 +65,7 @@ struct RecurrentOptions {
   double dropout = 0;         ///< between layers
   double weight_dropout = 0;  ///< on the recurrent weights
   InitialState initial_state = InitialState::zeros;
+  bool locked_dropout = false;  ///< `dropout` has one mask for all the steps of a sequence
 };
 
 /// Both are [layers * directions, streams, width]. Only an LSTM has `c`, which is never projected.
@@ -98,6 +99,8 @@ class Recurrent : public Module {
   RecurrentOutputs run(Tape& tape, const Var& x, const RecurrentInputs& inputs,
                        bool with_last) const;
   double dropout() const { return options_.dropout; }
+  /// A layer's output, after the options' dropout.
+  Var dropped(Tape& tape, const Var& y) const;
 
  private:
   RecurrentOptions options_;
@@ -111,8 +114,9 @@ struct RnnOptions {
   std::int64_t input_size = 0;
   std::int64_t hidden_size = 0;
   std::int64_t layers = 1;
-  double dropout = 0;         ///< on every layer's output, the last one's too
-  double weight_dropout = 0;  ///< on the recurrent weights
+  double dropout = 0;           ///< on every layer's output, the last one's too
+  double weight_dropout = 0;    ///< on the recurrent weights
+  bool locked_dropout = false;  ///< `dropout` has one mask for all of a stream's steps in a batch
 };
 
 /// For unbroken streams, such as a language model's: Recurrent with InitialState::carried, and with

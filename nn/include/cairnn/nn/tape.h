@@ -127,6 +127,8 @@ class Tape {
   Var layer_norm(const Var& x, const Var& gain = {}, const Var& bias = {}, double epsilon = 1e-5);
   /// On a tensor that has an axis of streams.
   Var dropout(const Var& x, double rate);
+  /// On sequences [steps, streams, ...], with one mask a batch for all the steps of each.
+  Var locked_dropout(const Var& x, double rate);
   /// On a matrix, with one mask a batch for all streams.
   Var weight_dropout(const Var& weight, double rate);
 
