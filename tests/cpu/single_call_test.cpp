@@ -166,6 +166,11 @@ TEST(SingleCall, ReadsTheWeightsOfAShortCallInPlace) {
   expect_call_solves({Cell::gru, 3, 530, 1, 2, 1}, 2);
 }
 
+TEST(SingleCall, PacksTheWeightsOfANarrowShardWhileOthersStayInPlace) {
+  // Three threads take 48, 48 and 34 units, and 37 rows repay packing only the last.
+  expect_call_solves({Cell::lstm, 40, 130, 2, 1, 37}, 3);
+}
+
 TEST(SingleCall, GivesEachThreadAGroupOfStreamsInChunks) {
   for (const Cell cell : kAllCells) {
     if (cell == Cell::rnn_relu) continue;  // among so many units, a rounding would cross its kink

@@ -152,7 +152,8 @@ void RnnLayer::set_weights(const RnnWeights& weights) {
     if (piece == 0) set_biases(shards[shard], weights);
     pack(shards[shard], piece);
   };
-  if (spec.one_hot || shards[0].packed.size() > 0) return for_pieces(prepare);
+  const auto packs = [](const LayerShard& shard) { return shard.packed.size() > 0; };
+  if (spec.one_hot || std::ranges::any_of(shards, packs)) return for_pieces(prepare);
   for (const LayerShard& shard : shards) set_biases(shard, weights);
 }
 
