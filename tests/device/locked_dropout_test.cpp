@@ -57,13 +57,16 @@ TEST_P(DeviceTest, LockedDropoutNeedsItsStepsFirstAndDoesNothingOutsideTraining)
   const Linear unused(1, 1);
   const Layout layout(unused);
   const Weights weights{.values = Array(device(), {layout.elements()})};
-  Recorder recorder(device(), layout, weights, {.streams = 2});
-  Tape tape = recorder.tape();
-  const Var x = recorder.input("x", {5, 2, 4}, DType::f32, {1});
+  for (const std::int64_t streams : {1, 2}) {
+    Recorder recorder(device(), layout, weights, {.streams = streams});
+    Tape tape = recorder.tape();
+    const Var x = recorder.input("x", {5, streams, 4}, DType::f32, {1});
 
-  EXPECT_EQ(Recorder::index_of(tape.locked_dropout(x, 0.5)), Recorder::index_of(x));
-  EXPECT_THAT([&] { tape.locked_dropout(tape.transpose(x, 0, 1), 0.5); },
-              ::testing::ThrowsMessage<InputError>(::testing::HasSubstr("[steps, streams, ...]")));
+    EXPECT_EQ(Recorder::index_of(tape.locked_dropout(x, 0.5)), Recorder::index_of(x));
+    EXPECT_THAT(
+        [&] { tape.locked_dropout(tape.transpose(x, 0, 1), 0.5); },
+        ::testing::ThrowsMessage<InputError>(::testing::HasSubstr("[steps, streams, ...]")));
+  }
 }
 
 }  // namespace

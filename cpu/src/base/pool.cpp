@@ -36,7 +36,11 @@ Pool& Pool::shared() {
 Allocator& heap() {
   class Heap final : public Allocator {
     Memory allocate(std::size_t bytes) override {
+#if defined(__SANITIZE_ADDRESS__)
+      const bool shares_pages = false;  // it watches the ends of the C library's blocks only
+#else
       const bool shares_pages = bytes >= 2 * kGrain && bytes < kHugePage;
+#endif
       return shares_pages ? Pool::shared().allocate(bytes) : Allocator::allocate(bytes);
     }
   };

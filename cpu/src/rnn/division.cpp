@@ -13,6 +13,14 @@ constexpr double kCrossingCostOfFloat = 3;
 /// A tile of few sequences waits for its weights, as if it had this many more.
 constexpr double kWaitForCached = 2, kWaitForUncached = 12;
 
+/// The floats that groups may take for their shares of a layer's gradients, and a group's shards
+/// for their copies of a chunk's inputs.
+constexpr Index kMostShared = 256 << 20, kMostCopiedInputs = 4 << 20;
+
+Index widest_input(const RnnSpec& spec) {
+  return std::max(spec.input_size, spec.layer(spec.layers - 1).input_size);
+}
+
 double cost_of_layer(const Simd& simd, const RnnSpec& layer, const Division& division,
                      int threads) {
   const auto real = [](Index count) { return static_cast<double>(count); };
@@ -51,10 +59,13 @@ Division choose_division(const Simd& simd, const RnnSpec& spec, int threads) {
   const bool needs_whole_rows = simd.cell(spec.cell).stages.back().forward_rows != nullptr;
   const Index most_shards =
       needs_whole_rows ? 1 : std::min<Index>(divide_up(spec.width(), kLine), threads);
+  const Index weights = spec.gate_units() * (widest_input(spec) + spec.width());
+  const Index most_groups =
+      std::clamp<Index>(spec.training ? kMostShared / weights : threads, 1, spec.streams);
   Division best;
   double least = std::numeric_limits<double>::infinity();
   for (int shards = 1; shards <= most_shards; ++shards) {
-    for (int groups = 1; groups <= std::min<Index>(threads / shards, spec.streams); ++groups) {
+    for (int groups = 1; groups <= std::min<Index>(threads / shards, most_groups); ++groups) {
       const Division division{groups, shards};
       const double cost = cost_of_layer(simd, spec.layer(0), division, threads) +
                           static_cast<double>(spec.layers - 1) *
@@ -72,6 +83,11 @@ Extent with_chunks(Extent extent, const RnnSpec& spec, const Division& division,
   // A small layer's chunk stays in the L2 cache beside it. A large one's repays a pass over it.
   const bool is_small = spec.gate_units() * spec.width() <= kCachedWeights * division.shards;
   Index least = (is_small ? 256 : 512) * (division.tasks() == 1 ? threads : 1);
+  if (division.shards > 1) {
+    constexpr Index kFewestRows = 64;
+    const Index inputs = spec.one_hot ? spec.layer(1).input_size : widest_input(spec);
+    least = std::clamp(kMostCopiedInputs / (inputs * division.shards), kFewestRows, least);
+  }
   const Index chunks = std::max<Index>(extent.rows / least, 1);
   extent.chunk_rows =
       std::min(extent.rows, round_up(divide_up(extent.rows, chunks), extent.streams));

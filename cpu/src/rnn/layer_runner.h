@@ -10,9 +10,11 @@ namespace cairnn::cpu {
 /// all that outlasts a call is in the caller's activations.
 class LayerRunner {
  public:
-  /// `layer` must outlive it. There is an extent for each group.
+  /// `layer` must outlive it. There is an extent for each group. allocator_of(task) gives a task's
+  /// work space, which others may use between calls.
+  template <class AllocatorOf>
   LayerRunner(const RnnLayer& layer, std::span<const Extent> extents, bool reverse,
-              Allocator& allocator = heap())
+              const AllocatorOf& allocator_of)
       : layer_(layer) {
     const int shards = layer.division.shards;
     const RnnSpec& spec = layer.spec;
@@ -20,12 +22,15 @@ class LayerRunner {
     passes_.reserve(layer.division.tasks());
     for (const Extent& extent : extents) {
       GroupRoom& room = rooms_.emplace_back(GroupRoom{extent});
-      if (layer.use.backward) room.of_steps = {shards, extent.streams, spec.hidden_size, allocator};
-      if (layer.use.input_gradient && !spec.one_hot) {
-        room.of_inputs = {shards, extent.chunk_rows, spec.input_size, allocator};
-      }
       for (int shard = 0; shard < shards; ++shard) {
-        passes_.emplace_back(layer, room, static_cast<int>(passes_.size()), reverse, allocator);
+        const int task = static_cast<int>(passes_.size());
+        Allocator& allocator = allocator_of(task);
+        if (layer.use.backward)
+          room.of_steps.add_shard(shards, extent.streams, spec.hidden_size, allocator);
+        if (layer.use.input_gradient && !spec.one_hot) {
+          room.of_inputs.add_shard(shards, extent.chunk_rows, spec.input_size, allocator);
+        }
+        passes_.emplace_back(layer, room, task, reverse, allocator);
       }
     }
   }

@@ -1,7 +1,28 @@
+#include <map>
+
 #include "rnn/stack.h"
 
 namespace cairnn::cpu {
 namespace {
+
+/// Lends the same blocks again in each round, for work spaces that are never in use together.
+class TakingTurns final : public Allocator {
+ public:
+  void start_round() { free_ = all_; }
+
+  Memory allocate(std::size_t bytes) override {
+    std::shared_ptr<std::byte[]> block;
+    if (const auto found = free_.find(bytes); found != free_.end()) {
+      block = free_.extract(found).mapped();
+    } else {
+      block = all_.emplace(bytes, heap().allocate(bytes))->second;
+    }
+    return {block.get(), [block](std::byte* /*shared*/) {}};
+  }
+
+ private:
+  std::multimap<std::size_t, std::shared_ptr<std::byte[]>> all_, free_;
+};
 
 /// What a plan's passes share.
 struct Stack {
@@ -139,9 +160,12 @@ class StackPlan final : public RnnPlan {
     if (spec.training && stack_.between.empty()) {
       stack_.between = stack_.make_sequences(std::min(spec.directions(), spec.layers - 1));
     }
+    std::vector<TakingTurns> of_task(stack_.division.tasks());
     for (Index index = std::ssize(stack_.runners); index < std::ssize(stack_.layers); ++index) {
+      for (TakingTurns& each : of_task) each.start_round();
       stack_.runners.emplace_back(stack_.layers[index], stack_.extents,
-                                  /*reverse=*/index % spec.directions() == 1);
+                                  /*reverse=*/index % spec.directions() == 1,
+                                  [&](int task) -> Allocator& { return of_task[task]; });
     }
     return pass;
   }

@@ -23,9 +23,9 @@ ShardPass::ShardPass(const RnnLayer& layer, const GroupRoom& room, int task, boo
     return layer.division.groups > 1 ? Buffer(block.size(), block.inputs, allocator) : Buffer();
   };
   shares_.reserve(Gemm::kMostGradients);
-  shares_.push_back(spec_.one_hot ? Buffer::zeroed(spec_.input_size,
-                                                   padded_stride(shard_.input.size()), allocator)
-                                  : share_of(shard_.input));
+  shares_.push_back(
+      spec_.one_hot ? Buffer::zeroed(spec_.input_size, padded_stride(shard_.input.size()), heap())
+                    : share_of(shard_.input));
   for (const Stage& stage : shard_.stages) {
     for (const WeightBlock& block : stage.blocks) shares_.push_back(share_of(block));
   }

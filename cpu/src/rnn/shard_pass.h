@@ -44,22 +44,19 @@ struct LayerGradients {
   bool overwrites = false;  ///< the weights', instead of adding to them
 };
 
-/// Partial sums that a group's shards hand each other: two turns of `rows` rows for each shard.
+/// Partial sums that a group's shards hand each other. If there are several, each has two sets of
+/// rows, which take turns.
 class Exchange {
  public:
-  Exchange() = default;
-  Exchange(int shards, Index rows, Index columns, Allocator& allocator)
-      : turns_(shards > 1 ? 2 : 1),
-        rows_(rows),
-        buffer_(shards * turns_ * rows, padded_stride(columns), allocator) {}
-
-  Matrix of(int shard, Index turn) const {
-    return buffer_.from((shard * turns_ + (turn & (turns_ - 1))) * rows_);
+  void add_shard(int shards, Index rows, Index columns, Allocator& allocator) {
+    second_ = shards > 1 ? rows : 0;
+    buffers_.emplace_back(rows + second_, padded_stride(columns), allocator);
   }
+  Matrix of(int shard, Index turn) const { return buffers_[shard].from((turn & 1) * second_); }
 
  private:
-  Index turns_ = 1, rows_ = 0;
-  Buffer buffer_;
+  Index second_ = 0;
+  std::vector<Buffer> buffers_;
 };
 
 /// What a group's shards share, beside the activations.
@@ -71,7 +68,7 @@ struct GroupRoom {
 class alignas(128) ShardPass {
  public:
   /// `layer` and `room` must outlive it. A reverse pass adds to dx, which the other direction has
-  /// written.
+  /// written. Its memory from `allocator` holds nothing between calls.
   ShardPass(const RnnLayer& layer, const GroupRoom& room, int task, bool reverse,
             Allocator& allocator);
 

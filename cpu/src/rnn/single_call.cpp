@@ -170,7 +170,7 @@ class SingleCall {
     RnnLayer weights(*gemm_, spec_.layer(layer), sharing_.division, use, scratch_);
     weights.set_weights(weights_[index]);
     LayerRunner runner(weights, sharing_.extents, /*reverse=*/index % spec_.directions() == 1,
-                       scratch_);
+                       [this](int /*task*/) -> Allocator& { return scratch_; });
     run(runner,
         {.batch = checked_.batch(),
          .x = layer == 0 ? arguments_.input.sequences : between(kept.outputs, layer - 1),

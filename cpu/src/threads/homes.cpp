@@ -8,11 +8,20 @@ void Homes::claim(const void* claimant, std::span<const Home> homes) {
   std::vector<Home>& claimed = claims_[claimant];
   if (std::ranges::equal(claimed, homes)) return;
   claimed.assign(homes.begin(), homes.end());
-  is_current_ = false;
+  divisions_.clear();
+}
+
+void Homes::release(const void* claimant) {
+  if (claims_.erase(claimant) > 0) divisions_.clear();
 }
 
 std::span<const std::vector<Range>> Homes::divide(const float* weights, Index count, int tasks) {
-  if (is_current_ && divided_ == Home{weights, count, tasks}) return ranges_;
+  const Home asked{weights, count, tasks};
+  for (const auto& [arguments, division] : divisions_) {
+    if (arguments == asked) return division;
+  }
+  constexpr std::size_t kMostDivisions = 16;
+  if (divisions_.size() == kMostDivisions) divisions_.clear();
   constexpr int kNobody = -1;
   std::vector<int> owners(divide_up(count, kBlock), kNobody);
   const auto nearest_block = [](Index offset) { return (offset + kBlock / 2) / kBlock; };
@@ -26,16 +35,14 @@ std::span<const std::vector<Range>> Homes::divide(const float* weights, Index co
     }
   }
   const Index unclaimed = std::ranges::count(owners, kNobody);
-  ranges_.assign(tasks, {});
+  auto& of_task = divisions_.emplace_back(asked, tasks).second;
   Index dealt = 0;
   for (Index block = 0; block < std::ssize(owners); ++block) {
-    auto& ranges = ranges_[owners[block] == kNobody ? dealt++ * tasks / unclaimed : owners[block]];
+    auto& ranges = of_task[owners[block] == kNobody ? dealt++ * tasks / unclaimed : owners[block]];
     if (ranges.empty() || ranges.back().end != block * kBlock) ranges.push_back({block * kBlock});
     ranges.back().end = std::min(count, (block + 1) * kBlock);
   }
-  is_current_ = true;
-  divided_ = {weights, count, tasks};
-  return ranges_;
+  return of_task;
 }
 
 }  // namespace cairnn::cpu

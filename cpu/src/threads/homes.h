@@ -30,7 +30,7 @@ class Homes {
 
   /// Replaces what that claimant has claimed before.
   void claim(const void* claimant, std::span<const Home> homes);
-  void release(const void* claimant) { is_current_ = claims_.erase(claimant) == 0 && is_current_; }
+  void release(const void* claimant);
 
   /// For each of `tasks`, its ranges of those weights. Blocks that nobody claims are shared evenly.
   /// The result is valid until the next call.
@@ -38,9 +38,8 @@ class Homes {
 
  private:
   std::map<const void*, std::vector<Home>> claims_;
-  bool is_current_ = false;
-  Home divided_{};  ///< the arguments that gave ranges_
-  std::vector<std::vector<Range>> ranges_;
+  /// By the arguments that gave them, since several models may take turns on one device.
+  std::vector<std::pair<Home, std::vector<std::vector<Range>>>> divisions_;
 };
 
 }  // namespace cairnn::cpu

@@ -9,7 +9,7 @@
 //
 // Tasks that run in phases meet by reading each other's progress, which is one trip between cores
 // where a dispatch takes four. A task waits only for a partner that is running. Otherwise it
-// returns, and the driver dispatches all of them again, until they have finished.
+// returns, and so do all others, and the driver dispatches them again, until they have finished.
 
 #include "threads/team.h"
 
@@ -176,7 +176,7 @@ struct alignas(128) Team::Progress {
 Team::Team(int size, WithoutThreads /*unused*/)
     : size_(size),
       mailboxes_(std::make_unique<Mailbox[]>(size)),
-      progress_(std::make_unique<Progress[]>(size)),
+      progress_(std::make_unique<Progress[]>(size + 1)),
       processors_(std::make_unique<ProcessorMap>(size)),
       partial_sums_(size) {}
 
@@ -248,6 +248,7 @@ void Team::dispatch(int tasks, Job job) {
 
 void Team::take_phases(int k, int partners, PhasedJob job, int turns_for_absent) {
   std::atomic<Index>& mine = progress_[k].word;
+  std::atomic<Index>& is_round_over = progress_[size_].word;
   Index ended = mine.load(std::memory_order_relaxed) / 2;
   // Going on without a partner would have the two take turns from then on, instead of working side
   // by side. But each round must end a phase.
@@ -265,7 +266,11 @@ void Team::take_phases(int k, int partners, PhasedJob job, int turns_for_absent)
   const Progress* first = &progress_[k - k % partners];
   for (; ended != Progress::kFinished; may_go_alone = false) {
     mine.store(2 * ended + 1, std::memory_order_release);
-    if (!std::all_of(first, first + partners, is_ready)) break;
+    if (!may_go_alone && is_round_over.load(std::memory_order_relaxed) != 0) break;
+    if (!std::all_of(first, first + partners, is_ready)) {
+      is_round_over.store(1, std::memory_order_relaxed);
+      break;
+    }
     ended = job.call(job.work, k, ended) ? ended + 1 : Progress::kFinished;
   }
   mine.store(2 * ended, std::memory_order_release);
@@ -285,6 +290,7 @@ void Team::dispatch_phases(int tasks, int partners, PhasedJob job) {
   // A thread that is awake starts within a few microseconds. Only the first round waits for that.
   constexpr int kTurnsToStart = 256;
   for (int turns = kTurnsToStart; !std::ranges::all_of(all, is_finished); turns = 0) {
+    progress_[size_].word.store(0, std::memory_order_relaxed);
     run(tasks, [=, this](int k) { take_phases(k, partners, job, turns); });
   }
 }

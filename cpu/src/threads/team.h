@@ -100,7 +100,7 @@ class Team {
 
   int size_;
   std::unique_ptr<Mailbox[]> mailboxes_;
-  std::unique_ptr<Progress[]> progress_;
+  std::unique_ptr<Progress[]> progress_;  ///< each task's, and then whether one has left the round
   std::unique_ptr<ProcessorMap> processors_;
   std::vector<double> partial_sums_;
   Homes homes_;

@@ -175,7 +175,8 @@ Var Tape::dropout(const Var& x, double rate) {
 Var Tape::locked_dropout(const Var& x, double rate) {
   Recorder& r = recorder_;
   const RecorderOptions& options = r.options();
-  require(is_float(x) && (axis_of_streams(r, x) == 1 || options.streams == 1),
+  require(is_float(x) && x.shape().rank() > 1 &&
+              (axis_of_streams(r, x) == 1 || (options.streams == 1 && x.shape()[1] == 1)),
           "locked_dropout: needs f32 sequences [steps, streams, ...]", {x});
   if (!drops(r, rate)) return x;
   return record_dropout(r, x, 1, /*has_streams=*/true,

@@ -66,6 +66,28 @@ TEST(Team, PartnersKeepInStepWhicheverIsSlow) {
   for (int slow_task = -1; slow_task < 6; ++slow_task) expect_phases_keep_order(team, slow_task);
 }
 
+TEST(Team, PartnersThatMissAMeetingDoNotWaitForOthersToFinish) {
+  Team team(4);
+  std::atomic<bool> first_pair_has_finished = false;
+  // The second pair goes on until the first has finished, or for far longer than that should take.
+  constexpr Index kMostPhases = 50'000'000;
+  std::array<bool, 2> goes_on{true, true};
+  Index second_pairs_phases = 0;
+  team.run_in_phases(4, 2, [&](int task, Index phase) {
+    if (task < 2) {
+      if (task == 0) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+      if (phase == 5) first_pair_has_finished = true;
+      return phase < 5;
+    }
+    if (task == 2) {
+      goes_on[(phase + 1) % 2] = !first_pair_has_finished && phase < kMostPhases;
+      second_pairs_phases = phase;
+    }
+    return goes_on[phase % 2];
+  });
+  EXPECT_LT(second_pairs_phases, kMostPhases);
+}
+
 TEST(Team, PhasesEndThoughNoOtherThreadComes) {
   Team::borrow(
       6, [](const std::function<void(int)>& body) { body(0); },
