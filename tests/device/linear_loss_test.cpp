@@ -119,19 +119,21 @@ TEST_P(LinearSoftmaxTest, WithNoRowToCountGivesZerosAndAddsNothing) {
 }
 
 TEST_P(LinearSoftmaxTest, ABiasOfMinusInfinityRulesClassesOutAndANanReachesTheLoss) {
-  const Sizes sizes{21, 19, 531};
-  LinearLossValues values = random_values(sizes, false);
-  std::fill_n(values.bias.begin(), 300, -std::numeric_limits<double>::infinity());
-  for (std::int32_t& target : values.targets) target = 300 + target % 231;
-  LinearLoss problem = upload_problem(sizes, values);
-  problem.dbias = {};
-  expect_solved(problem, values);
+  // A GPU has another kernel for rows as wide as the second's.
+  for (const Sizes& sizes : {Sizes{21, 19, 531}, {2, 3, 2100}}) {
+    LinearLossValues values = random_values(sizes, false);
+    std::fill_n(values.bias.begin(), 300, -std::numeric_limits<double>::infinity());
+    for (std::int32_t& target : values.targets) target = 300 + target % 231;
+    LinearLoss problem = upload_problem(sizes, values);
+    problem.dbias = {};
+    expect_solved(problem, values);
 
-  for (const double bad : {std::nan(""), std::numeric_limits<double>::infinity()}) {
-    values.bias[140] = bad;
-    problem = upload_problem(sizes, values);
-    kernels().linear_softmax_loss(problem);
-    EXPECT_FALSE(std::isfinite(download(problem.totals)[0])) << bad;
+    for (const double bad : {std::nan(""), std::numeric_limits<double>::infinity()}) {
+      values.bias[140] = bad;
+      problem = upload_problem(sizes, values);
+      kernels().linear_softmax_loss(problem);
+      EXPECT_FALSE(std::isfinite(download(problem.totals)[0])) << bad;
+    }
   }
 }
 

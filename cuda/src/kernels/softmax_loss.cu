@@ -1,6 +1,8 @@
 // The softmax loss, of logits that are given or that a linear layer makes a block of rows at a
 // time.
 
+#include <cfloat>
+
 #include "cairnn/core/linear_loss.h"
 #include "kernels/block_sums.cuh"
 
@@ -46,11 +48,23 @@ __device__ float softmax_row(const float* logits, std::int64_t classes, int targ
                              float* dlogits) {
   const std::int64_t first = threadIdx.x % kThreads;
   const float chosen = logits[target];
-  float largest = chosen;
-  for (std::int64_t i = first; i < classes; i += kThreads) largest = fmaxf(largest, logits[i]);
-  largest = row_max<kThreads>(largest);
-  float sum = 0;
-  for (std::int64_t i = first; i < classes; i += kThreads) sum += expf(logits[i] - largest);
+  float largest = chosen, sum = 0;
+  if constexpr (kThreads == kBlock) {
+    // Wide rows outgrow the cache, so one pass finds both, and rescales the sum when the largest
+    // grows. That starts finite, or a logit of minus infinity would give NaN.
+    float own = -FLT_MAX;
+    for (std::int64_t i = first; i < classes; i += kThreads) {
+      const float logit = logits[i], ratio = expf(-fabsf(logit - own));
+      sum = logit > own ? sum * ratio + 1 : sum + ratio;
+      own = fmaxf(own, logit);
+    }
+    largest = row_max<kThreads>(own);
+    sum *= expf(own - largest);
+  } else {
+    for (std::int64_t i = first; i < classes; i += kThreads) largest = fmaxf(largest, logits[i]);
+    largest = row_max<kThreads>(largest);
+    for (std::int64_t i = first; i < classes; i += kThreads) sum += expf(logits[i] - largest);
+  }
   sum = row_sum<kThreads>(sum);
   if (dlogits != nullptr) {
     const float share = 1 / sum;
@@ -125,7 +139,13 @@ void BasicKernels::linear_softmax_loss(const LinearLoss& problem) {
   constexpr std::int64_t kAligned = 64;
   const std::int64_t taken = column_sums_scratch(block, classes);
   const std::int64_t before_logits = divide_up(taken + 2 * rows, kAligned) * kAligned;
-  auto* const scratch = context_.scratch<float>(before_logits + block * classes);
+  // Outgrown memory is never freed. So unless the logits are few, they get all the room that any
+  // later call could need at once, apart from the scratch space, which grows by doubling.
+  const std::int64_t held = block * classes;
+  const bool are_few = held <= problem.most_logits / 16;
+  auto* const scratch = context_.scratch<float>(before_logits + (are_few ? held : 0));
+  float* const room =
+      are_few ? scratch + before_logits : context_.logit_space(std::max(held, problem.most_logits));
   const Matrix terms{scratch + taken, 2, rows, rows};
 
   for (std::int64_t first = 0; first < rows; first += block) {
@@ -134,7 +154,7 @@ void BasicKernels::linear_softmax_loss(const LinearLoss& problem) {
       return all ? all.view(first * width, {count, width}) : Tensor{};
     };
     const Tensor x = part(problem.x, inputs);
-    const Tensor logits{scratch + before_logits, DType::f32, {count, classes}};
+    const Tensor logits{room, DType::f32, {count, classes}};
     linear(x, problem.weight, problem.bias, logits);
     score_rows(context_,
                {logits, part(problem.targets, 1).as<int>(), part(problem.weights, 1).as(),

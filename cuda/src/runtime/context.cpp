@@ -42,6 +42,14 @@ bool Context::would_gain_from_tf32(std::int64_t hidden_size) const {
   return precision_ == Precision::fp32 && gpu_.properties().major >= 8 && hidden_size >= kWideUnits;
 }
 
+float* Context::logit_space(std::int64_t count) {
+  if (logit_space_.empty() || count > logit_count_) {
+    logit_space_.push_back(gpu_.allocate(count * sizeof(float)));
+    logit_count_ = count;
+  }
+  return reinterpret_cast<float*>(logit_space_.back().get());
+}
+
 void Context::multiply(Transpose transpose, const Matrix& a, const Matrix& b, Write write,
                        const Matrix& c, std::optional<Precision> precision) {
   if (c.rows == 0 || c.columns == 0) return;

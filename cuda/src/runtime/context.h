@@ -84,6 +84,9 @@ class Context {
     return reinterpret_cast<T*>(scratch_.back().get());
   }
 
+  /// The same for a block of logits, which is too large to double: it grows to just `count`.
+  float* logit_space(std::int64_t count);
+
   /// c = a b or c += a b, in the context's precision unless another is given.
   void multiply(Transpose transpose, const Matrix& a, const Matrix& b, Write write, const Matrix& c,
                 std::optional<Precision> precision = {});
@@ -96,6 +99,8 @@ class Context {
   std::deque<CudnnStream> streams_;
   std::vector<Memory> scratch_;
   std::size_t scratch_bytes_ = 0;
+  std::vector<Memory> logit_space_;
+  std::int64_t logit_count_ = 0;
   Memory cublas_workspace_;
   Owned<cublasHandle_t, cublasDestroy> cublas_;
 };

@@ -59,6 +59,25 @@ TEST(LimitedGpu, TheLossOfALinearLayerNeedsNoRoomForAllItsLogits) {
   EXPECT_NEAR(loss, kRows * std::log(kClasses), 0.01);
 }
 
+TEST(LimitedGpu, LossesOfGrowingBlocksShareTheRoomForTheMostLogits) {
+  constexpr std::int64_t kClasses = 2048, kMostRows = 80;
+  // 1 MiB is free. The blocks take 384 KiB and then 640 KiB, so they cannot both be kept.
+  const auto device = open_simulated({.memory_mib = 5});
+  const Array weight(*device, {kClasses, 1}), totals(*device, {2});
+  for (const std::int64_t rows : {kMostRows + 1, kMostRows}) {
+    const Array x(*device, {rows, 1}), targets(*device, {rows}, DType::i32);
+    device->kernels().linear_softmax_loss({.x = x.tensor(),
+                                           .weight = weight.tensor(),
+                                           .targets = targets.tensor(),
+                                           .totals = totals.tensor(),
+                                           .most_logits = kMostRows * kClasses});
+    float loss = 0;
+    device->compute_stream().download(&loss, totals.tensor().data, sizeof loss);
+    device->compute_stream().synchronize();
+    EXPECT_NEAR(loss, rows * std::log(kClasses), 0.01);
+  }
+}
+
 TEST(LimitedGpu, AnOldChipIsRefusedWhatItCannotDo) {
   EXPECT_THAT(
       input_refusal([] { open_simulated({.capability = 75}, {.precision = Precision::bf16}); }),
