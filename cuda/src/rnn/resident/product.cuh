@@ -107,12 +107,20 @@ class ResidentMatrix {
         for (int i = 0; i < kTileSide; ++i) sums.at[i] += column.at[i] * x.at[k];
       }
     };
+    const auto add_shared_tiles = [&] {
+      const TileColumn* rest = shared_tiles();
+      CAIRNN_NO_UNROLL
+      for (int tile = 0; tile < matrix_.shared_tiles; ++tile) {
+        add_tile(kHeld + tile, rest + tile * kTileSide * kWarp, kWarp);
+      }
+    };
+    // Held tiles are bound by arithmetic, and shared ones by their reads. So the two warps of a
+    // scheduler take them in opposite orders. A warp's order is fixed, so the bits repeat.
+    constexpr int kSchedulers = 4;
+    const bool shared_first = kHeld > 0 && warp() >= kSchedulers;
+    if (shared_first) add_shared_tiles();
     for_held_tiles([&](int tile) { add_tile(tile, &held_[tile * kTileSide], 1); });
-    const TileColumn* rest = shared_tiles();
-    CAIRNN_NO_UNROLL
-    for (int tile = 0; tile < matrix_.shared_tiles; ++tile) {
-      add_tile(kHeld + tile, rest + tile * kTileSide * kWarp, kWarp);
-    }
+    if (!shared_first) add_shared_tiles();
     return sums;
   }
 
