@@ -265,9 +265,11 @@ std::vector<std::unique_ptr<RnnPlan>> DeviceTest::all_plans(RnnSpec spec) {
     spec.algorithm = algorithm;
     const std::size_t known = device().warnings().size();
     std::unique_ptr<RnnPlan> plan = kernels().make_rnn(spec);
-    if (device().warnings().size() > known) {
-      const std::string warning = device().warnings().back();
-      if (warning.find("wrong results") != std::string::npos) {
+    const std::vector<std::string> warnings = device().warnings();
+    for (const std::string& warning : std::span(warnings).subspan(known)) {
+      // cuDNN may refuse a shape for reasons of its own. Our kernels have only one excuse.
+      const auto says = [&](const char* text) { return warning.find(text) != std::string::npos; };
+      if (spec.algorithm == "resident" ? !says("do not fit") : says("wrong results")) {
         ADD_FAILURE() << warning;
       } else {
         refusal_ = warning;

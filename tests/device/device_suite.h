@@ -125,7 +125,8 @@ class DeviceTest : public ::testing::TestWithParam<DeviceCase> {
   void expect_results(const UploadedCall& uploaded, const RnnProblem& problem,
                       const RnnSolution& expected, double tolerance);
   /// A plan with each algorithm that the device can use for the shape, whichever is fastest. It
-  /// fails the test if the device refuses one for its wrong results.
+  /// fails the test if the device refuses one for its wrong results, or `resident` for
+  /// anything but its width.
   std::vector<std::unique_ptr<RnnPlan>> all_plans(RnnSpec spec);
   /// Takes one pass of each of all_plans through the problems, and checks it against the reference.
   /// `adjust` may change the tensors of each call, which it is given with the problem's index.

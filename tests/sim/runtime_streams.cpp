@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "sim/machine.h"
+#include "sim/settings.h"
 
 using cairnn::sim::Capture;
 using cairnn::sim::LockedMachine;
@@ -128,6 +129,7 @@ cudaError_t cudaEventElapsedTime(float* ms, cudaEvent_t start, cudaEvent_t end) 
     if (!event->point.reached()) return cudaErrorNotReady;
   }
   *ms = static_cast<float>((end->point.time - start->point.time) * kMillisecondsALaunch);
+  if (settings().fault == Fault::stopped_clock) *ms = 0;
   return cudaSuccess;
 }
 

@@ -34,10 +34,11 @@ Settings read_environment() {
   read.schedule = schedules[choice("SCHEDULE", schedules)];
   read.reverse = choice("REVERSE", std::array{"0", "1"}) == 1;
   read.fault = static_cast<Fault>(
-      choice("FAULT", std::array{"none", "no_driver", "old_driver", "no_gpu", "no_capture",
-                                 "no_persistent", "no_persistent_capture", "wrong_persistent",
-                                 "slow_persistent", "unsteady_persistent", "slow_cudnn",
-                                 "slow_resident", "wrong_bf16", "wrong_products", "stuck_abort"}));
+      choice("FAULT",
+             std::array{"none", "no_driver", "old_driver", "no_gpu", "no_capture", "no_persistent",
+                        "no_persistent_capture", "wrong_persistent", "slow_persistent",
+                        "unsteady_persistent", "slow_cudnn", "slow_resident", "no_resident",
+                        "stopped_clock", "wrong_bf16", "wrong_products", "stuck_abort"}));
   read_number("HOLD_MS", read.hold_ms);
   read_number("GPUS", read.gpus);
   read_number("CAPABILITY", read.capability);

@@ -20,6 +20,8 @@ enum class Fault {
   unsteady_persistent,    ///< they are nearly right, but never repeat their bits
   slow_cudnn,             ///< all its algorithms are slower than the resident kernels
   slow_resident,          ///< those are slower than the stepwise ones
+  no_resident,            ///< their launches are refused
+  stopped_clock,          ///< no time passes between events, so all timings tie
   wrong_bf16,             ///< cuDNN's outputs in bf16 are a quarter too large
   wrong_products,         ///< cuBLAS returns results that are a quarter too large
   stuck_abort,  ///< ncclCommAbort never returns, as beside a stopped replica of the same host

@@ -187,6 +187,9 @@ cudaError_t submit_kernel(const void* kernel, const cudaLaunchConfig_t& config,
   if (const cudaError_t status = check_room_for_block(kernel, config)) return status;
   const std::size_t shared_bytes = config.dynamicSmemBytes;
   // Only the resident kernels have dynamic shared memory.
+  if (shared_bytes > 0 && settings().fault == Fault::no_resident) {
+    return cudaErrorLaunchOutOfResources;
+  }
   const double resident =
       settings().fault == Fault::slow_resident ? kSlowDuration : kResidentDuration;
   return LockedMachine()->submit(

@@ -108,6 +108,31 @@ RnnTrial::Outcome confirm(RnnTrial& trial, const RnnMethod& method, const RnnMet
   return outcome;
 }
 
+// The resident kernels and their layout depend on neither the steps nor the streams, so a few of
+// each can vouch for them where there is no room for all.
+RnnTrial::Outcome confirm_briefly(Context& context, RnnSpec spec, const RnnMethod& resident,
+                                  const RnnMethod& baseline) {
+  constexpr std::int64_t kFew = 4;
+  spec.steps = std::min(spec.steps, kFew);
+  spec.streams = std::min(spec.streams, kFew);
+  RnnTrial trial(context, spec);
+  return confirm(trial, resident, baseline);
+}
+
+/// Confirms the method that is wanted, or else finds the fastest. The first is the one to beat.
+RnnTrial::Outcome hold_trial(Context& context, const RnnSpec& spec,
+                             std::span<const RnnMethod> methods,
+                             const std::optional<RnnMethod>& wanted, const RnnMethod& baseline) {
+  try {
+    RnnTrial trial(context, spec);
+    return wanted ? confirm(trial, *wanted, baseline) : find_fastest(trial, methods);
+  } catch (const DeviceError&) {
+    const RnnMethod untimed = wanted.value_or(methods.front());
+    if (untimed.algorithm != RnnAlgorithm::resident) throw;
+    return confirm_briefly(context, spec, untimed, baseline);
+  }
+}
+
 }  // namespace
 
 PlanningKernels::PlanningKernels(Context& context, std::vector<std::string>& warnings)
@@ -137,6 +162,8 @@ RnnMethod PlanningKernels::choose(const RnnSpec& spec, const std::string& shape)
     if (each.algorithm == RnnAlgorithm::resident) return !fits_on(context_.gpu(), spec);
     return each.algorithm == RnnAlgorithm::stepwise && suits_cudnn(spec);
   });
+  // Where cuDNN does not apply, resident is the default, which stepwise has to beat.
+  if (!suits_cudnn(spec)) std::ranges::reverse(methods);
   if (!wanted && methods.size() == 1) wanted = baseline;
   if (wanted) {
     if (wanted->algorithm == baseline.algorithm) return baseline;
@@ -145,8 +172,7 @@ RnnMethod PlanningKernels::choose(const RnnSpec& spec, const std::string& shape)
   }
   RnnTrial::Outcome verdict{.method = wanted.value_or(baseline)};
   try {
-    RnnTrial trial(context_, spec);
-    verdict = wanted ? confirm(trial, *wanted, baseline) : find_fastest(trial, methods);
+    verdict = hold_trial(context_, spec, methods, wanted, baseline);
   } catch (const DeviceError& error) {
     // The trial needs more memory than a plan. Any other failure comes again, and ends the run.
     verdict.fault = std::string("no trial could be set up. ") + error.what();

@@ -15,12 +15,14 @@ namespace cairnn::testing {
 namespace {
 
 using ::testing::AllOf;
+using ::testing::Contains;
 using ::testing::ElementsAre;
 using ::testing::EndsWith;
 using ::testing::HasSubstr;
 using ::testing::IsEmpty;
 
 const RnnSpec kSmallLstm{Cell::lstm, 5, 8, 1, 3, 2, false, true};
+const RnnSpec kSmallGruResetBefore{Cell::gru_reset_before, 5, 8, 1, 3, 2, false, true};
 const RnnSpec kWideGru{Cell::gru, 8, 448, 1, 3, 1, false, false};
 
 std::string tuning_after_planning(const sim::Settings& settings, const DeviceOptions& options = {},
@@ -84,6 +86,34 @@ TEST(Planner, TheResidentKernelsWinOnlyWhereTheyAreFastest) {
               EndsWith("=resident"));
   EXPECT_THAT(tuning_after_planning({.fault = sim::Fault::slow_cudnn}, {}, kWideGru),
               EndsWith("=standard"));
+}
+
+TEST(Planner, ATieGoesToCudnnWhereItAppliesAndElseToTheResidentKernels) {
+  const sim::Settings tied{.fault = sim::Fault::stopped_clock};
+  EXPECT_THAT(tuning_after_planning(tied), EndsWith("=standard"));
+  EXPECT_THAT(tuning_after_planning(tied, {}, kSmallGruResetBefore), EndsWith("=resident"));
+}
+
+TEST(Planner, ResidentKernelsThatCannotRunGiveWayToTheStepwiseOnes) {
+  EXPECT_THAT(tuning_after_planning({.fault = sim::Fault::no_resident}, {}, kSmallGruResetBefore),
+              EndsWith("=stepwise"));
+}
+
+TEST(Planner, WithNoRoomForAWholeTrialTheResidentKernelsMustPassABriefOne) {
+  const RnnSpec tall{Cell::gru_reset_before, 512, 4, 1, 32, 32, false, false};
+  // A whole trial would find them slow, but its input alone takes 2 MiB, and 1 is free.
+  EXPECT_THAT(
+      tuning_after_planning({.fault = sim::Fault::slow_resident, .memory_mib = 5}, {}, tall),
+      EndsWith("=resident"));
+  EXPECT_THAT(
+      warnings_after_planning({.fault = sim::Fault::no_resident, .memory_mib = 5}, {}, tall),
+      Contains(HasSubstr("get the stepwise algorithm")));
+}
+
+TEST(Planner, WithNoRoomForAnyTrialThePlanIsTheStepwiseOne) {
+  const RnnSpec spec{Cell::gru_reset_before, 1 << 15, 4, 1, 4, 4, false, false};
+  EXPECT_THAT(warnings_after_planning({.memory_mib = 5}, {}, spec),
+              Contains(AllOf(HasSubstr("get the stepwise algorithm"), HasSubstr("out of memory"))));
 }
 
 TEST(Planner, ARecordIsKeptWhetherOrNotTheResidentKernelsAreFaster) {
@@ -251,6 +281,13 @@ TEST_P(DeviceTest, OnTheSimulatorATrialCannotHideAWrongAlgorithmFromTheSuite) {
   if (only_standard_is_allowed()) GTEST_SKIP() << "CAIRNN_RNN_ALGORITHM bars it";
   sim::settings().fault = sim::Fault::wrong_persistent;
   EXPECT_NONFATAL_FAILURE(all_plans(kWideGru), "wrong results");
+  sim::settings().fault = sim::Fault::none;
+}
+
+TEST_P(DeviceTest, OnTheSimulatorATrialCannotHideRefusedResidentKernelsFromTheSuite) {
+  if (only_standard_is_allowed()) GTEST_SKIP() << "CAIRNN_RNN_ALGORITHM bars them";
+  sim::settings().fault = sim::Fault::no_resident;
+  EXPECT_NONFATAL_FAILURE(all_plans(kSmallGruResetBefore), "starting a resident kernel");
   sim::settings().fault = sim::Fault::none;
 }
 
