@@ -8,7 +8,7 @@ target_compile_options(cairnn_gpu_paths PRIVATE -O0)
 
 if(TARGET cairnn_cuda)
   cairnn_test(gpu_test
-    SOURCES real_devices.cpp
+    SOURCES real_devices.cpp rnn/full_size_test.cpp
     LIBRARIES cairnn_device_suite cairnn_gpu_paths cairnn_plugin_api)
   add_dependencies(gpu_test cairnn_cuda)
 
@@ -31,6 +31,13 @@ if(TARGET cairnn_cuda)
       FIXTURES_SETUP planted_ptx)
     set_tests_properties(PlantedFault.atomic PROPERTIES
       PASS_REGULAR_EXPRESSION "An atomic instruction" FIXTURES_REQUIRED planted_ptx)
+    foreach(kind own common)
+      add_test(NAME PlantedFault.${kind}_static_shared
+        COMMAND ${CMAKE_COMMAND} -DBINARY=planted_kernels.ptx ${check_kernels})
+      set_tests_properties(PlantedFault.${kind}_static_shared PROPERTIES
+        PASS_REGULAR_EXPRESSION "Static shared memory in [a-z. \n]*${kind}_resident"
+        FIXTURES_REQUIRED planted_ptx)
+    endforeach()
   endif()
 endif()
 

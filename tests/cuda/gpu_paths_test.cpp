@@ -210,10 +210,11 @@ TEST_P(DeviceTest, WideResidentLayersMatchTheReferenceFromAGraph) {
     RnnSpec spec{cell, 2, units, 1, 3, 2, false, true, {}, "resident"};
     spec.projection_size = projection_size;
     spec.resets = true;
+    const std::size_t known = device().warnings().size();
     const auto plan = kernels().make_rnn(spec);
     const bool has_little_room = device().description().find("sm_75") != std::string::npos;
     const std::string warnings = ::testing::PrintToString(device().warnings());
-    if (has_little_room && plan->choice().algorithm != "resident" &&
+    if (has_little_room && device().warnings().size() > known &&
         device().warnings().back().find("do not fit") != std::string::npos) {
       return;
     }
@@ -240,7 +241,13 @@ TEST_P(DeviceTest, WideResidentLayersMatchTheReferenceFromAGraph) {
 }
 
 TEST_P(DeviceTest, AGraphFollowsTheLengthsAndResetsOfEachBatch) {
-  for (const bool resets : {false, true}) {
+  for (const auto& [algorithm, resets] : {std::pair("standard", false),
+                                          {"standard", true},
+                                          {"resident", false},
+                                          {"resident", true}}) {
+    SCOPED_TRACE(::testing::Message() << algorithm << (resets ? " with resets" : ""));
+    const bool is_resident = algorithm == std::string_view("resident");
+    if (is_resident && only_standard_is_allowed()) continue;
     const RnnSpec spec{Cell::lstm,
                        3,
                        6,
@@ -250,13 +257,15 @@ TEST_P(DeviceTest, AGraphFollowsTheLengthsAndResetsOfEachBatch) {
                        false,
                        true,
                        {},
-                       "standard",
+                       algorithm,
                        /*bidirectional=*/true,
                        0,
                        /*ragged=*/true,
                        resets};
     const RnnProblem problem = random_problem(spec);
     const auto plan = kernels().make_rnn(spec);
+    ASSERT_EQ(plan->choice().algorithm == "resident", is_resident)
+        << ::testing::PrintToString(device().warnings());
     const auto pass = plan->make_pass();
     const UploadedCall uploaded = upload_call(problem);
     const RnnCall& call = uploaded.call;

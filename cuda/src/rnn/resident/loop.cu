@@ -97,6 +97,7 @@ class ResidentLoop final : public TimeLoop {
     for (TiledMatrix& matrix : layout.stages) make_room(matrix);
     make_room(layout.projection);
     // Past 48 KiB a kernel must ask. All plans share it, so it asks for all that any could need.
+    // That leaves no static shared memory, which compiled_kernels.cmake checks.
     context_.gpu().bind();
     check(cudaFuncSetAttribute(reinterpret_cast<const void*>(kernel),
                                cudaFuncAttributeMaxDynamicSharedMemorySize,
