@@ -31,11 +31,18 @@ if [[ $* == *--device=cuda* ]]; then
 fi
 echo '{"step": '$STEPS', "best_valid_ppl": '$perplexity'}'
 """
-# Each algorithm takes the time in the variable of its name, and runs unless INSTEAD names another.
+# Each algorithm takes the times in the variable of its name in turn. It runs from graphs unless it
+# is UNCAPTURED, and INSTEAD runs in its place if "cell:algorithm" matches REPLACED.
 TIMED = """
-echo "${WARNING:-}" >&2
-plan='{"algorithm": "'${INSTEAD:-$CAIRNN_RNN_ALGORITHM}'", "precision": "fp32"}'
-echo '{"graphs": true, "rnn_plans": ['"$plan"'], "step_ms": '${!CAIRNN_RNN_ALGORITHM}'}'
+ran=$CAIRNN_RNN_ALGORITHM graphs=true
+asked=${4#--model=}:$ran
+echo >>"$0.$asked"
+times=(${!ran})
+time=${times[$(wc -l <"$0.$asked") % ${#times[@]}]}
+[[ $ran != "${UNCAPTURED:-}" ]] || graphs=false
+if [[ $asked == ${REPLACED:-} ]]; then ran=$INSTEAD; echo "${WARNING:-}" >&2; fi
+echo '{"description": "a GPU, '${CHIP:-sm_90}'", "graphs": '$graphs', "step_ms": '$time',
+  "rnn_plans": [{"algorithm": "'$ran'", "precision": "fp32"}]}'
 """
 
 
@@ -113,18 +120,32 @@ class Stages(ScratchTest):
         self.expect(0, shown, "algorithms")
         self.expect(77, "bars all but", "algorithms", CAIRNN_RNN_ALGORITHM="standard")
 
-    def test_resident_kernels_must_run_and_beat_stepwise_and_keep_up_with_cudnn(self) -> None:
+    def expect_resident(self, status: int, text: str, **changes: str) -> None:
         self.program("bin/cairnn", TIMED)
         self.write("benchmarks/train_vs_pytorch.py", """print('[{"ratio": 2.5}]')""")
         times = dict(resident="1", stepwise="5.1", standard="4", persistent="2")
-        times["persistent_small"] = "0.96"
-        self.expect(0, "0.96 times the speed of cuDNN's fastest", "resident", **times)
-        self.expect(0, "2.50 times that of PyTorch", "resident", **times)
-        self.expect(1, "layer_norm_lstm 4.90", "resident", **times | {"stepwise": "4.9"})
-        self.expect(1, "0.90 times", "resident", **times | {"persistent": "0.9"})
-        replaced = times | {"INSTEAD": "standard"}
-        self.expect(1, "lstm did not run as resident", "resident", **replaced)
-        self.expect(77, "no room", "resident", **replaced, WARNING="the weights do not fit")
+        self.expect(status, text, "resident", **times | {"persistent_small": "1"} | changes)
+
+    def test_resident_kernels_must_beat_stepwise_and_be_level_with_cudnns_median(self) -> None:
+        shown = "1.000 times the speed of cuDNN's fastest, persistent_small (target: 1.0), and 2.50"
+        self.expect_resident(0, shown, persistent_small="0.5 1 3")
+        self.expect_resident(1, "0.990 times", persistent="0.5 0.99 3")
+        self.expect_resident(1, "layer_norm_lstm 4.90", stepwise="4.9")
+
+    def test_resident_kernels_are_compared_with_what_really_ran_and_from_graphs(self) -> None:
+        fallen_back = dict(REPLACED="lstm:persistent*", INSTEAD="standard")
+        self.expect_resident(0, "fastest, standard", **fallen_back)
+        for algorithm in ("resident", "stepwise", "persistent"):
+            self.expect_resident(1, f"not run as {algorithm} from graphs", UNCAPTURED=algorithm)
+
+    def test_a_resident_cell_is_left_out_only_where_it_is_known_not_to_fit(self) -> None:
+        refused = dict(REPLACED="*lstm:resident", INSTEAD="stepwise", WARNING="they do not fit")
+        self.expect_resident(1, "lstm did not run as resident", **refused)
+        refused["CHIP"] = "sm_75"
+        self.expect_resident(0, "no room for it; gru_reset_before 5.10", **refused)
+        self.expect_resident(1, "gru_reset_before 4.90", **refused, stepwise="4.9")
+        self.expect_resident(1, "lstm did not run", **refused | {"WARNING": "wrong results"})
+        self.expect_resident(1, "before did not run", **refused | {"REPLACED": "*:resident"})
 
     def test_a_crash_after_the_last_case_fails(self) -> None:
         self.cases([PASSED], 139)

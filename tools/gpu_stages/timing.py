@@ -6,6 +6,7 @@ import shutil
 import statistics
 import sys
 import time
+from collections import defaultdict
 from typing import Any
 
 from gpu_stages.host import (
@@ -22,8 +23,10 @@ from gpu_stages.host import (
 
 RESIDENT_CELLS = ("lstm", "gru_reset_before", "layer_norm_lstm")
 OVER_STEPWISE = 5
-# Level with cuDNN, within the margin that the trial allows for noise.
-LEVEL = 0.95
+OVER_CUDNN = 1.0
+CUDNN_ALGORITHMS = ("standard", "persistent", "persistent_small")
+# By docs/gpu.md, only these have no room for 128 units.
+TOO_WIDE = {("sm_75", "lstm"), ("sm_75", "layer_norm_lstm")}
 
 
 def against_pytorch(host: Host, row: str, **environment: str) -> Any:
@@ -96,31 +99,51 @@ def resident(host: Host) -> Result:
     require_every_algorithm()
     shape = ["--num_layers=2", "--hidden_size=128", "--batch_size=50", "--num_unrollings=50"]
 
-    def step_ms(cell: str, algorithm: str) -> float:
+    def measure(cell: str, algorithm: str) -> tuple[str, float]:
+        """Returns the algorithm that ran, and the milliseconds of a step."""
         flags = [f"--device={host.device}", f"--model={cell}", *host.model(shape), "--seconds=0.3"]
         command = [host.program, "bench", "train", *flags, "--json"]
         done = checked(command, CAIRNN_RNN_ALGORITHM=algorithm)
         result = json.loads(done.stdout)
-        # Where one of cuDNN's algorithms cannot run, another of them does.
+        too_wide = any(chip in result["description"] and cell == each for chip, each in TOO_WIDE)
+        if algorithm == "resident" and too_wide and "do not fit" in done.stderr:
+            raise Skip(f"{cell} is left out, as this GPU has no room for it")
         ran = {plan["algorithm"] for plan in result["rnn_plans"]}
-        if algorithm in ("resident", "stepwise") and ran != {algorithm}:
-            if "do not fit" in done.stderr:
-                raise Skip(f"this GPU has no room for a resident {cell} of 128 units")
-            raise Failure(f"{cell} did not run as {algorithm}; {what_ran(result)}")
-        return result["step_ms"]
+        # Where one of cuDNN's algorithms cannot run, the standard one does.
+        allowed = {algorithm, "standard"} if algorithm in CUDNN_ALGORITHMS else {algorithm}
+        if not ran or not ran <= allowed or not result["graphs"]:
+            raise Failure(f"{cell} did not run as {algorithm} from graphs; {what_ran(result)}")
+        return " and ".join(sorted(ran)), result["step_ms"]
 
-    ours = {cell: step_ms(cell, "resident") for cell in RESIDENT_CELLS}
-    gains = {cell: step_ms(cell, "stepwise") / ours[cell] for cell in RESIDENT_CELLS}
-    cudnn = min(step_ms("lstm", each) for each in ("standard", "persistent", "persistent_small"))
-    pytorch = against_pytorch(host, "lstm", CAIRNN_RNN_ALGORITHM="resident")["ratio"]
-    if pytorch is None:
-        raise Failure("there is no ratio to PyTorch")
-    figures = ", ".join(f"{cell} {gain:.2f}" for cell, gain in gains.items())
+    def against_cudnn() -> Result:
+        # The two may be close, so they take turns, and their medians are compared.
+        times = defaultdict(list)
+        for algorithm in ("resident", *CUDNN_ALGORITHMS) * 3:
+            ran, step_ms = measure("lstm", algorithm)
+            times[ran].append(step_ms)
+        ours = statistics.median(times.pop("resident"))
+        cudnn, fastest = min((statistics.median(each), ran) for ran, each in times.items())
+        pytorch = against_pytorch(host, "lstm", CAIRNN_RNN_ALGORITHM="resident")["ratio"]
+        if pytorch is None:
+            raise Failure("there is no ratio to PyTorch")
+        return cudnn / ours >= OVER_CUDNN, (
+            f"The LSTM takes {ours:.3f} ms a step: {cudnn / ours:.3f} times the speed of cuDNN's"
+            f" fastest, {fastest} (target: {OVER_CUDNN}), and {pytorch:.2f} times that of PyTorch"
+            " as it comes"
+        )
+
+    gains, figures = {}, []
+    for cell in RESIDENT_CELLS:
+        try:
+            _, ours = measure(cell, "resident")
+            gains[cell] = measure(cell, "stepwise")[1] / ours
+            figures.append(f"{cell} {gains[cell]:.2f}")
+        except Skip as no_room:
+            figures.append(str(no_room))
+    level, lstm = against_cudnn() if "lstm" in gains else (True, "cuDNN is not compared")
     return host.timed(
-        min(gains.values()) >= OVER_STEPWISE and cudnn / ours["lstm"] >= LEVEL,
-        f"times the speed of stepwise (target: {OVER_STEPWISE}): {figures}. The LSTM takes"
-        f" {ours['lstm']:.3f} ms a step: {cudnn / ours['lstm']:.2f} times the speed of cuDNN's"
-        f" fastest (target: {LEVEL}), and {pytorch:.2f} times that of PyTorch as it comes",
+        min(gains.values()) >= OVER_STEPWISE and level,
+        f"times the speed of stepwise (target: {OVER_STEPWISE}): {'; '.join(figures)}. {lstm}",
     )
 
 
