@@ -25,6 +25,16 @@ list(TRANSFORM sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/ OUTPUT_VARIABLE CAIR
 set(CAIRNN_CUDA_SOURCES ${CAIRNN_CUDA_SOURCES} PARENT_SCOPE)
 
 if(CAIRNN_CUDA_ENABLED)
+  if(CMAKE_UNITY_BUILD AND CMAKE_VERSION VERSION_LESS 3.31)
+    # Most of nvcc's time goes into the headers, and only a later CMake joins CUDA sources itself.
+    set(kernels ${sources})
+    list(FILTER kernels INCLUDE REGEX "\\.cu$")
+    list(REMOVE_ITEM sources ${kernels})
+    list(TRANSFORM kernels REPLACE "^src/(.*)" "#include \"\\1\"\n")
+    list(JOIN kernels "" unit)
+    file(CONFIGURE OUTPUT all_kernels.cu CONTENT "${unit}")
+    list(APPEND sources ${CMAKE_CURRENT_BINARY_DIR}/all_kernels.cu)
+  endif()
   cairnn_plugin(cuda ${sources})
   target_include_directories(cairnn_cuda PRIVATE src)
   target_link_libraries(cairnn_cuda PRIVATE

@@ -9,7 +9,7 @@ source "$(dirname "$0")/common.sh"
 case ${1-} in
   address)
     # These only run the same code again: in the simulator's other orders, or with a planted fault.
-    repeats='/copy_first$|/compute_first_reversed$|^PlantedFault\.|^Crash\.FindsTheLoss'
+    repeats='/copy_first$|/compute_first_reversed$|^Crash\.FindsTheLoss'
     sanitizers=address,undefined target=all selection=(--exclude-regex "$repeats")
     ;;
   thread)

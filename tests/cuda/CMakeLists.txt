@@ -69,4 +69,7 @@ target_compile_definitions(residual-sim PRIVATE WITH_SOFTSIGN_CU)
 target_link_libraries(residual-sim PRIVATE cairnn::nn cairnn::backends cairnn_simulator)
 add_dependencies(sim_program_test residual-sim)
 
-include(planted_faults.cmake)
+# Under a sanitizer they would only run the same code again.
+if(NOT CAIRNN_SANITIZE)
+  include(planted_faults.cmake)
+endif()

@@ -44,15 +44,12 @@ plant_fault(missing_barrier kernels/reductions.cu
 plant_fault(missing_resident_barrier rnn/resident/product.cuh
   "__syncthreads();  // the vector is whole" ""
   ResidentBlocksOfSeveralWarpsTakeSequencesInTurn ${wrong_result} rnn/cells/lstm.cu)
-if(NOT CAIRNN_SANITIZE MATCHES address)
-  # Here the values left by earlier blocks would add up to the right sum.
-  plant_fault(stale_shared_memory kernels/reductions.cu
-    "__syncthreads();\n  double total" "double total"
-    AdamClipsDecaysAndAveragesAsItsContractSays ${wrong_result})
-endif()
+plant_fault(stale_shared_memory kernels/reductions.cu
+  "__syncthreads();\n  double total" "double total"
+  AdamClipsDecaysAndAveragesAsItsContractSays ${wrong_result})
 plant_fault(overrun kernels/pointwise.cu
   "y.as(), y.elements());" "y.as(), y.elements() + 1);"
-  VectorLoadsGiveWhatScalarOnesDo "simulator: overrun|AddressSanitizer: use-after-poison")
+  VectorLoadsGiveWhatScalarOnesDo "simulator: overrun")
 plant_fault(swapped_gates rnn/cudnn_stack.cpp
   "library_size(id)" "library_size(spec_.cell == Cell::lstm ? id ^ 1 : id)"
   CellsOnDenseInputMatchTheReference ${wrong_result})
