@@ -2,8 +2,8 @@
 """Draws a benchmark's ratios as bars. It needs Matplotlib.
 
 examples:
-  benchmarks/torch_layers.py --json | benchmarks/chart.py "Two Zen 4 cores" docs/torch.svg
-  benchmarks/train_vs_pytorch.py --json | benchmarks/chart.py "Two Zen 3 cores" docs/speed.svg
+  benchmarks/torch_layers.py --json | benchmarks/chart.py "Two Zen 5 cores" docs/torch.svg
+  benchmarks/train_vs_pytorch.py --json | benchmarks/chart.py "Two Zen 5 cores" docs/speed.svg
 """
 
 import argparse
