@@ -34,8 +34,9 @@ def forecast(cell: str, table: Path, prepare: Prepare) -> list[float]:
     wide = pandas.read_csv(table, parse_dates=["date"]).rename(columns={"date": "ds"})
     series = wide.melt("ds", var_name="unique_id", value_name="y")
     quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
+    # One decay, after the last step, stands for none, whose period PyTorch 2.16 refuses.
     model = getattr(neuralforecast.models, cell)(
-        h=24, input_size=96, max_steps=200, accelerator="cpu", **quiet
+        h=24, input_size=96, max_steps=200, num_lr_decays=1, accelerator="cpu", **quiet
     )
     job = neuralforecast.NeuralForecast([model], freq="h")
     prepare(job.models[0])
