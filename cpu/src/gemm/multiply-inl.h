@@ -86,6 +86,12 @@ HWY_INLINE T* opaque(T* pointer) {
   return pointer;
 }
 
+template <int kVectors>
+HWY_INLINE void fetch_result(const Tile& tile, int row) {
+#pragma GCC unroll 4
+  for (Index k = 0; k < kVectors * kLanes; k += kLine) fetch_to_write(tile.result.row(row) + k);
+}
+
 /// Takes all whole rounds. With constant offsets, a product needs a fifth fewer instructions, and
 /// their count sets the pace of a core that runs two threads.
 template <class Dot, bool kAlongRows, int kRows, int kVectors>
@@ -100,33 +106,37 @@ HWY_INLINE void add_rounds(const Tile& tile, Vec (&sums)[kRows][kVectors]) {
   const float* panel = tile.panel;
   std::uintptr_t fetch = tile.fetch;
   const Index fetch_stride = tile.fetch_stride;
-  const float* end = panel + tile.rounds * kRoundDepth * kWidth;
-  for (; panel != end; panel += kRoundDepth * kWidth) {
+  // The processor drops the last fetches of a long burst, so the result's come two rows at a time.
+#pragma GCC unroll 1
+  for (int row = 0; row < kRows; row += 2) {
+    const Tile& again = *opaque(&tile);
+    fetch_result<kVectors>(again, row);
+    fetch_result<kVectors>(again, std::min(row + 1, kRows - 1));
+    const Index rounds = row + 2 < kRows ? again.rounds * (row + 2) / 8 : again.rounds;
+    const float* end = again.panel + rounds * kRoundDepth * kWidth;
+    for (; panel != end; panel += kRoundDepth * kWidth) {
 #pragma GCC unroll 4
-    for (int k = 0; k < kRoundDepth; ++k) {
-      if (k < kRoundFetches) {
-        __builtin_prefetch(reinterpret_cast<const void*>(fetch + k * fetch_stride), 0, 2);
+      for (int k = 0; k < kRoundDepth; ++k) {
+        if (k < kRoundFetches) {
+          __builtin_prefetch(reinterpret_cast<const void*>(fetch + k * fetch_stride), 0, 2);
+        }
+        add_outer_product<Dot>([&](int i) { return kAlongRows ? runs[i][k] : runs[k][i]; },
+                               panel + k * kWidth, sums);
       }
-      add_outer_product<Dot>([&](int i) { return kAlongRows ? runs[i][k] : runs[k][i]; },
-                             panel + k * kWidth, sums);
-    }
 #pragma GCC unroll 8
-    for (const float*& run : runs) run = opaque(run + advance);
-    fetch += kRoundFetches * fetch_stride;
+      for (const float*& run : runs) run = opaque(run + advance);
+      fetch += kRoundFetches * fetch_stride;
+    }
   }
 }
 
 template <class Dot, int kRows, int kVectors>
 void multiply_tile(const Tile& shared) {
   Vec sums[kRows][kVectors];
-  const float* row = shared.result.data;
 #pragma GCC unroll 8
-  for (int i = 0; i < kRows; ++i, row += shared.result.stride) {
+  for (int i = 0; i < kRows; ++i) {
 #pragma GCC unroll 4
-    for (int j = 0; j < kVectors; ++j) {
-      sums[i][j] = hn::Zero(kFloats);
-      if (j * kLanes % kLine == 0) fetch_to_write(row + j * kLanes);
-    }
+    for (int j = 0; j < kVectors; ++j) sums[i][j] = hn::Zero(kFloats);
   }
   Index done = 0;
   // Small tiles wait for their sums or their weights, so they are not worth the code.
@@ -137,6 +147,8 @@ void multiply_tile(const Tile& shared) {
       add_rounds<Dot, false>(shared, sums);
     }
     done = shared.rounds * kRoundDepth;
+  } else {
+    for (int row = 0; row < kRows; ++row) fetch_result<kVectors>(shared, row);
   }
   const Tile& tile = *opaque(&shared);
   for (; done < tile.depth; ++done) {
