@@ -23,7 +23,7 @@ HWY_INLINE Vec narrowed(Vec first, Vec second) {
 
 HWY_INLINE Vec pair_up(Vec first, Vec second) {
 #if HWY_TARGET == HWY_AVX3
-  if (__builtin_cpu_supports("avx512bf16")) {
+  if (HWY_LIKELY(__builtin_cpu_supports("avx512bf16"))) {
     const auto halves = hn::Iota(kWords, 0) * hn::Set(kWords, 0x10001) + hn::Set(kWords, 16 << 16);
     const auto both = hn::BitCast(kWords, narrowed(first, second));
     return hn::BitCast(kFloats, decltype(both){_mm512_permutexvar_epi16(halves.raw, both.raw)});
@@ -31,6 +31,16 @@ HWY_INLINE Vec pair_up(Vec first, Vec second) {
 #endif
   const auto low = hn::ShiftRight<16>(hn::BitCast(kWords, round_to_bf16(first)));
   return hn::Or(hn::BitCast(kFloats, low), round_to_bf16(second));
+}
+
+/// The pairs of neighbours in two vectors laid end to end.
+HWY_INLINE Vec pair_along(Vec first, Vec second) {
+#if HWY_TARGET == HWY_AVX3
+  if (HWY_LIKELY(__builtin_cpu_supports("avx512bf16"))) return narrowed(first, second);
+#endif
+  Vec even, odd;
+  unzip(first, second, even, odd);
+  return pair_up(even, odd);
 }
 
 /// The vector at `offset` in a row of `count` floats that goes on with zeros.
@@ -42,14 +52,8 @@ HWY_INLINE Vec load_padded(const float* row, Index offset, Index count) {
 /// The vector at `offset` in the converted form of a row that is summed along.
 HWY_INLINE Vec load_converted(Format format, const float* row, Index offset, Index count) {
   if (format == Format::paired) {
-    const Vec first = load_padded(row, 2 * offset, count);
-    const Vec second = load_padded(row, 2 * offset + kLanes, count);
-#if HWY_TARGET == HWY_AVX3
-    if (__builtin_cpu_supports("avx512bf16")) return narrowed(first, second);
-#endif
-    Vec even, odd;
-    unzip(first, second, even, odd);
-    return pair_up(even, odd);
+    return pair_along(load_padded(row, 2 * offset, count),
+                      load_padded(row, 2 * offset + kLanes, count));
   }
   const Vec v = load_padded(row, offset, count);
   return format == Format::rounded ? round_to_bf16(v) : v;
@@ -72,16 +76,29 @@ HWY_FLATTEN inline void pack_rows(Format format, Matrix from, Index rows, Index 
     return pack(rows, [from](Index row, auto at)
                           HWY_ATTR { return round_to_bf16(at.load(from.row(row))); });
   }
-  pack(packed_depth(format, rows), [from, rows](Index pair, auto at) HWY_ATTR {
-    return pair_up(at.load(from.row(2 * pair)),
-                   2 * pair + 1 < rows ? at.load(from.row(2 * pair + 1)) : hn::Zero(kFloats));
+  pack(rows / 2, [from](Index pair, auto at) HWY_ATTR {
+    __builtin_prefetch(from.row(2 * pair + 4) + at.offset);
+    __builtin_prefetch(from.row(2 * pair + 5) + at.offset);
+    return pair_up(at.load(from.row(2 * pair)), at.load(from.row(2 * pair + 1)));
   });
+  to = to.from(rows / 2);
+  pack(rows % 2, [last = from.row(rows - 1)](Index /*pair*/, auto at)
+                     HWY_ATTR { return pair_up(at.load(last), hn::Zero(kFloats)); });
 }
 
-inline void pack_columns(Format format, Matrix from, Index rows, Index columns, Matrix to) {
+HWY_FLATTEN inline void pack_columns(Format format, Matrix from, Index rows, Index columns,
+                                     Matrix to) {
+  // Whole pairs of vectors need no tests.
+  const Index plain = format == Format::paired ? columns / (2 * kLanes) * kLanes : 0;
   for (Index row = 0; row < rows; ++row) {
-    for (Index offset = 0; offset < packed_depth(format, columns); offset += kLanes) {
-      Whole{offset}.store(load_converted(format, from.row(row), offset, columns), to.row(row));
+    const float* values = from.row(row);
+    float* packed = to.row(row);
+    Whole at;
+    for (; at.offset < plain; at.offset += kLanes) {
+      at.store(pair_along(at.load(values + at.offset), at.load(values + at.offset + kLanes)), packed);
+    }
+    for (; at.offset < packed_depth(format, columns); at.offset += kLanes) {
+      at.store(load_converted(format, values, at.offset, columns), packed);
     }
   }
 }
