@@ -2,7 +2,7 @@ find_package(hwy REQUIRED)
 
 cairnn_module(cpu
   src/device.cpp src/dispatch.cpp src/kernels.cpp src/base/pool.cpp src/gemm/gemm.cpp
-  src/loss/linear_loss.cpp
+  src/gemm/gradients.cpp src/loss/linear_loss.cpp
   src/rnn/arguments.cpp src/rnn/backward.cpp src/rnn/division.cpp src/rnn/forward.cpp
   src/rnn/layer.cpp src/rnn/plan.cpp src/rnn/schedule.cpp src/rnn/shard_pass.cpp
   src/rnn/single_call.cpp src/strided/strided.cpp src/threads/cores.cpp src/threads/homes.cpp

@@ -2,6 +2,8 @@
 
 #include "device.h"
 #include "gemm/gemm.h"
+#include "gemm/gradients.h"
+#include "loss/counted_rows.h"
 #include "loss/linear_loss.h"
 #include "pointwise/adam.h"
 #include "rnn/layer.h"
@@ -78,7 +80,7 @@ class CpuKernels final : public Kernels {
                        const Tensor& dweight, const Tensor& dbias) override {
     const WeightGradient gradient{matrix_of(dy), matrix_of(x), matrix_of(dweight),
                                   dbias.as(),    dy.columns(), weight.columns()};
-    if (dweight || dbias) gemm_.add_gradients({&gradient, 1}, dy.rows());
+    if (dweight || dbias) add_gradients(gemm_, {&gradient, 1}, dy.rows());
     if (dx) pack_and_multiply(dy, weight, false, nullptr, dx);
   }
 
@@ -131,15 +133,12 @@ class CpuKernels final : public Kernels {
     const Index classes = logits.columns();
     const Index count = logits.rows();
     const std::int32_t* wanted = targets.as<std::int32_t>();
-    const auto weight_of = [&](Index row) {
-      return wanted[row] < 0 ? 0 : (weights ? weights.as()[row] : 1);
-    };
     const double loss =
         team_.sum_shares(count, rows_in(kLeastElements / 4, classes), 1, [&](Range rows) {
           double sum = 0;
           for (Index row = rows.begin; row < rows.end; ++row) {
             float* gradient = dlogits ? dlogits.as() + row * classes : nullptr;
-            if (const float weight = weight_of(row); weight != 0) {
+            if (const float weight = weight_of_row(targets, weights, row); weight != 0) {
               sum += weight * simd_.cross_entropy(logits.as() + row * classes, classes, wanted[row],
                                                   gradient);
               if (gradient != nullptr && weight != 1)
@@ -151,7 +150,8 @@ class CpuKernels final : public Kernels {
           return sum;
         });
     double counted = 0;
-    for (Index row = 0; row < count; ++row) counted += std::abs(weight_of(row));
+    for (Index row = 0; row < count; ++row)
+      counted += std::abs(weight_of_row(targets, weights, row));
     totals.as()[0] = static_cast<float>(loss);
     totals.as()[1] = static_cast<float>(counted);
   }

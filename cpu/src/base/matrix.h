@@ -86,7 +86,7 @@ class SpacedRows {
   explicit operator bool() const { return static_cast<bool>(first_); }
   /// A row, and those that follow it in its run.
   Matrix at(Index row) const {
-    row += skipped_;
+    row = wrapped(row);
     return first_.from(row < run_ ? row : row / run_ * pitch_ + row % run_);
   }
   SpacedRows below(Index rows) const {
@@ -94,19 +94,33 @@ class SpacedRows {
     rest.skipped_ += rows;
     return rest;
   }
+  /// The same, but row 0 comes again after `count` rows. It precedes any `below`.
+  SpacedRows repeating(Index count) const {
+    SpacedRows ring = *this;
+    ring.wrap_ = count;
+    return ring;
+  }
   /// Calls visit(some, at(some.begin)) for each run's part of `rows`.
   template <class Visit>
   void for_runs(Range rows, const Visit& visit) const {
     for (Index row = rows.begin; row < rows.end;) {
-      const Index end = row + std::min(rows.end - row, run_ - (row + skipped_) % run_);
+      const Index place = wrapped(row);
+      const Index end = row + std::min({rows.end - row, run_ - place % run_, wrap_ - place});
       visit(Range{row, end}, at(row));
       row = end;
     }
   }
 
  private:
+  static constexpr Index kEndless = std::numeric_limits<Index>::max();
+
+  Index wrapped(Index row) const {
+    row += skipped_;
+    return row < wrap_ ? row : row - wrap_;
+  }
+
   Matrix first_;
-  Index run_ = std::numeric_limits<Index>::max(), pitch_ = 0, skipped_ = 0;
+  Index run_ = kEndless, pitch_ = 0, skipped_ = 0, wrap_ = kEndless;
 };
 
 /// One of `parts` nearly equal shares of [0, count), cut at multiples of `grain`. It may be empty.

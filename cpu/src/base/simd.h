@@ -17,6 +17,9 @@ constexpr Index kPanelVectors = 4;
 /// The widest panel of any instruction set, in floats.
 constexpr Index kWidestPanel = kPanelVectors * 16;
 
+/// The weights, in floats, that stay in a core's L2 cache beside a step's activations.
+constexpr Index kCachedWeights = 192 * 1024;
+
 /// How the inputs of products are held.
 enum class Format {
   fp32,
@@ -67,13 +70,15 @@ using FetchQueue = std::array<Prefetch, 4>;
 /// result = start + left x panel.
 struct PanelProduct {
   Left left;
-  const float* panel = nullptr;  ///< [depth, columns], each row padded to whole vectors
+  /// [depth, columns], each row padded to whole vectors. There may be gaps between its rows only if
+  /// the left side's row stride is 1.
+  Matrix panel;
   Matrix start;  ///< absent for zeros; it may be the result, or a bias with a stride of 0
   Matrix result;
   Index rows = 0;
   Index depth = 0;
   Index columns = 0;
-  std::array<Prefetch, 2> ahead;
+  Prefetch ahead;
   FetchQueue* further = nullptr;  ///< follows `ahead`
 };
 
@@ -135,8 +140,11 @@ struct CpuCell {
   std::span<const CellStage> stages;
   Index slots;
   /// The last gates, whose recurrent product and bias are not simply added to the input's. Those
-  /// biases, and the gradients of those products, have the slots that follow the gates.
+  /// biases have the slots that follow the gates.
   Index split_gates = 0;
+  /// The slots where the gradients of the input's product, and of the recurrent one, start. The
+  /// second has the split gates first, so that the two can overlap in the others.
+  Index input_gradient = 0, recurrent_gradient = 0;
 };
 
 /// Logits [classes, rows], with rows in whole vectors.

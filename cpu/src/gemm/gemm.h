@@ -47,27 +47,23 @@ struct Packed {
   Index size() const { return panels.count * panel_size; }
 };
 
-/// For y = x weight^T + bias, with x [rows, inputs]: dweight += dy^T x, and dbias += dy's rows.
-/// Either may be absent. With `ids` for a one-hot x, dweight is transposed.
-struct WeightGradient {
-  Matrix dy, x;
-  SpacedRows dweight;
-  float* dbias = nullptr;
-  Index outputs = 0;
-  Index inputs = 0;
-  const std::int32_t* ids = nullptr;
-  Index first_row = 0;      ///< x is zero above it
-  bool overwrites = false;  ///< dweight, instead of adding to it
-};
+/// The multiply-adds that repay handing work to another thread.
+constexpr Index kLeastProductWork = 200'000;
+
+/// The grid, cut at the given grains, whose slowest task is fastest. It counts the arithmetic and
+/// the inputs that a task fetches.
+Grid choose_grid(int tasks, Index rows, Index row_grain, Index columns, Index column_grain);
 
 /// Matrix products in one precision. Functions that take a `task` run on the calling thread,
 /// inside that task of the team, and use its scratch space. The others run the team.
 class Gemm {
  public:
-  static constexpr std::size_t kMostGradients = 3;
   /// In the place of a task, it has the call run the team.
   static constexpr int kWholeTeam = -1;
   static constexpr Index kNoPanel = -1;
+  /// A task's scratch space: a panel or its result, a left side, and a right side.
+  static constexpr Index kPanelFloats = 576 * kWidestPanel;
+  static constexpr Index kLeftFloats = 256 * 1024, kRightFloats = 576 * 1024;
 
   Gemm(const Simd& simd, Team& team, Precision precision, Allocator& allocator = heap());
 
@@ -77,11 +73,12 @@ class Gemm {
   Format format() const { return format_; }
   Index panel_width() const { return kPanelVectors * simd_.lanes; }
 
-  /// Panels of at most `vectors` vectors, as a multiple of `parts` if there are enough columns.
-  Panels cut(Index columns, Index parts = 1, Index vectors = kPanelVectors) const;
+  /// Panels of at most `vectors` vectors.
+  Panels cut(Index columns, Index vectors = kPanelVectors) const;
   /// The layout, still without memory, in which each panel holds its columns of `gates` matrices.
   Packed layout(Index depth, const Panels& panels, Index gates = 1) const;
-  /// The same for a right side that needs no memory, only its `source`. It is for fp32 alone.
+  /// The same for a right side that needs no memory, only its `source`. It is for fp32 alone. Its
+  /// panels are a multiple of `parts`, if there are enough columns.
   Packed in_place(Storage storage, Index depth, Index columns, Index parts, Index gates = 1) const;
   /// Fills some panels from a matrix [depth, columns], or one gate's part from its transpose.
   void pack(Matrix from, const Packed& to, Range panels) const;
@@ -90,10 +87,17 @@ class Gemm {
   /// Fills some of the depth of all panels from the source. It starts at an even index.
   void pack_depth(const Packed& to, Range depth) const;
 
-  /// The most rows of a left side that `convert` takes at once.
+  float* left_room(int task) const { return scratch_.from(task, kPanelFloats).data; }
+  std::span<float> right_room(int task) const {
+    return {left_room(task) + kLeftFloats, kRightFloats};
+  }
+  /// The most rows of a left side that its room takes at once.
   static Index most_rows(Index depth);
-  /// `x` in the products' format. It stays valid until the task's next call.
-  Left convert(int task, Matrix x, Index rows, Index depth) const;
+  /// `x` [rows, depth] as a left side: itself, or a copy in `room`, with padded strides.
+  Left convert(Matrix x, Index rows, Index depth, float* room) const;
+  /// The same for `x` [depth, rows], which is to meet that many columns.
+  Left convert_transposed(Matrix x, Index rows, Index depth, Index columns, float* room) const;
+  void multiply(const PanelProduct& product) const { multiply_(product); }
   /// Room for the result of one panel of `right`, in as many rows as it may meet at once.
   Matrix panel_result(int task, const Packed& right = {}) const;
   /// Completes `product`, of which the panel and depth are left out, with one panel of `right`.
@@ -120,30 +124,9 @@ class Gemm {
   };
   void multiply_unpacked(int task, const Unpacked& problem) const;
 
-  /// It takes at most kMostGradients, which are best given together if they share dy.
-  void add_gradients(std::span<const WeightGradient> gradients, Index rows,
-                     int task = kWholeTeam) const;
-
  private:
   void multiply(int task, const Linear& linear, Range all_rows, Range panels) const;
   void multiply_in_place(const PanelProduct& product, const Packed& right, Range columns) const;
-  /// The part of a weight gradient that a task makes at once.
-  struct GradientBlock {
-    const WeightGradient* of = nullptr;
-    Range rows, outputs, inputs;
-    /// If given, where x is packed for all the blocks of these rows; and whether one has done so.
-    float* packed_x = nullptr;
-    bool is_x_packed = false;
-
-    Matrix dy() const { return of->dy.from(rows.begin, outputs.begin); }
-    Matrix x() const { return of->x.from(rows.begin, inputs.begin); }
-  };
-  /// Makes part `part` of `parts` of each gradient.
-  void add_gradients(int task, std::span<const WeightGradient> gradients, Index rows, int parts,
-                     int part) const;
-  /// `dy` is the block's, made ready. Meanwhile it fetches the inputs of `next`.
-  void add_gradient(int task, const GradientBlock& block, Left dy, const GradientBlock& next) const;
-  Left convert_outputs(int task, const GradientBlock& block) const;
 
   const Simd& simd_;
   Team& team_;

@@ -44,8 +44,7 @@ constexpr Index kRoundFetches = 2;
 /// A few rows of a PanelProduct, in whole vectors.
 struct Tile {
   Left left;
-  const float* panel;
-  Matrix start, result;
+  Matrix panel, start, result;
   Index depth, rounds;
   std::uintptr_t fetch;
   Index fetch_stride;
@@ -96,14 +95,14 @@ HWY_INLINE void fetch_result(const Tile& tile, int row) {
 /// their count sets the pace of a core that runs two threads.
 template <class Dot, bool kAlongRows, int kRows, int kVectors>
 HWY_INLINE void add_rounds(const Tile& tile, Vec (&sums)[kRows][kVectors]) {
-  constexpr Index kWidth = kVectors * kLanes;
+  const Index width = kAlongRows ? kVectors * kLanes : tile.panel.stride;
   constexpr int kRuns = kAlongRows ? kRows : kRoundDepth;
   const Index between_runs = kAlongRows ? tile.left.row_stride : tile.left.depth_stride;
   const Index advance = kRoundDepth * (kAlongRows ? 1 : between_runs);
   const float* runs[kRuns];
 #pragma GCC unroll 8
   for (int run = 0; run < kRuns; ++run) runs[run] = tile.left.data + run * between_runs;
-  const float* panel = tile.panel;
+  const float* panel = tile.panel.data;
   std::uintptr_t fetch = tile.fetch;
   const Index fetch_stride = tile.fetch_stride;
   // The processor drops the last fetches of a long burst, so the result's come two rows at a time.
@@ -113,15 +112,15 @@ HWY_INLINE void add_rounds(const Tile& tile, Vec (&sums)[kRows][kVectors]) {
     fetch_result<kVectors>(again, row);
     fetch_result<kVectors>(again, std::min(row + 1, kRows - 1));
     const Index rounds = row + 2 < kRows ? again.rounds * (row + 2) / 8 : again.rounds;
-    const float* end = again.panel + rounds * kRoundDepth * kWidth;
-    for (; panel != end; panel += kRoundDepth * kWidth) {
+    const float* end = again.panel.data + rounds * kRoundDepth * width;
+    for (; panel != end; panel += kRoundDepth * width) {
 #pragma GCC unroll 4
       for (int k = 0; k < kRoundDepth; ++k) {
         if (k < kRoundFetches) {
           __builtin_prefetch(reinterpret_cast<const void*>(fetch + k * fetch_stride), 0, 2);
         }
         add_outer_product<Dot>([&](int i) { return kAlongRows ? runs[i][k] : runs[k][i]; },
-                               panel + k * kWidth, sums);
+                               panel + k * width, sums);
       }
 #pragma GCC unroll 8
       for (const float*& run : runs) run = opaque(run + advance);
@@ -141,10 +140,10 @@ void multiply_tile(const Tile& shared) {
   Index done = 0;
   // Small tiles wait for their sums or their weights, so they are not worth the code.
   if constexpr (3 * kRows * kVectors >= 2 * kTileSums) {
-    if (shared.left.depth_stride == 1) {
-      add_rounds<Dot, true>(shared, sums);
-    } else {
+    if (shared.left.row_stride == 1) {
       add_rounds<Dot, false>(shared, sums);
+    } else {
+      add_rounds<Dot, true>(shared, sums);
     }
     done = shared.rounds * kRoundDepth;
   } else {
@@ -154,7 +153,7 @@ void multiply_tile(const Tile& shared) {
   for (; done < tile.depth; ++done) {
     const Left left = tile.left.from(0, done);
     add_outer_product<Dot>([&](int i) { return left.data[i * left.row_stride]; },
-                           tile.panel + done * kVectors * kLanes, sums);
+                           tile.panel.row(done), sums);
   }
 
   const Matrix start = tile.start, result = tile.result;
@@ -193,24 +192,21 @@ class FetchPlan {
         fetches_(std::max<Index>(product.depth / kRoundDepth * kRoundFetches, 1)) {
     // A burst of fetches holds up the product's own loads, so the first run is spread over the
     // tiles, but for a few if more is to follow.
-    const bool is_alone = ahead_[1].columns <= 0 && further_ == nullptr;
-    const Index spread = (is_alone ? tiles : tiles - tiles / 4) * fetches_;
-    if (ahead_[0].columns > 0)
-      first_stride_ = std::min(kLine, divide_up(ahead_[0].columns, spread));
+    const Index spread = (further_ == nullptr ? tiles : tiles - tiles / 4) * fetches_;
+    if (ahead_.columns > 0) first_stride_ = std::min(kLine, divide_up(ahead_.columns, spread));
   }
 
   void aim_next(Tile& tile) {
-    Prefetch* next = first_left(ahead_);
-    if (next == nullptr && further_ != nullptr) next = first_left(*further_);
+    Prefetch* next = first_left();
     if (next == nullptr) {
-      tile.fetch = reinterpret_cast<std::uintptr_t>(tile.panel);
+      tile.fetch = reinterpret_cast<std::uintptr_t>(tile.panel.data);
       tile.fetch_stride = 0;
       return;
     }
     tile.fetch = reinterpret_cast<std::uintptr_t>(next->from.row(next->row));
     const bool is_run = next->rows == 1;
     // Shorter strides keep the last part from overshooting.
-    Index stride = is_run ? (next == ahead_.data() ? first_stride_ : kLine) : next->from.stride;
+    Index stride = is_run ? (next == &ahead_ ? first_stride_ : kLine) : next->from.stride;
     while (is_run && stride > 1 && stride / 2 * fetches_ >= next->columns) stride /= 2;
     tile.fetch_stride = sizeof(float) * stride;
     next->row += fetches_;
@@ -222,14 +218,16 @@ class FetchPlan {
   }
 
  private:
-  static Prefetch* first_left(std::span<Prefetch> queue) {
-    for (Prefetch& each : queue) {
+  Prefetch* first_left() {
+    if (ahead_.columns > 0) return &ahead_;
+    if (further_ == nullptr) return nullptr;
+    for (Prefetch& each : *further_) {
       if (each.columns > 0) return &each;
     }
     return nullptr;
   }
 
-  std::array<Prefetch, 2> ahead_;
+  Prefetch ahead_;
   FetchQueue* further_;
   Index fetches_;  ///< of each tile
   Index first_stride_ = kLine;

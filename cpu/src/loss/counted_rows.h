@@ -18,9 +18,12 @@ template <class T>
 using ForRows = std::array<T, kLossRows>;
 
 /// 0 for a row that is left out.
+inline float weight_of_row(const Tensor& targets, const Tensor& weights, Index row) {
+  if (targets.as<std::int32_t>()[row] < 0) return 0;
+  return weights ? weights.as()[row] : 1;
+}
 inline float weight_of_row(const LinearLoss& problem, Index row) {
-  if (problem.targets.as<std::int32_t>()[row] < 0) return 0;
-  return problem.weights ? problem.weights.as()[row] : 1;
+  return weight_of_row(problem.targets, problem.weights, row);
 }
 
 struct RowCount {

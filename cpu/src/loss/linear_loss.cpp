@@ -177,19 +177,6 @@ class LinearLossKernel::Call {
     if (problem_.dbias) std::fill_n(own_dbias(task) + classes.begin, classes.size(), 0.0F);
   }
 
-  /// `from` [rows, depth] as a left side.
-  Left as_left(const Task& own, Matrix from, Index rows, Index depth) const {
-    if (gemm_.format() == Format::fp32) return {from.data, from.stride};
-    const Matrix to{own.converted, padded_stride(packed_depth(gemm_.format(), depth))};
-    simd_.pack_columns(gemm_.format(), from, rows, depth, to);
-    return {to.data, to.stride};
-  }
-  /// Likewise for `from` [depth, rows].
-  Left as_left_transposed(const Task& own, Matrix from, Index rows, Index depth) const {
-    if (gemm_.format() == Format::fp32) return {from.data, 1, from.stride};
-    simd_.pack_rows(gemm_.format(), from, depth, rows, {own.converted, stride_});
-    return {own.converted, 1, stride_};
-  }
   Packed right_side(float* memory, Index depth, Index columns) const {
     Packed right = gemm_.layout(depth, gemm_.cut(columns));
     right.data = memory;
@@ -231,7 +218,8 @@ class LinearLossKernel::Call {
       const Range classes = classes_of(tile);
       const Matrix logits = problem_.has_gradients() ? kept(task, tile) : own.tile;
       const float* bias = problem_.bias ? problem_.bias.as() + classes.begin : nullptr;
-      const Left left = as_left(own, weight_.from(classes.begin), classes.size(), inputs_);
+      const Left left =
+          gemm_.convert(weight_.from(classes.begin), classes.size(), inputs_, own.converted);
       const Prefetch ahead = run_of(weight_, std::min(tile + 1, tiles.end - 1));
       for (Index panel = 0; panel < x.panels.count; ++panel) {
         const Range rows = x.panels.padded(panel);
@@ -240,7 +228,7 @@ class LinearLossKernel::Call {
                               .result = part.values,
                               .rows = part.classes,
                               .columns = part.rows,
-                              .ahead = {ahead.piece(x.panels.count, panel)}},
+                              .ahead = ahead.piece(x.panels.count, panel)},
                              x, panel, Gemm::kNoPanel);
         note_chosen(own, logits, bias, classes, rows);
         simd_.exponentiate_tile(part, bias, &own.peaks[rows.begin], &own.sums[rows.begin]);
@@ -324,7 +312,7 @@ class LinearLossKernel::Call {
   void add_dweight(int task, Index tile, Matrix slopes, const Packed& x) const {
     const Task& own = tasks_[task];
     const Range classes = classes_of(tile);
-    const Left left = as_left(own, slopes, classes.size(), own.block.count);
+    const Left left = gemm_.convert(slopes, classes.size(), own.block.count, own.converted);
     for (Index panel = 0; panel < x.panels.count; ++panel) {
       const Matrix sums = own_dweight(task).from(classes.begin, x.panels[panel].begin);
       gemm_.multiply_panel({.left = left,
@@ -332,7 +320,7 @@ class LinearLossKernel::Call {
                             .result = sums,
                             .rows = classes.size(),
                             .columns = x.panels[panel].size(),
-                            .ahead = {run_of(weight_, tile).piece(x.panels.count, panel)}},
+                            .ahead = run_of(weight_, tile).piece(x.panels.count, panel)},
                            x, panel, Gemm::kNoPanel);
     }
   }
@@ -341,7 +329,8 @@ class LinearLossKernel::Call {
   void add_dx(int task, Index tile, Matrix slopes, const Panels& panels) const {
     const Task& own = tasks_[task];
     const Range classes = classes_of(tile), tiles = grid_.columns(task, tiles_);
-    const Left left = as_left_transposed(own, slopes, own.block.count, classes.size());
+    const Left left =
+        gemm_.convert_transposed(slopes, own.block.count, classes.size(), inputs_, own.converted);
     const Index next = std::min(tile + 1, tiles.end - 1);
     for (Index panel = 0; panel < panels.count; ++panel) {
       const Range columns = panels[panel];
@@ -354,8 +343,8 @@ class LinearLossKernel::Call {
            .result = sums,
            .rows = own.block.count,
            .columns = columns.size(),
-           .ahead = {piece_of_both(kept_run(task, next), run_of(own_dweight(task), next),
-                                   panels.count, panel)}},
+           .ahead = piece_of_both(kept_run(task, next), run_of(own_dweight(task), next),
+                                  panels.count, panel)},
           weights, 0, Gemm::kNoPanel);
     }
   }

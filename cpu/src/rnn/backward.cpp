@@ -3,6 +3,7 @@
 #include <array>
 #include <utility>
 
+#include "gemm/gradients.h"
 #include "rnn/shard_pass.h"
 
 namespace cairnn::cpu {
@@ -19,7 +20,7 @@ Matrix ShardPass::sum_of(const Exchange& exchange, Index turn, Index rows, Range
 // After the last stage comes the next step, which gives only to the sequences that go on. A reset
 // cuts that off, and a sequence that ends here gets the gradient of its last state instead.
 Matrix ShardPass::receive(Index phase, const Stage& stage, Index step) const {
-  const Range units = stage.all.units, given = schedule_.rows(is_last(stage) ? step + 1 : step);
+  const Range units = stage.block.units, given = schedule_.rows(is_last(stage) ? step + 1 : step);
   const Matrix sum = sum_of(room_.of_steps, phase - 1, given.size(), units);
   if (!is_last(stage)) return sum;
   for (Index i = 0; !schedule_.is_direct() && i < given.size(); ++i) {
@@ -38,7 +39,7 @@ void ShardPass::backward_stage(Index phase, const Stage& stage, Index step,
   block.product = receive(phase, stage, step);
   block.y = {layer_.zeros.data(), 0};
   block.carry = carry_.from(0);
-  block.sums = sums_.data() + stage.all.first_column;
+  block.sums = sums_.data() + stage.first_column;
   block.vector_sums = sums_.data() + shard_.slot_columns;
   if (is_last(stage) && dy.data != nullptr) {
     block.y = schedule_.has_steps_of(dy) ? schedule_.step_of(dy, step).from(0, own_h().begin)
@@ -59,31 +60,28 @@ void ShardPass::send(Index phase, const Stage& stage, Index step, const Sequence
   if (&stage == shard_.stages.data() && step > 0) {
     coming = fetches_for(step - 1, state_before(step - 1), dy);
   }
-  const Index blocks = std::ssize(stage.blocks);
-  for (Index i = 0; i < blocks; ++i) {
-    const WeightBlock& block = stage.blocks[i];
-    const Panels& panels = block.backward.panels;
-    for_blocks({0, all_rows.size()}, Gemm::most_rows(block.size()), 1, [&](Range rows) {
-      const Matrix gradients = gates_at(all_rows.begin + rows.begin).from(0, block.first_column);
-      PanelProduct product{.left = gemm_.convert(task_, gradients, rows.size(), block.size()),
-                           .rows = rows.size(),
-                           .further = &coming};
-      for_panels(panels, step, [&](Index panel, Index next) {
-        const Range columns = panels.padded(panel);
-        product.result = room_.of_steps.of(index_, phase).from(rows.begin, columns.begin);
-        product.start = i > 0 ? product.result : Matrix{};
-        product.columns = columns.size();
-        gemm_.multiply_panel(product, block.backward, panel, next);
-      });
+  const WeightBlock& block = stage.block;
+  const Panels& panels = block.backward.panels;
+  for_blocks({0, all_rows.size()}, Gemm::most_rows(block.size()), 1, [&](Range rows) {
+    const Matrix gradients = gradients_of(block, all_rows.begin + rows.begin);
+    PanelProduct product{
+        .left = gemm_.convert(gradients, rows.size(), block.size(), gemm_.left_room(task_)),
+        .rows = rows.size(),
+        .further = &coming};
+    for_panels(panels, step, [&](Index panel, Index next) {
+      const Range columns = panels.padded(panel);
+      product.result = room_.of_steps.of(index_, phase).from(rows.begin, columns.begin);
+      product.columns = columns.size();
+      gemm_.multiply_panel(product, block.backward, panel, next);
     });
-  }
+  });
 }
 
 void ShardPass::send_input_gradient(const Sequences& dx) {
   const bool is_whole = layer_.division.shards == 1 && !reverse_;
   const Matrix in_order = is_whole ? schedule_.in_order(dx, chunk_rows_) : Matrix{};
   gemm_.multiply(
-      {gates_at(chunk_rows_.begin), shard_.input.backward, nullptr,
+      {gradients_of(shard_.input, chunk_rows_.begin), shard_.input.backward, nullptr,
        in_order ? in_order : room_.of_inputs.of(index_, chunks_sent_), chunk_rows_.size()},
       chunk_task_);
   if (!in_order) rows_sent_ = chunk_rows_;
@@ -106,13 +104,11 @@ template <class Visit>
 void ShardPass::for_weight_blocks(const Visit& visit) const {
   auto share = shares_.begin();
   visit(shard_.input, nullptr, (share++)->from(0));
-  for (const Stage& stage : shard_.stages) {
-    for (const WeightBlock& block : stage.blocks) visit(block, &stage, (share++)->from(0));
-  }
+  for (const Stage& stage : shard_.stages) visit(stage.block, &stage, (share++)->from(0));
 }
 
 void ShardPass::add_weight_gradients(const LayerArguments& call, const LayerGradients& gradients) {
-  std::array<WeightGradient, Gemm::kMostGradients> all;
+  std::array<WeightGradient, kMostGradients> all;
   std::size_t count = 0;
   const bool is_first = chunk_steps_.end == schedule_.steps();
   for_weight_blocks([&](const WeightBlock& block, const Stage* stage, Matrix share) {
@@ -122,7 +118,7 @@ void ShardPass::add_weight_gradients(const LayerArguments& call, const LayerGrad
     const bool skips_zeros =
         starts_from_zero_ && stage == shard_.stages.data() && chunk_steps_.begin == 0;
     all.at(count++) = {
-        .dy = gates_at(chunk_rows_.begin).from(0, block.first_column),
+        .dy = gradients_of(block, chunk_rows_.begin),
         .x = stage == nullptr ? gather_input(call) : operand_of(*stage, chunk_steps_.begin),
         .dweight = share ? share : block.rows_of(matrix_of(wanted)),
         .outputs = block.size(),
@@ -131,7 +127,7 @@ void ShardPass::add_weight_gradients(const LayerArguments& call, const LayerGrad
         .first_row = skips_zeros ? running(0) : 0,
         .overwrites = is_first && !is_table && (share || gradients.overwrites)};
   });
-  gemm_.add_gradients({all.data(), count}, chunk_rows_.size(), chunk_task_);
+  add_gradients(gemm_, {all.data(), count}, chunk_rows_.size(), chunk_task_);
 }
 
 void ShardPass::write_initial_gradient(Index phase, const State& initial) const {

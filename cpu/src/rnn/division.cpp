@@ -17,10 +17,6 @@ constexpr double kWaitForCached = 2, kWaitForUncached = 12;
 /// for their copies of a chunk's inputs.
 constexpr Index kMostShared = 256 << 20, kMostCopiedInputs = 4 << 20;
 
-Index widest_input(const RnnSpec& spec) {
-  return std::max(spec.input_size, spec.layer(spec.layers - 1).input_size);
-}
-
 double cost_of_layer(const Simd& simd, const RnnSpec& layer, const Division& division,
                      int threads) {
   const auto real = [](Index count) { return static_cast<double>(count); };
@@ -55,13 +51,20 @@ double cost_of_layer(const Simd& simd, const RnnSpec& layer, const Division& div
 
 }  // namespace
 
+Index widest_input(const RnnSpec& spec) {
+  return std::max(spec.input_size, spec.layer(spec.layers - 1).input_size);
+}
+
+Index most_weights(const RnnSpec& spec) {
+  return spec.gate_units() * (widest_input(spec) + spec.width());
+}
+
 Division choose_division(const Simd& simd, const RnnSpec& spec, int threads) {
   const bool needs_whole_rows = simd.cell(spec.cell).stages.back().forward_rows != nullptr;
   const Index most_shards =
       needs_whole_rows ? 1 : std::min<Index>(divide_up(spec.width(), kLine), threads);
-  const Index weights = spec.gate_units() * (widest_input(spec) + spec.width());
-  const Index most_groups =
-      std::clamp<Index>(spec.training ? kMostShared / weights : threads, 1, spec.streams);
+  const Index most_groups = std::clamp<Index>(
+      spec.training ? kMostShared / most_weights(spec) : threads, 1, spec.streams);
   Division best;
   double least = std::numeric_limits<double>::infinity();
   for (int shards = 1; shards <= most_shards; ++shards) {

@@ -17,9 +17,6 @@
 
 namespace cairnn::cpu {
 
-/// The weights, in floats, that stay in a core's L2 cache beside a step's activations.
-constexpr Index kCachedWeights = 192 * 1024;
-
 struct Division {
   int groups = 1;
   int shards = 1;
@@ -29,6 +26,10 @@ struct Division {
   /// A shard's part of `count` units. It shares no cache line with another.
   Range units_of(int shard, Index count) const { return share(count, shards, shard, kLine); }
 };
+
+/// Of a stack's layers, and the weights of one direction of that layer.
+Index widest_input(const RnnSpec& spec);
+Index most_weights(const RnnSpec& spec);
 
 /// The division that a model of its costs finds fastest. It depends on nothing but the arguments.
 Division choose_division(const Simd& simd, const RnnSpec& spec, int threads);

@@ -31,7 +31,7 @@ void ShardPass::forward_stage(const Stage& stage, Index step, const Sequences& y
   whole.input = spec_.one_hot ? shard_.table.from(0) : whole.gates;
   if (spec_.one_hot) whole.ids = ids_.data() + (schedule_.rows(step).begin - chunk_rows_.begin);
   const Matrix operand = operand_of(stage, step);
-  const Index depth = stage.all.inputs;
+  const Index depth = stage.block.inputs;
   const bool is_zero = starts_from_zero_ && step == 0 && &stage == shard_.stages.data();
   const Panels& panels = stage.forward.panels;
   FetchQueue coming;
@@ -45,10 +45,11 @@ void ShardPass::forward_stage(const Stage& stage, Index step, const Sequences& y
   }
 
   for_blocks({0, whole.batch}, Gemm::most_rows(depth), 1, [&](Range rows) {
-    PanelProduct product{.left = gemm_.convert(task_, operand.from(rows.begin), rows.size(), depth),
-                         .result = gemm_.panel_result(task_, stage.forward),
-                         .rows = rows.size(),
-                         .further = &coming};
+    PanelProduct product{
+        .left = gemm_.convert(operand.from(rows.begin), rows.size(), depth, gemm_.left_room(task_)),
+        .result = gemm_.panel_result(task_, stage.forward),
+        .rows = rows.size(),
+        .further = &coming};
     for_panels(panels, step, [&](Index panel, Index next) {
       product.columns = stage.gates * panels.padded(panel).size();
       CellBlock block = whole.part(rows, panels[panel]);

@@ -28,32 +28,23 @@ bool RnnLayer::repays_packing(Index depth) const {
          spec.steps * spec.streams > std::clamp<Index>(depth / 4, 4, kMostRowsInPlace);
 }
 
-void RnnLayer::add_stage(LayerShard& shard, const CellStage& work, const WeightBlock& all) const {
-  LayerShard::Stage& stage = shard.stages.emplace_back(LayerShard::Stage{work, all});
-  const Index units = all.units.size();
+void RnnLayer::add_stage(LayerShard& shard, const CellStage& work, Index first_column,
+                         WeightBlock block) const {
+  const Index units = block.units.size();
+  Packed forward;
   if (use.forward) {
-    stage.forward =
-        repays_packing(all.inputs)
-            ? gemm.layout(all.inputs, gemm.cut(units, 1, kPanelVectors / all.gates), all.gates)
-            : gemm.in_place(Storage::in_place_transposed, all.inputs, units, 1, all.gates);
+    forward =
+        repays_packing(block.inputs)
+            ? gemm.layout(block.inputs, gemm.cut(units, kPanelVectors / block.gates), block.gates)
+            : gemm.in_place(Storage::in_place_transposed, block.inputs, units, 1, block.gates);
   }
-  // Going backwards, weights in place are copied in small pieces, at every step.
-  const bool packs = spec.steps > 2 || repays_packing(spec.gate_units());
-  const auto add_block = [&](Index first, Index end, Index skipped_slots) {
-    if (!use.backward || first == end) return;
-    WeightBlock& block = stage.blocks.emplace_back(all);
-    block.first_gate = first;
-    block.gates = end - first;
-    block.first_column += (first + skipped_slots) * units;
-    block.backward = packs ? gemm.layout(block.size(), gemm.cut(all.inputs))
-                           : gemm.in_place(Storage::in_place, block.size(), all.inputs, 1);
-  };
-  const Index end = all.first_gate + all.gates;
-  const Index first_split =
-      all.matrix == kWeightHr ? end : describe(spec.cell).gates - cell.split_gates;
-  const Index split = std::clamp(first_split, all.first_gate, end);
-  add_block(all.first_gate, split, 0);
-  add_block(split, end, cell.split_gates);
+  if (use.backward) {
+    // Going backwards, weights in place are copied in small pieces, at every step.
+    block.backward = spec.steps > 2 || repays_packing(spec.gate_units())
+                         ? gemm.layout(block.size(), gemm.cut(block.inputs))
+                         : gemm.in_place(Storage::in_place, block.size(), block.inputs, 1);
+  }
+  shard.stages.push_back({work, first_column, block, forward});
 }
 
 LayerShard RnnLayer::lay_out(int index, Allocator& allocator) const {
@@ -62,14 +53,18 @@ LayerShard RnnLayer::lay_out(int index, Allocator& allocator) const {
   LayerShard shard{.units = units,
                    .slot_columns = slot_columns_of(cell, spec, division, index),
                    .is_cached = gates * units.size() * width <= kCachedWeights,
-                   .input = {kWeightIh, 0, gates, units, hidden, spec.input_size, 0}};
+                   .input = {kWeightIh, 0, gates, units, hidden, spec.input_size,
+                             cell.input_gradient * units.size()}};
   for (const CellStage& each : cell.stages) {
-    add_stage(shard, each, {kWeightHh, each.first_gate, each.gates, units, hidden, width, 0});
+    add_stage(
+        shard, each, 0,
+        {kWeightHh, each.first_gate, each.gates, units, hidden, width,
+         (cell.recurrent_gradient + each.first_gate) * units.size(), cell.split_gates % gates});
   }
   if (spec.projection_size > 0) {
-    add_stage(shard, gemm.simd().projection,
-              {kWeightHr, 0, 1, division.units_of(index, width), width, hidden,
-               cell.slots * units.size()});
+    const Index column = cell.slots * units.size();
+    add_stage(shard, gemm.simd().projection, column,
+              {kWeightHr, 0, 1, division.units_of(index, width), width, hidden, column});
   }
   const auto for_input = [&](Storage in_place, Index depth, Index columns) {
     return repays_packing(depth)
@@ -92,7 +87,7 @@ LayerShard RnnLayer::lay_out(int index, Allocator& allocator) const {
     visit(shard.input.backward);
     for (LayerShard::Stage& stage : shard.stages) {
       visit(stage.forward);
-      for (WeightBlock& block : stage.blocks) visit(block.backward);
+      visit(stage.block.backward);
     }
   };
   Index floats = 0;
@@ -120,27 +115,25 @@ void RnnLayer::pack(const LayerShard& shard, int piece) const {
   pack_backward(shard.input);
   gemm.pack_transposed(input, shard.input_forward, mine(shard.input_forward));
   for (const LayerShard::Stage& stage : shard.stages) {
-    for (const WeightBlock& block : stage.blocks) pack_backward(block);
+    pack_backward(stage.block);
     for (Index gate = 0; gate < stage.gates; ++gate) {
-      gemm.pack_transposed(stage.forward.source.below(gate * stage.all.units.size()), stage.forward,
-                           mine(stage.forward), gate);
+      gemm.pack_transposed(stage.forward.source.below(gate * stage.block.units.size()),
+                           stage.forward, mine(stage.forward), gate);
     }
   }
 }
 
 void RnnLayer::set_weights(const RnnWeights& weights) {
   // Writing only changes lets every core keep the shards in its cache.
-  const auto point = [&](Packed& packed, const WeightBlock& block) {
+  const auto point = [&](WeightBlock& block, Packed& forward) {
     const SpacedRows rows = block.rows_of(matrix_of(weights[block.matrix]));
-    if (packed.source.at(0).data != rows.at(0).data) packed.source = rows;
+    if (block.backward.source.at(0).data == rows.at(0).data) return;
+    block.backward.source = rows;
+    forward.source = rows.below(block.leading * block.units.size());
   };
   for (LayerShard& shard : shards) {
-    point(shard.input_forward, shard.input);
-    point(shard.input.backward, shard.input);
-    for (LayerShard::Stage& stage : shard.stages) {
-      point(stage.forward, stage.all);
-      for (WeightBlock& block : stage.blocks) point(block.backward, block);
-    }
+    point(shard.input, shard.input_forward);
+    for (LayerShard::Stage& stage : shard.stages) point(stage.block, stage.forward);
   }
   float* next = vectors.data();
   std::size_t which = kFirstCellVector;
@@ -186,7 +179,7 @@ void RnnLayer::claim_homes(const RnnWeights& weights, std::vector<Home>& homes) 
     };
     const LayerShard& shard = shards[task % division.shards];
     claim(shard.input);
-    for (const LayerShard::Stage& stage : shard.stages) std::ranges::for_each(stage.blocks, claim);
+    for (const LayerShard::Stage& stage : shard.stages) claim(stage.block);
   }
 }
 

@@ -32,14 +32,17 @@ struct WeightBlock {
   Range units;         ///< of each gate
   Index all_units;     ///< that a gate has
   Index inputs;        ///< the matrix's columns
-  Index first_column;  ///< in a row of slots
+  Index first_column;  ///< of those gradients, in a row of slots
+  Index leading = 0;   ///< its last gates that are taken before the others
   Packed backward;
 
   Index size() const { return gates * units.size(); }
   /// Its rows of a matrix that has all gates and units.
   SpacedRows rows_of(Matrix whole) const {
     const Matrix first = whole.from(first_gate * all_units + units.begin);
-    return units.size() == all_units ? first : SpacedRows(first, units.size(), all_units);
+    const SpacedRows rows =
+        units.size() == all_units ? first : SpacedRows(first, units.size(), all_units);
+    return leading == 0 ? rows : rows.repeating(size()).below(size() - leading * units.size());
   }
 };
 
@@ -48,9 +51,9 @@ struct LayerShard {
   /// One of the cell's stages, or the projection that follows them. The first multiplies h, and a
   /// second what the first passes on.
   struct Stage : CellStage {
-    WeightBlock all;
-    Packed forward;                   ///< a panel holds each of the gates for some units
-    std::vector<WeightBlock> blocks;  ///< one or two, for the backward pass
+    Index first_column;  ///< of its slots
+    WeightBlock block;
+    Packed forward;  ///< a panel holds each of the gates, in their own order, for some units
   };
 
   Range units;
@@ -99,7 +102,8 @@ struct RnnLayer {
  private:
   bool repays_packing(Index depth) const;
   LayerShard lay_out(int index, Allocator& allocator) const;
-  void add_stage(LayerShard& shard, const CellStage& work, const WeightBlock& all) const;
+  void add_stage(LayerShard& shard, const CellStage& work, Index first_column,
+                 WeightBlock block) const;
   void pack(const LayerShard& shard, int piece) const;
   void set_biases(const LayerShard& shard, const RnnWeights& weights) const;
 };

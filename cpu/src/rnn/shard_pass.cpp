@@ -22,13 +22,11 @@ ShardPass::ShardPass(const RnnLayer& layer, const GroupRoom& room, int task, boo
   const auto share_of = [&](const WeightBlock& block) {
     return layer.division.groups > 1 ? Buffer(block.size(), block.inputs, allocator) : Buffer();
   };
-  shares_.reserve(Gemm::kMostGradients);
+  shares_.reserve(1 + shard_.stages.size());
   shares_.push_back(
       spec_.one_hot ? Buffer::zeroed(spec_.input_size, padded_stride(shard_.input.size()), heap())
                     : share_of(shard_.input));
-  for (const Stage& stage : shard_.stages) {
-    for (const WeightBlock& block : stage.blocks) shares_.push_back(share_of(block));
-  }
+  for (const Stage& stage : shard_.stages) shares_.push_back(share_of(stage.block));
 }
 
 void ShardPass::begin(const LayerArguments& call) {
@@ -55,13 +53,13 @@ Matrix ShardPass::operand_of(const Stage& stage, Index step) const {
 
 CellBlock ShardPass::block_at(const Stage& stage, Index step) const {
   const State before = state_before(step), after = state_after(step);
-  const Range units = stage.all.units;
+  const Range units = stage.block.units;
   const Matrix output = is_last(stage) ? after.h : shared_->passed.from(state_row(step, 0));
   return {
       .batch = running(step),
       .units = units.size(),
       .hidden = shard_.units.size(),
-      .gates = gates_at(schedule_.rows(step).begin).from(0, stage.all.first_column),
+      .gates = gates_at(schedule_.rows(step).begin).from(0, stage.first_column),
       .h_before = before.h.from(0, own_h().begin),
       .h = output.from(0, units.begin),
       .c_before = before.c,

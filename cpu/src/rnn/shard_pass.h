@@ -95,10 +95,13 @@ class alignas(128) ShardPass {
   Matrix gates_at(Index row) const {
     return own_->gates.from(spec_.training ? row : row - chunk_rows_.begin);
   }
+  Matrix gradients_of(const WeightBlock& block, Index row) const {
+    return gates_at(row).from(0, block.first_column);
+  }
   /// What a stage's weights multiply.
   Matrix operand_of(const Stage& stage, Index step) const;
   bool is_last(const Stage& stage) const { return &stage == &shard_.stages.back(); }
-  Range own_h() const { return shard_.stages.back().all.units; }
+  Range own_h() const { return shard_.stages.back().block.units; }
   /// For all running sequences, and all the shard's units.
   CellBlock block_at(const Stage& stage, Index step) const;
   /// What a coming step touches, for the products to fetch meanwhile. In training, that lies beyond

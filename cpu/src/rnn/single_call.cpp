@@ -27,15 +27,15 @@ const Simd& host_simd() {
 /// How a call is shared out among threads.
 struct Sharing {
   Sharing(const CheckedArguments& checked, const RnnArguments& arguments, const RnnSpec& spec) {
-    const Index widest_input = std::max(spec.input_size, spec.layer(spec.layers - 1).input_size);
-    const Index weights = spec.gate_units() * (widest_input + spec.width());
     // With few rows, the time goes into reading the weights.
-    const double work = static_cast<double>(weights) * static_cast<double>(checked.rows() + 3);
+    const double work =
+        static_cast<double>(most_weights(spec)) * static_cast<double>(checked.rows() + 3);
     const double least = arguments.region ? kLeastCallWork : kLeastOwnThreadWork;
     threads = static_cast<int>(std::clamp<double>(work / least, 1, arguments.threads));
     division = choose_division(host_simd(), spec, threads);
     // Steps that wait for cached weights gain nothing from threads, and the rest is too little.
-    if (!spec.training && division.tasks() == 1 && widest_input <= 2 * spec.width()) threads = 1;
+    if (!spec.training && division.tasks() == 1 && widest_input(spec) <= 2 * spec.width())
+      threads = 1;
 
     const Batch& batch = checked.batch();
     for (int group = 0; group < division.groups; ++group) {

@@ -1,4 +1,5 @@
-// Cell::gru. Its slots are r, z, n and b_n, the recurrent part of n, which r multiplies.
+// Cell::gru. Its slots are r, z, n and b_n, the recurrent part of n, which r multiplies. Their
+// gradients lie as b_n, r, z and n.
 
 #include "rnn/cells/stage-inl.h"
 
@@ -29,16 +30,17 @@ struct GruMath {
     const Vec dn = hn::NegMulAdd(dh, z, dh) * tanh_slope(n);
     const Vec dz = dh * (u.get(block.h_before) - n) * sigmoid_slope(z);
     const Vec r = u.gate(0);
-    u.set_gradient(0, dn * u.gate(3) * sigmoid_slope(r));
-    u.set_gradient(3, dn * r);
-    u.set_gradient(1, dz);
-    u.set_gradient(2, dn);
+    u.set_gradient(1, dn * u.gate(3) * sigmoid_slope(r));
+    u.set_gradient(0, dn * r);
+    u.set_gradient(2, dz);
+    u.set_gradient(3, dn);
     u.set(block.carry, dh * z);
   }
 };
 
 constexpr CellStage kGruStages[] = {stage_of<GruMath>(0, 3)};
-constexpr CpuCell kGru{kGruStages, GruMath::kSlots, /*split_gates=*/1};
+constexpr CpuCell kGru{
+    .stages = kGruStages, .slots = GruMath::kSlots, .split_gates = 1, .input_gradient = 1};
 
 }  // namespace cairnn::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

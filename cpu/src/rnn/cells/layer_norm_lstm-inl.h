@@ -112,7 +112,11 @@ struct LayerNormLstm {
 constexpr CellStage kLayerNormStages[] = {
     {run_stage<LayerNormLstm, true>, run_stage<LayerNormLstm, false>, 0, 4,
      LayerNormLstm::forward_rows, LayerNormLstm::backward_rows}};
-constexpr CpuCell kLayerNormLstm{kLayerNormStages, LayerNormLstm::kOutput + 1, /*split_gates=*/4};
+constexpr CpuCell kLayerNormLstm{.stages = kLayerNormStages,
+                                 .slots = LayerNormLstm::kOutput + 1,
+                                 .split_gates = 4,
+                                 .input_gradient = LayerNormLstm::kFromInput,
+                                 .recurrent_gradient = LayerNormLstm::kFromState};
 
 }  // namespace cairnn::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
