@@ -190,14 +190,16 @@ class FetchPlan {
       : ahead_(product.ahead),
         further_(product.further),
         fetches_(std::max<Index>(product.depth / kRoundDepth * kRoundFetches, 1)) {
+    if (ahead_.columns <= 0) return;
     // A burst of fetches holds up the product's own loads, so the first run is spread over the
-    // tiles, but for a few if more is to follow.
-    const Index spread = (further_ == nullptr ? tiles : tiles - tiles / 4) * fetches_;
-    if (ahead_.columns > 0) first_stride_ = std::min(kLine, divide_up(ahead_.columns, spread));
+    // tiles. It gets half if more is to follow: the processor can guess the rest of a run.
+    const Index spread = (first_further() == nullptr ? tiles : tiles - tiles / 2) * fetches_;
+    ahead_.columns = std::min(ahead_.columns, spread * kLine);
+    first_stride_ = divide_up(ahead_.columns, spread);
   }
 
   void aim_next(Tile& tile) {
-    Prefetch* next = first_left();
+    Prefetch* next = ahead_.columns > 0 ? &ahead_ : first_further();
     if (next == nullptr) {
       tile.fetch = reinterpret_cast<std::uintptr_t>(tile.panel.data);
       tile.fetch_stride = 0;
@@ -218,8 +220,7 @@ class FetchPlan {
   }
 
  private:
-  Prefetch* first_left() {
-    if (ahead_.columns > 0) return &ahead_;
+  Prefetch* first_further() const {
     if (further_ == nullptr) return nullptr;
     for (Prefetch& each : *further_) {
       if (each.columns > 0) return &each;

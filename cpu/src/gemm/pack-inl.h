@@ -95,7 +95,8 @@ HWY_FLATTEN inline void pack_columns(Format format, Matrix from, Index rows, Ind
     float* packed = to.row(row);
     Whole at;
     for (; at.offset < plain; at.offset += kLanes) {
-      at.store(pair_along(at.load(values + at.offset), at.load(values + at.offset + kLanes)), packed);
+      at.store(pair_along(at.load(values + at.offset), at.load(values + at.offset + kLanes)),
+               packed);
     }
     for (; at.offset < packed_depth(format, columns); at.offset += kLanes) {
       at.store(load_converted(format, values, at.offset, columns), packed);

@@ -73,11 +73,12 @@ FetchQueue ShardPass::fetches_for(Index step, const State& state, const Sequence
   const Index rows = running(step);
   const Matrix output = schedule_.has_steps_of(y) ? schedule_.step_of(y, step) : Matrix{};
   const bool has_gates = spec_.training || step < chunk_steps_.end;
-  return {Prefetch::of(state.c, rows, shard_.units.size()),
+  // Single runs come first, since they waste no fetches.
+  return {Prefetch::of(has_gates ? gates_at(schedule_.rows(step).begin) : Matrix{}, rows,
+                       shard_.slot_columns),
+          Prefetch::of(state.c, rows, shard_.units.size()),
           Prefetch::of(output.from(0, own_h().begin), rows, own_h().size()),
-          Prefetch::of(state.h.from(0, own_h().begin), rows, own_h().size()),
-          Prefetch::of(has_gates ? gates_at(schedule_.rows(step).begin) : Matrix{}, rows,
-                       shard_.slot_columns)};
+          Prefetch::of(state.h.from(0, own_h().begin), rows, own_h().size())};
 }
 
 void ShardPass::take_chunk(Index first, Index direction) {
