@@ -70,9 +70,7 @@ using FetchQueue = std::array<Prefetch, 4>;
 /// result = start + left x panel.
 struct PanelProduct {
   Left left;
-  /// [depth, columns], each row padded to whole vectors. There may be gaps between its rows only if
-  /// the left side's row stride is 1.
-  Matrix panel;
+  const float* panel = nullptr;  ///< [depth, columns], each row padded to whole vectors
   Matrix start;  ///< absent for zeros; it may be the result, or a bias with a stride of 0
   Matrix result;
   Index rows = 0;

@@ -162,7 +162,7 @@ void Gemm::multiply_in_place(const PanelProduct& product, const Packed& right,
                         some.size(), packed.from(run.begin - depth.begin));
       });
       multiply_({.left = product.left.from(0, depth.begin),
-                 .panel = packed,
+                 .panel = panel,
                  .start = (depth.begin > 0 ? product.result : product.start).from(0, some.begin),
                  .result = product.result.from(0, some.begin),
                  .rows = product.rows,
@@ -182,7 +182,7 @@ void Gemm::multiply_panel(PanelProduct product, const Packed& right, Index panel
   const Matrix mine = right.panel(panel);
   for_blocks({0, all}, kBlockDepth, 4, [&](Range depth) {
     product.left = left.from(0, depth.begin);
-    product.panel = mine.from(depth.begin);
+    product.panel = mine.row(depth.begin);
     product.depth = depth.size();
     if (next != kNoPanel) {
       const Matrix weights = depth.end < all ? mine.from(depth.end) : right.panel(next);
@@ -226,7 +226,7 @@ void Gemm::multiply(int task, const Linear& linear, Range all_rows, Range panels
       for (Index panel = panels.begin; panel < panels.end; ++panel) {
         const Range columns = right.panels[panel];
         const Matrix bias = Matrix{linear.bias, 0}.from(0, columns.begin);
-        product.panel = right.panel(panel).from(skipped);
+        product.panel = right.panel(panel).row(skipped);
         product.result = linear.y.from(rows.begin, columns.begin);
         product.start = depth.begin > 0 ? product.result : bias;
         product.columns = columns.size();
@@ -265,7 +265,7 @@ void Gemm::multiply_unpacked(int task, const Unpacked& problem) const {
       }
       const Matrix result = problem.y.from(0, columns.begin);
       simd_.multiply({.left = problem.left.from(0, depth.begin),
-                      .panel = panel,
+                      .panel = panel.data,
                       .start = depth.begin > 0 ? result : Matrix{},
                       .result = result,
                       .rows = problem.rows,

@@ -23,7 +23,6 @@ Index width_of(const WeightGradient& each) { return each.x && each.dweight ? eac
 struct GradientBlock {
   const WeightGradient* of = nullptr;
   Range rows, outputs, inputs;
-  bool reads_x_in_place = false;
   /// If given, where x is packed for all the blocks of these rows; and whether one has done so.
   float* packed_x = nullptr;
   bool is_x_packed = false;
@@ -48,7 +47,6 @@ class GradientSweep {
       all = {.of = &each,
              .outputs = grid.rows(part, each.outputs, kLine),
              .inputs = grid.columns(part, width_of(each), 2 * kLine)};
-      all.reads_x_in_place = serves_as_panels(all.x(), all.inputs.size());
       slices_ = std::max(slices_, divide_up(all.outputs.size(), kSliceOutputs));
       weights += all.outputs.size() * all.inputs.size();
     }
@@ -78,20 +76,13 @@ class GradientSweep {
   }
 
  private:
-  /// Whole, aligned vectors that spread over all cache sets gain nothing from packing.
-  bool serves_as_panels(Matrix x, Index columns) const {
-    return gemm_.format() == Format::fp32 && columns % simd_.lanes == 0 &&
-           x.stride == padded_stride(x.stride) &&
-           reinterpret_cast<std::uintptr_t>(x.data) % (simd_.lanes * sizeof(float)) == 0;
-  }
-
   /// If several slices of the outputs meet an x, it is packed once, as far as there is room.
   void share_packing() {
     std::span<float> room = gemm_.right_room(task_);
     for (GradientBlock& all : mine_) {
       const Index floats =
           packed_depth(gemm_.format(), depth_) * round_up(all.inputs.size(), simd_.lanes);
-      if (slices_ == 1 || all.reads_x_in_place || floats > std::ssize(room)) continue;
+      if (slices_ == 1 || floats > std::ssize(room)) continue;
       all.packed_x = room.data();
       room = room.subspan(floats);
     }
@@ -106,17 +97,16 @@ class GradientSweep {
                                             block.inputs.size(), gemm_.left_room(task_));
   }
 
-  Matrix panel_of(const GradientBlock& block, Range columns) const {
-    const Matrix x = block.x().from(0, columns.begin);
-    if (block.reads_x_in_place) return x;
+  const float* panel_of(const GradientBlock& block, Range columns) const {
     const Index depth = packed_depth(gemm_.format(), block.rows.size());
     const Matrix packed{block.packed_x != nullptr ? block.packed_x + depth * columns.begin
                                                   : gemm_.panel_result(task_).data,
                         round_up(columns.size(), simd_.lanes)};
     if (!block.is_x_packed) {
-      simd_.pack_rows(gemm_.format(), x, block.rows.size(), columns.size(), packed);
+      simd_.pack_rows(gemm_.format(), block.x().from(0, columns.begin), block.rows.size(),
+                      columns.size(), packed);
     }
-    return packed;
+    return packed.data;
   }
 
   Prefetch x_to_fetch(const GradientBlock& block, Index column) const {

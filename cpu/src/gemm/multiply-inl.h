@@ -44,7 +44,8 @@ constexpr Index kRoundFetches = 2;
 /// A few rows of a PanelProduct, in whole vectors.
 struct Tile {
   Left left;
-  Matrix panel, start, result;
+  const float* panel;
+  Matrix start, result;
   Index depth, rounds;
   std::uintptr_t fetch;
   Index fetch_stride;
@@ -95,14 +96,14 @@ HWY_INLINE void fetch_result(const Tile& tile, int row) {
 /// their count sets the pace of a core that runs two threads.
 template <class Dot, bool kAlongRows, int kRows, int kVectors>
 HWY_INLINE void add_rounds(const Tile& tile, Vec (&sums)[kRows][kVectors]) {
-  const Index width = kAlongRows ? kVectors * kLanes : tile.panel.stride;
+  constexpr Index kWidth = kVectors * kLanes;
   constexpr int kRuns = kAlongRows ? kRows : kRoundDepth;
   const Index between_runs = kAlongRows ? tile.left.row_stride : tile.left.depth_stride;
   const Index advance = kRoundDepth * (kAlongRows ? 1 : between_runs);
   const float* runs[kRuns];
 #pragma GCC unroll 8
   for (int run = 0; run < kRuns; ++run) runs[run] = tile.left.data + run * between_runs;
-  const float* panel = tile.panel.data;
+  const float* panel = tile.panel;
   std::uintptr_t fetch = tile.fetch;
   const Index fetch_stride = tile.fetch_stride;
   // The processor drops the last fetches of a long burst, so the result's come two rows at a time.
@@ -112,15 +113,15 @@ HWY_INLINE void add_rounds(const Tile& tile, Vec (&sums)[kRows][kVectors]) {
     fetch_result<kVectors>(again, row);
     fetch_result<kVectors>(again, std::min(row + 1, kRows - 1));
     const Index rounds = row + 2 < kRows ? again.rounds * (row + 2) / 8 : again.rounds;
-    const float* end = again.panel.data + rounds * kRoundDepth * width;
-    for (; panel != end; panel += kRoundDepth * width) {
+    const float* end = again.panel + rounds * kRoundDepth * kWidth;
+    for (; panel != end; panel += kRoundDepth * kWidth) {
 #pragma GCC unroll 4
       for (int k = 0; k < kRoundDepth; ++k) {
         if (k < kRoundFetches) {
           __builtin_prefetch(reinterpret_cast<const void*>(fetch + k * fetch_stride), 0, 2);
         }
         add_outer_product<Dot>([&](int i) { return kAlongRows ? runs[i][k] : runs[k][i]; },
-                               panel + k * width, sums);
+                               panel + k * kWidth, sums);
       }
 #pragma GCC unroll 8
       for (const float*& run : runs) run = opaque(run + advance);
@@ -140,10 +141,10 @@ void multiply_tile(const Tile& shared) {
   Index done = 0;
   // Small tiles wait for their sums or their weights, so they are not worth the code.
   if constexpr (3 * kRows * kVectors >= 2 * kTileSums) {
-    if (shared.left.row_stride == 1) {
-      add_rounds<Dot, false>(shared, sums);
-    } else {
+    if (shared.left.depth_stride == 1) {
       add_rounds<Dot, true>(shared, sums);
+    } else {
+      add_rounds<Dot, false>(shared, sums);
     }
     done = shared.rounds * kRoundDepth;
   } else {
@@ -153,7 +154,7 @@ void multiply_tile(const Tile& shared) {
   for (; done < tile.depth; ++done) {
     const Left left = tile.left.from(0, done);
     add_outer_product<Dot>([&](int i) { return left.data[i * left.row_stride]; },
-                           tile.panel.row(done), sums);
+                           tile.panel + done * kVectors * kLanes, sums);
   }
 
   const Matrix start = tile.start, result = tile.result;
@@ -201,7 +202,7 @@ class FetchPlan {
   void aim_next(Tile& tile) {
     Prefetch* next = ahead_.columns > 0 ? &ahead_ : first_further();
     if (next == nullptr) {
-      tile.fetch = reinterpret_cast<std::uintptr_t>(tile.panel.data);
+      tile.fetch = reinterpret_cast<std::uintptr_t>(tile.panel);
       tile.fetch_stride = 0;
       return;
     }
