@@ -77,6 +77,7 @@ HWY_FLATTEN inline void pack_rows(Format format, Matrix from, Index rows, Index 
                           HWY_ATTR { return round_to_bf16(at.load(from.row(row))); });
   }
   pack(rows / 2, [from](Index pair, auto at) HWY_ATTR {
+    // A block's rows are too short for the processor to fetch ahead along them.
     __builtin_prefetch(from.row(2 * pair + 4) + at.offset);
     __builtin_prefetch(from.row(2 * pair + 5) + at.offset);
     return pair_up(at.load(from.row(2 * pair)), at.load(from.row(2 * pair + 1)));

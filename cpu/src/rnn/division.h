@@ -27,7 +27,7 @@ struct Division {
   Range units_of(int shard, Index count) const { return share(count, shards, shard, kLine); }
 };
 
-/// Of a stack's layers, and the weights of one direction of that layer.
+/// The most inputs that any layer of a stack has, and the most weights of one of its directions.
 Index widest_input(const RnnSpec& spec);
 Index most_weights(const RnnSpec& spec);
 
