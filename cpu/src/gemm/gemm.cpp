@@ -8,7 +8,9 @@ namespace {
 // Block sizes. A left block and two panels fit in half of a 1 MiB L2 cache.
 constexpr Index kBlockRows = 192;
 constexpr Index kBlockDepth = 512;
-static_assert(std::max(kBlockRows, kBlockDepth) * kWidestPanel <= Gemm::kPanelFloats);
+/// Of a panel that is packed for a single product.
+constexpr Index kUnpackedDepth = 256;
+static_assert(std::max(kBlockRows, kUnpackedDepth) * kWidestPanel <= Gemm::kPanelFloats);
 
 /// Rows this far apart, or a multiple of it, share too few cache sets to be read down a column.
 constexpr Index kCrowdedStride = 512;
@@ -253,7 +255,7 @@ void Gemm::multiply(const Linear& linear, int task) const {
 
 void Gemm::multiply_unpacked(int task, const Unpacked& problem) const {
   if (problem.depth == 0) return zero_rows(problem.y, problem.rows, problem.columns);
-  for_blocks({0, problem.depth}, kBlockDepth / 2, 4, [&](Range depth) {
+  for_blocks({0, problem.depth}, kUnpackedDepth, 4, [&](Range depth) {
     for_blocks({0, problem.columns}, panel_width(), simd_.lanes, [&](Range columns) {
       const Matrix panel{panel_result(task).data, round_up(columns.size(), simd_.lanes)};
       if (problem.right_is_transposed) {

@@ -39,7 +39,7 @@ void ShardPass::backward_stage(Index phase, const Stage& stage, Index step,
   block.product = receive(phase, stage, step);
   block.y = {layer_.zeros.data(), 0};
   block.carry = carry_.from(0);
-  block.sums = sums_.data() + stage.first_column;
+  block.sums = sums_.data() + stage.first_column();
   block.vector_sums = sums_.data() + shard_.slot_columns;
   if (is_last(stage) && dy.data != nullptr) {
     block.y = schedule_.has_steps_of(dy) ? schedule_.step_of(dy, step).from(0, own_h().begin)

@@ -28,8 +28,7 @@ bool RnnLayer::repays_packing(Index depth) const {
          spec.steps * spec.streams > std::clamp<Index>(depth / 4, 4, kMostRowsInPlace);
 }
 
-void RnnLayer::add_stage(LayerShard& shard, const CellStage& work, Index first_column,
-                         WeightBlock block) const {
+void RnnLayer::add_stage(LayerShard& shard, const CellStage& work, WeightBlock block) const {
   const Index units = block.units.size();
   Packed forward;
   if (use.forward) {
@@ -44,7 +43,7 @@ void RnnLayer::add_stage(LayerShard& shard, const CellStage& work, Index first_c
                          ? gemm.layout(block.size(), gemm.cut(block.inputs))
                          : gemm.in_place(Storage::in_place, block.size(), block.inputs, 1);
   }
-  shard.stages.push_back({work, first_column, block, forward});
+  shard.stages.push_back({work, block, forward});
 }
 
 LayerShard RnnLayer::lay_out(int index, Allocator& allocator) const {
@@ -57,14 +56,14 @@ LayerShard RnnLayer::lay_out(int index, Allocator& allocator) const {
                              cell.input_gradient * units.size()}};
   for (const CellStage& each : cell.stages) {
     add_stage(
-        shard, each, 0,
+        shard, each,
         {kWeightHh, each.first_gate, each.gates, units, hidden, width,
          (cell.recurrent_gradient + each.first_gate) * units.size(), cell.split_gates % gates});
   }
   if (spec.projection_size > 0) {
-    const Index column = cell.slots * units.size();
-    add_stage(shard, gemm.simd().projection, column,
-              {kWeightHr, 0, 1, division.units_of(index, width), width, hidden, column});
+    add_stage(shard, gemm.simd().projection,
+              {kWeightHr, 0, 1, division.units_of(index, width), width, hidden,
+               cell.slots * units.size()});
   }
   const auto for_input = [&](Storage in_place, Index depth, Index columns) {
     return repays_packing(depth)

@@ -51,9 +51,11 @@ struct LayerShard {
   /// One of the cell's stages, or the projection that follows them. The first multiplies h, and a
   /// second what the first passes on.
   struct Stage : CellStage {
-    Index first_column;  ///< of its slots
     WeightBlock block;
     Packed forward;  ///< a panel holds each of the gates, in their own order, for some units
+
+    /// Where its slots start in a row. A projection's one slot is its gradient's.
+    Index first_column() const { return block.matrix == kWeightHr ? block.first_column : 0; }
   };
 
   Range units;
@@ -102,8 +104,7 @@ struct RnnLayer {
  private:
   bool repays_packing(Index depth) const;
   LayerShard lay_out(int index, Allocator& allocator) const;
-  void add_stage(LayerShard& shard, const CellStage& work, Index first_column,
-                 WeightBlock block) const;
+  void add_stage(LayerShard& shard, const CellStage& work, WeightBlock block) const;
   void pack(const LayerShard& shard, int piece) const;
   void set_biases(const LayerShard& shard, const RnnWeights& weights) const;
 };

@@ -59,7 +59,7 @@ CellBlock ShardPass::block_at(const Stage& stage, Index step) const {
       .batch = running(step),
       .units = units.size(),
       .hidden = shard_.units.size(),
-      .gates = gates_at(schedule_.rows(step).begin).from(0, stage.first_column),
+      .gates = gates_at(schedule_.rows(step).begin).from(0, stage.first_column()),
       .h_before = before.h.from(0, own_h().begin),
       .h = output.from(0, units.begin),
       .c_before = before.c,
